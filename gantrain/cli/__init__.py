@@ -1,0 +1,27 @@
+"""The `gantrain` command. Help and usage errors never import torch."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from gantrain import console
+from gantrain.cli.arguments import dispatch
+from gantrain.errors import GantrainError, Stopped
+
+
+def run(words: Sequence[str]) -> int:
+    """Obey a command line, and return its exit status."""
+    try:
+        dispatch(list(words))
+    except GantrainError as error:
+        console.error(str(error))
+        return error.exit_status
+    except (Stopped, KeyboardInterrupt) as interruption:
+        stop = interruption if isinstance(interruption, Stopped) else Stopped(signal.SIGINT)
+        console.say(str(stop))
+        return stop.exit_status
+    return 0
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,105 @@
+"""From the words of a command line to a command and its checked options."""
+
+import difflib
+import re
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import fire
+
+from gantrain import __version__, console, flags
+from gantrain.cli.commands import COMMANDS, Command
+from gantrain.cli.config_file import read_config
+from gantrain.errors import UsageError
+from gantrain.flags import Flag, field_name, flags_of, shown, spelled
+from gantrain.recipes import RECIPES
+
+
+def dispatch(words: list[str]) -> None:
+    if words == ["--version"]:
+        return console.say(f"gantrain {__version__}")
+    if words[:1] == ["help"] or not words:
+        words = [*words[1:], "--help"]
+    name, words = ("train", words) if words[0].startswith("-") else (words[0], words[1:])
+    if name not in COMMANDS:
+        close = difflib.get_close_matches(name, COMMANDS, n=1)
+        if close and not Path(name).exists():
+            raise UsageError(f"There is no command {name!r}. Did you mean {close[0]}?")
+        raise UsageError(
+            f"There is no command {name!r}. To train on it, put --data before it. "
+            f"The commands are: {', '.join(COMMANDS)}."
+        )
+    command = COMMANDS[name]
+    if {"--help", "-h"} & set(words):
+        return console.say(_help(name, command))
+    return command.run(parse(command.options, words))
+
+
+def parse(options: type, words: list[str]) -> dict[str, Any]:
+    """The checked values that `words` give, over those of any config file."""
+    values: dict[str, str] = {}
+
+    # fire only collects. Left to call a command, it would report a typo after the work was done,
+    # and read `2024_01` as a number.
+    @fire.decorators.SetParseFn(str)
+    def collect(**collected: str) -> None:
+        values.update(collected)
+
+    fire.Fire(collect, command=list(_spelled_out(words, flags_of(options))))
+    given = flags.parse_values(options, values)
+    return read_config(Path(given["config"]), options) | given if "config" in given else given
+
+
+def _spelled_out(words: list[str], known: dict[str, Flag]) -> Iterator[str]:
+    """Every flag as `--name=value`, the one form that fire cannot misread."""
+    rest = words[::-1]
+    while rest:
+        word = rest.pop()
+        if not _looks_like_a_flag(word):
+            raise UsageError(
+                f"{word!r} belongs to no flag. Quote a value that has spaces in it, "
+                "and part several values with commas."
+            )
+        typed, has_value, value = word.partition("=")
+        negated = re.sub(r"^--no[-_]?", "", typed).replace("-", "_")
+        if negated in known and known[negated].parse is flags.switch and not has_value:
+            yield f"--{negated}=false"
+            continue
+        name = field_name(typed, known)
+        if not has_value:
+            if rest and not _looks_like_a_flag(rest[-1]):
+                value = rest.pop()
+            elif known[name].parse is flags.switch:
+                value = "true"
+            else:
+                raise UsageError(f"{spelled(name)} needs a value. {known[name].help}")
+        yield f"--{name}={value}"
+
+
+def _looks_like_a_flag(word: str) -> bool:
+    return bool(re.match(r"--|-[a-zA-Z]", word))
+
+
+def _help(name: str, command: Command) -> str:
+    lines = [f"gantrain {name}: {command.summary}"]
+    if name == "train":
+        lines += ["", "  gantrain --data ./images", "", "Commands (each has its own --help)"]
+        lines += [f"  {other:<10}{about.summary}" for other, about in COMMANDS.items()]
+    declared = flags_of(command.options)
+    for kind in dict.fromkeys(flag.kind for flag in declared.values()):
+        lines += ["", kind or "Flags"]
+        for field, flag in declared.items():
+            if flag.kind == kind:
+                about = textwrap.wrap(flag.help + _default(name, field, flag), 68)
+                lines.append(f"  {spelled(field):<29}" + f"\n{'':31}".join(about))
+    return "\n".join(lines)
+
+
+def _default(command: str, field: str, flag: Flag) -> str:
+    defaults = {name: recipe.defaults.get(field, flag.default) for name, recipe in RECIPES.items()}
+    if command == "train" and set(defaults.values()) != {flag.default}:
+        return f" [{'; '.join(f'{name}: {shown(value)}' for name, value in defaults.items())}]"
+    is_unset = flag.default is None or flag.default is False or flag.default == ()
+    return "" if is_unset else f" [{shown(flag.default)}]"

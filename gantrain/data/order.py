@@ -1,0 +1,34 @@
+"""Which picture comes when: a function of the seed and the images seen, with no state."""
+
+import hashlib
+from functools import lru_cache
+
+import numpy as np
+
+
+def hash_of(*position: int | str) -> int:
+    """63 well-mixed bits. Unlike a library's random stream, they are the same in every version."""
+    digest = hashlib.blake2b("/".join(map(str, position)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little") >> 1
+
+
+def uniform(*position: int | str) -> float:
+    return (hash_of(*position) >> 10) / 2**53
+
+
+def picture_at(position: int, count: int, seed: int) -> int:
+    """The picture shown after `position` others. Each of `count` comes once in each epoch."""
+    epoch, offset = divmod(position, count)
+    return int(_shuffled(count, seed, epoch)[offset])
+
+
+@lru_cache(maxsize=4)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    stream = hashlib.shake_128(f"order/{seed}/{epoch}".encode()).digest(8 * count)
+    return np.argsort(np.frombuffer(stream, "<u8"), kind="stable")
+
+
+def share_of_step(images_seen: int, images_per_step: int, rank: int, world_size: int) -> range:
+    """The positions that one process reads in the step that follows `images_seen`."""
+    share = images_per_step // world_size
+    return range(images_seen + rank * share, images_seen + (rank + 1) * share)

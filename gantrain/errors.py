@@ -1,0 +1,40 @@
+"""Failures that we expect. They reach the user as a few plain lines, with no traceback."""
+
+import signal
+
+
+class GantrainError(Exception):
+    """The work failed. The message names the cause and the cure."""
+
+    exit_status = 1
+
+
+class UsageError(GantrainError):
+    """The command or its input is wrong."""
+
+    exit_status = 2
+
+
+class NanException(GantrainError):
+    """A step met a NaN or an infinity, and has been undone."""
+
+
+class PeerLost(GantrainError):
+    """Another process of this run died or fell silent, so the cause lies there."""
+
+
+class Stopped(BaseException):
+    """A signal ended the work. Like KeyboardInterrupt, it passes through `except Exception`."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+        self.exit_status = 128 + signal_number
+
+    def __str__(self) -> str:
+        return f"Stopped by {signal.Signals(self.signal_number).name}."
+
+
+def install_command(extra: str) -> str:
+    """How to get an optional part, in words that fit into a sentence."""
+    return f'run `pip install ".[{extra}]"` in your clone of gantrain'

@@ -1,0 +1,163 @@
+"""Dataclass fields that are also flags: each has its help, and a parser that checks its value.
+
+A parser takes the text of a command line, or a value from a config file or a checkpoint, and
+raises ValueError with what it expected. Nothing is guessed from the look of a value, so
+`--name 1e3` stays text.
+"""
+
+import dataclasses
+import difflib
+import math
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from gantrain.errors import UsageError
+
+T = TypeVar("T")
+Parser = Callable[[Any], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    default: Any
+    parse: Parser
+    help: str
+    kind: str
+
+
+def flag(default: T, parse: Parser, help: str, kind: str = "") -> T:
+    return dataclasses.field(default=default, metadata={"flag": Flag(default, parse, help, kind)})
+
+
+def flags_of(options: type) -> dict[str, Flag]:
+    return {field.name: field.metadata["flag"] for field in dataclasses.fields(options)}
+
+
+def spelled(name: str) -> str:
+    """A field's name as users type it."""
+    return "--" + name.replace("_", "-")
+
+
+def shown(value: Any) -> str:
+    """A value as users type it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple | list):
+        return ",".join(map(shown, value)) or "none"
+    return str(value)
+
+
+def field_name(typed: str, known: Collection[str]) -> str:
+    """The field that a typed flag means. An unknown flag is refused, with the likeliest one."""
+    name = typed.strip().lstrip("-").replace("-", "_").lower()
+    if name in known:
+        return name
+    begun = [other for other in known if len(name) > 1 and other.startswith(name)]
+    close = begun or difflib.get_close_matches(name, known, n=1)
+    cure = f"Did you mean {' or '.join(map(spelled, close))}?" if close else "See --help."
+    raise UsageError(f"There is no flag {typed}. {cure}")
+
+
+def parse_values(options: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Check and convert `values`, whose keys name fields of `options`."""
+    flags = flags_of(options)
+    parsed = {}
+    for typed, value in values.items():
+        name = field_name(typed, flags)
+        unset = value is None and flags[name].default is None
+        try:
+            parsed[name] = None if unset else flags[name].parse(value)
+        except ValueError as expected:
+            raise UsageError(f"{spelled(name)} must be {expected}, not {value!r}.") from None
+    return parsed
+
+
+def text(value: Any) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        value = str(value)
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("some text")
+    return value
+
+
+def path(value: Any) -> str:
+    # Shells leave the tilde of `--data=~/x` alone, and config files have no shell.
+    return os.path.expanduser(text(value))  # noqa: PTH111 (Path would also rewrite the rest)
+
+
+def switch(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("true or false")
+    return word in ("true", "yes", "on", "1")
+
+
+def _as_float(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
+def whole(least: int, most: int = 2**53) -> Parser:
+    def parse(value: Any) -> int:
+        parsed = _as_float(value)
+        if not (parsed.is_integer() and least <= parsed <= most):
+            bounds = f"from {least} to {most}" if most < 2**53 else f"of {least} or more"
+            raise ValueError(f"a whole number {bounds}")
+        return int(parsed)
+
+    return parse
+
+
+def number(expected: str, accepts: Callable[[float], bool] = math.isfinite) -> Parser:
+    def parse(value: Any) -> float:
+        parsed = _as_float(value)
+        if not (math.isfinite(parsed) and accepts(parsed)):
+            raise ValueError(expected)
+        return parsed
+
+    return parse
+
+
+positive = number("a number above 0", lambda value: value > 0)
+not_negative = number("a number of 0 or more", lambda value: value >= 0)
+probability = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
+
+
+def choice(*options: Any) -> Parser:
+    by_word = {str(option): option for option in options}
+
+    def parse(value: Any) -> Any:
+        word = str(value).strip().lower()
+        if word not in by_word:
+            raise ValueError(f"one of {', '.join(by_word)}")
+        return by_word[word]
+
+    return parse
+
+
+def several(parse_one: Parser) -> Parser:
+    """A list: `a,b`, `[a,b]`, or `none` for the empty one."""
+
+    def parse(value: Any) -> tuple[Any, ...]:
+        if not isinstance(value, list | tuple):
+            words = re.findall(r"""[^\s,\[\]()'"]+""", str(value))
+            value = [word for word in words if word.lower() != "none"]
+        return tuple(map(parse_one, value))
+
+    return parse
+
+
+def or_word(word: str, parse_other: Parser) -> Parser:
+    def parse(value: Any) -> Any:
+        try:
+            return word if str(value).lower() == word else parse_other(value)
+        except ValueError as expected:
+            raise ValueError(f"{expected}, or {word}") from None
+
+    return parse

@@ -1,0 +1,56 @@
+"""From seeds to pictures."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gantrain.checkpoint import Checkpoint
+from gantrain.errors import UsageError
+from gantrain.networks.base import Generator
+from gantrain.networks.build import build_generator
+from gantrain.randomness import drawing_from
+
+_CALIBRATION_BATCHES = 8
+_BATCH_PIXELS = 32 * 128**2
+
+
+def averaged_generator(saved: Checkpoint) -> Generator:
+    with drawing_from("weights that are replaced at once"):
+        generator = build_generator(saved.header.architecture)
+    weights = {name: torch.from_numpy(array) for name, array in saved.part("generator_ema").items()}
+    try:
+        generator.load_state_dict(weights)
+    except RuntimeError:
+        raise UsageError("The checkpoint does not fit the model that it describes.") from None
+    return generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Sampler:
+    """Draws from a calibrated copy of a generator, so that training is never disturbed."""
+
+    def __init__(self, generator: Generator) -> None:
+        self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
+        self._device = next(generator.parameters()).device
+        self._batch_size = max(4, min(32, _BATCH_PIXELS // generator.image_size**2))
+        with drawing_from("calibration"):
+            z = torch.randn(_CALIBRATION_BATCHES, self._batch_size, generator.latent_dim)
+        self.generator.calibrate(z.to(self._device))
+
+    def latents(self, seeds: Iterable[int]) -> Tensor:
+        # NumPy promises never to change this stream, and NVIDIA's seeds mean the same latents.
+        rows = [np.random.RandomState(seed).randn(self.generator.latent_dim) for seed in seeds]
+        return torch.from_numpy(np.stack(rows)).float().to(self._device)
+
+    def pictures(self, seeds: Iterable[int], truncation: float = 1.0) -> Iterator[np.ndarray]:
+        remaining = iter(seeds)
+        while batch := list(itertools.islice(remaining, self._batch_size)):
+            yield from as_bytes(self.generator(self.latents(batch), truncation))
+
+
+def as_bytes(images: Tensor) -> np.ndarray:
+    """Images [N, C, H, W] in [-1, 1] to bytes [N, H, W, C]."""
+    return (images * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()

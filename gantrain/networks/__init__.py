@@ -1,0 +1,1 @@
+"""The networks. A checkpoint names each by its kind, with the arguments that build it."""

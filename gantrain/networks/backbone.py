@@ -1,0 +1,91 @@
+"""The frozen pretrained network through which the `fast` discriminator looks."""
+
+import warnings
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from gantrain import checkpoint
+from gantrain.errors import UsageError
+from gantrain.networks.base import Features
+from gantrain.networks.layers import channels_last
+
+_MOST_TAPS = 4
+
+
+class Backbone(nn.Module):
+    """Colour images in [-1, 1], of any size, to feature maps: the finest first."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, model: str, weights: Mapping[str, Tensor], input_size: int) -> None:
+        super().__init__()
+        self.model, self.input_size = model, input_size
+        self.network = _feature_network(model, weights, input_size)
+        # Of the weights in use, so that the same ones from another file are known again.
+        used = self.network.state_dict().keys()
+        self.sha256 = checkpoint.digest(
+            {name: weights[name].float().numpy() for name in weights if name in used}
+            or {name: tensor.float().numpy() for name, tensor in weights.items()}
+        )
+        config = self.network.pretrained_cfg
+        mean, deviation = (torch.tensor(config[key])[:, None, None] for key in ("mean", "std"))  # type: ignore[index]
+        self.register_buffer("scale", 0.5 / deviation)
+        self.register_buffer("shift", (0.5 - mean) / deviation)
+        self.eval().requires_grad_(False)
+        fold_batch_norms(self.network)
+        self.shapes = [tuple(tap.shape[1:]) for tap in self(torch.zeros(1, 3, 8, 8))]
+
+    def forward(self, images: Tensor) -> Features:
+        if images.shape[-1] != self.input_size:
+            if images.shape[-1] >= 2 * self.input_size:
+                images = F.avg_pool2d(images, images.shape[-1] // self.input_size)
+            images = F.interpolate(images, self.input_size, mode="bilinear")
+        taps = self.network(channels_last(torch.addcmul(self.shift, images, self.scale)))
+        if getattr(self.network, "output_fmt", None) == "NHWC":
+            taps = [tap.permute(0, 3, 1, 2) for tap in taps]
+        return list(taps[-_MOST_TAPS:])
+
+
+def _feature_network(model: str, weights: Mapping[str, Tensor], input_size: int) -> nn.Module:
+    import timm  # Slow to import, and not needed for sampling.
+
+    config = timm.models.get_pretrained_cfg(model)
+    sized = {"img_size": input_size} if config and config.fixed_input_size else {}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return timm.create_model(
+                model,
+                features_only=True,
+                pretrained=True,
+                pretrained_cfg_overlay={"state_dict": dict(weights), "custom_load": False},
+                **sized,
+            )
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise UsageError(
+            f"timm cannot make a feature network of {model} at {input_size} px ({reason}).\n"
+            "Choose another --backbone."
+        ) from None
+
+
+def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each frozen batch norm into the convolution that alone feeds it."""
+    # These are the names under which timm's ResNets pair them. Other families are left as they are.
+    if not any(type(part).__module__ == "timm.models.resnet" for part in network.modules()):
+        return
+    for part in list(network.modules()):
+        for conv_name, norm_name in (
+            ("conv1", "bn1"),
+            ("conv2", "bn2"),
+            ("conv3", "bn3"),
+            ("0", "1"),
+        ):
+            conv, norm = part._modules.get(conv_name), part._modules.get(norm_name)
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                part.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
+                part.add_module(norm_name, nn.Identity())

@@ -1,0 +1,112 @@
+"""A light generator after FastGAN (Liu et al., 2021): gated blocks, and gates that skip ahead."""
+
+import itertools
+from collections.abc import Iterable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gantrain.networks.base import Generator
+from gantrain.networks.layers import channels_last, unit_rms
+
+_GATE_REACH = 4  # A map gates the channels of the one that is 2**4 times its size.
+
+
+class FastGenerator(Generator):
+    def __init__(self, *, widths: list[int], channels: int, latent_dim: int) -> None:
+        """`widths` are the channels at 4, 8, 16, ... pixels."""
+        super().__init__()
+        self.latent_dim, self.image_size = latent_dim, 2 ** (len(widths) + 1)
+        self.stem = nn.Linear(latent_dim, 4 * 4 * 2 * widths[0], bias=False)
+        self.stem_activation = GatedNorm(widths[0])
+        self.blocks = nn.ModuleList(Block(*pair) for pair in itertools.pairwise(widths))
+        self.gates = nn.ModuleList(map(Gate, widths, widths[_GATE_REACH:]))
+        self.to_image = nn.Conv2d(widths[-1], channels, 3, padding=1)
+
+    def forward(self, z: Tensor, truncation: float = 1.0) -> Tensor:
+        x = self.stem(unit_rms(z) * truncation).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+        maps = [self.stem_activation(x)]
+        for block in self.blocks:
+            x = block(maps[-1])
+            if (source := len(maps) - _GATE_REACH) >= 0:
+                x = x * self.gates[source](maps[source])
+            maps.append(x)
+        return self.to_image(maps[-1])
+
+    def calibrate(self, batches: Iterable[Tensor]) -> None:
+        norms = [module for module in self.modules() if isinstance(module, GatedNorm)]
+        was_training = self.training
+        self.train()
+        for count, z in enumerate(batches, 1):
+            for norm in norms:
+                norm.averaging_rate = 1 / count
+            self(z)
+        for norm in norms:
+            norm.averaging_rate = None
+        self.train(was_training)
+
+
+class Block(nn.Module):
+    """Doubles the size."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, 2 * outputs, 3, bias=False)
+        self.activation = GatedNorm(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.activation(enlarge_and_convolve(x, self.conv.weight))
+
+
+def plain_enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
+    return F.conv2d(F.interpolate(x, scale_factor=2), weight, padding=1)
+
+
+def enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
+    """The same with 4 products for each output, not 9: taps that meet one repeated pixel are
+    summed beforehand, which makes a 4x4 kernel for a transposed convolution.
+    """
+    weight = F.pad(weight, (1, 1, 1, 1))
+    weight = weight[:, :, 1:] + weight[:, :, :-1]
+    weight = weight[..., 1:] + weight[..., :-1]
+    return F.conv_transpose2d(x, channels_last(weight.flip(2, 3).transpose(0, 1)), None, 2, 1)
+
+
+class GatedNorm(nn.Module):
+    """Batch norm, and then half of the channels gate the others.
+
+    Training keeps no running statistics, which would differ from process to process.
+    """
+
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(2 * outputs))
+        self.bias = nn.Parameter(torch.zeros(2 * outputs))
+        self.register_buffer("mean", torch.zeros(2 * outputs), persistent=False)
+        self.register_buffer("variance", torch.ones(2 * outputs), persistent=False)
+        self.averaging_rate: float | None = None  # set only while calibrating
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_plain_training = self.training and self.averaging_rate is None
+        mean, variance = (None, None) if is_plain_training else (self.mean, self.variance)
+        rate = self.averaging_rate or 0.0
+        x = F.batch_norm(x, mean, variance, self.weight, self.bias, self.training, rate)
+        # Gating along the last axis keeps the gradient channels-last too.
+        return F.glu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class Gate(nn.Module):
+    """From a small map, one factor for each channel of a large one."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Linear(4 * 4 * inputs, outputs)
+        self.excite = nn.Linear(outputs, outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = F.avg_pool2d(x, x.shape[-1] // 4).permute(0, 2, 3, 1).flatten(1)
+        return self.excite(F.silu(self.squeeze(x))).sigmoid()[:, :, None, None]

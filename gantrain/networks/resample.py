@@ -1,0 +1,60 @@
+"""Fixed filters that blur, enlarge and reduce each channel alone."""
+
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Taps = tuple[tuple[float, ...], ...]  # rows of a two-dimensional filter
+Pair = tuple[int, int]
+
+
+def outer(column: tuple[float, ...], row: tuple[float, ...], gain: float = 1.0) -> Taps:
+    return tuple(tuple(gain * a * b for b in row) for a in column)
+
+
+_BINOMIAL = (1 / 8, 3 / 8, 3 / 8, 1 / 8)
+SMOOTH = outer(_BINOMIAL, _BINOMIAL)
+SMOOTH_ENLARGING = outer(_BINOMIAL, _BINOMIAL, gain=4)  # Three of four samples are zeros.
+
+
+def correlate(x: Tensor, taps: Taps, padding: Pair, stride: Pair = (1, 1)) -> Tensor:
+    """Slide `taps` over `x`. The strides must divide the padded size less the filter's."""
+    return _Filter.apply(x, taps, padding, stride, False)
+
+
+def spread(x: Tensor, taps: Taps, padding: Pair, stride: Pair) -> Tensor:
+    """The adjoint of `correlate`: each sample, `stride` from the next, spreads into `taps`."""
+    return _Filter.apply(x, taps, padding, stride, True)
+
+
+def plain_filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -> Tensor:
+    """What `correlate` and `spread` compute, with derivatives left to autograd."""
+    convolve = F.conv_transpose2d if adjoint else F.conv2d
+    weight = _weight(taps, x.shape[1], x.dtype, x.device)
+    return convolve(x, weight, stride=stride, padding=padding, groups=x.shape[1])
+
+
+class _Filter(torch.autograd.Function):
+    """A filter's gradient is a filter. Autograd's own second derivative loops over channels."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool
+    ) -> Tensor:
+        context.arguments = (taps, padding, stride, not adjoint)
+        if adjoint and stride == (1, 1):  # The same sums, through a much faster kernel.
+            padding = (len(taps) - 1 - padding[0], len(taps[0]) - 1 - padding[1])
+            taps, adjoint = tuple(row[::-1] for row in taps[::-1]), False
+        return plain_filter(x, taps, padding, stride, adjoint)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return _Filter.apply(gradient, *context.arguments), None, None, None, None
+
+
+@cache
+def _weight(taps: Taps, channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(taps, dtype=dtype).repeat(channels, 1, 1, 1).to(device)

@@ -1,0 +1,98 @@
+"""A recipe is data: default settings, and the names and numbers of an architecture.
+
+A run stores its architecture, so changing a number here never changes a run that exists.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from gantrain.config import Settings
+
+
+class Recipe(NamedTuple):
+    defaults: Mapping[str, Any]
+    architecture: Callable[["Settings"], dict[str, Any]]
+
+
+def widths(settings: "Settings") -> list[int]:
+    """Channels at 4, 8, 16, ... pixels: twice the capacity at full size, doubling downwards."""
+    levels = settings.image_size.bit_length() - 2
+    full_size = 2 * settings.network_capacity
+    return [min(full_size << level, settings.fmap_max) for level in reversed(range(levels))]
+
+
+def backbone_input_size(image_size: int) -> int:
+    return min(max(image_size, 64), 256)
+
+
+_ADA = {"target": 0.6, "every": 4, "ramp_images": 500_000}
+
+
+def _fast(settings: "Settings") -> dict[str, Any]:
+    capacity = settings.network_capacity
+    return {
+        "generator": {
+            "kind": "fast",
+            "widths": widths(settings),
+            "channels": settings.channels,
+            "latent_dim": 64,
+        },
+        "discriminator": {
+            "kind": "fast",
+            "image_size": settings.image_size,
+            "channels": settings.channels,
+            # With no backbone, the pixel head is all there is.
+            "pixel_width": 2 * capacity if settings.backbone == "none" else capacity,
+            "feature_width": min(2 * capacity, settings.fmap_max),
+            "most_width": settings.fmap_max,
+        },
+        "loss": "hinge",
+        "regularizers": [],
+        "betas": [0.0, 0.99],
+        "ada": _ADA,
+        "average": {"half_life_steps": 500, "ramp": 0.05},
+    }
+
+
+def _stylegan2(settings: "Settings") -> dict[str, Any]:
+    shared = {"kind": "stylegan2", "widths": widths(settings), "channels": settings.channels}
+    style_dim = min(512, settings.fmap_max)
+    return {
+        "generator": {
+            **shared,
+            "latent_dim": style_dim,
+            "style_dim": style_dim,
+            "mapping_layers": 2,
+            "mapping_rate": 0.01,
+            "mixing_prob": 0.9,
+            "clamp": 256,
+        },
+        "discriminator": {**shared, "deviation_group": 4, "clamp": 256},
+        "loss": "logistic",
+        "regularizers": [
+            {"kind": "r1", "every": 16, "gamma_scale": 0.0002},
+            {"kind": "path_length", "every": 4, "weight": 2.0, "rate": 0.01},
+        ],
+        "betas": [0.0, 0.99],
+        "ada": _ADA,
+        "average": {"half_life_steps": 312.5, "ramp": 0.05},
+    }
+
+
+RECIPES = {
+    "fast": Recipe(
+        {
+            "backbone": "resnet18.a1_in1k",
+            "fmap_max": 128,
+            "learning_rate": 1e-3,
+            "aug_prob": 1.0,
+            "aug_types": ("color", "translation"),
+        },
+        _fast,
+    ),
+    "stylegan2": Recipe(
+        {"learning_rate": 2.5e-3, "aug_types": ("blit", "geometry", "recolor")},
+        _stylegan2,
+    ),
+}

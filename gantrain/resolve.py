@@ -1,0 +1,103 @@
+"""Settling the settings: defaults < recipe < the run's stored settings < what the user gave."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gantrain.config import MODEL, ONCE, SMALLEST_MICRO_BATCH, TRAINING, Settings, names_of_kind
+from gantrain.errors import UsageError
+from gantrain.flags import parse_values, shown, spelled
+from gantrain.recipes import RECIPES
+
+Given = Mapping[str, Any]  # Checked values from the config file and the flags, by field name.
+
+_NEW_RUN_MICRO_BATCH = 8  # Below this, a process spends its time talking, on noisy statistics.
+
+
+def resolve(given: Given, stored: Mapping[str, Any] | None, world_size: int) -> Settings:
+    inherited = parse_values(Settings, stored or {})
+    _refuse_another_model(given, inherited)
+    recipe = RECIPES[{"recipe": Settings.recipe, **inherited, **given}["recipe"]]
+    settings = Settings(**{**recipe.defaults, **inherited, **given})
+    if not settings.data:
+        raise UsageError("Say where the pictures are, as in: gantrain --data ./images")
+    if settings.backbone != "none" and "backbone" not in recipe.defaults:
+        raise UsageError(
+            f"The {settings.recipe} recipe has no backbone. Drop --backbone, or pass --recipe fast."
+        )
+
+    batch_size = settings.batch_size
+    if "batch_size" in given:
+        check_batch_is_shareable(batch_size, world_size)
+    elif not inherited:
+        batch_size = max(batch_size, _NEW_RUN_MICRO_BATCH * world_size)
+    # Stored paths are absolute, so that the run resumes from any working folder.
+    backbone = Path(settings.backbone)
+    return replace(
+        settings,
+        batch_size=_nearest_shareable(batch_size, world_size),
+        data=tuple(str(Path(source).absolute()) for source in settings.data),
+        backbone=str(backbone.absolute()) if names_a_file(settings.backbone) else settings.backbone,
+    )
+
+
+def names_a_file(backbone: str) -> bool:
+    suffixes = (".safetensors", ".pt", ".pth", ".bin")
+    return backbone.lower().endswith(suffixes) or Path(backbone).is_file()
+
+
+def _refuse_another_model(given: Given, inherited: Given) -> None:
+    for name in names_of_kind(MODEL):
+        if name not in given or name not in inherited or given[name] == inherited[name]:
+            continue
+        values = (given[name], inherited[name])
+        if name == "backbone" and "none" not in values and any(map(names_a_file, values)):
+            continue  # A file may hold the same weights, which their hash will tell.
+        raise UsageError(
+            f"This run has {spelled(name)} {shown(inherited[name])}, and cannot change to "
+            f"{shown(given[name])}.\nDrop {spelled(name)} to continue it, or start another run "
+            "with --name or --new."
+        )
+
+
+def _nearest_shareable(batch_size: int, world_size: int) -> int:
+    return max(SMALLEST_MICRO_BATCH, int(batch_size / world_size + 0.5)) * world_size
+
+
+def check_batch_is_shareable(batch_size: int, world_size: int) -> None:
+    nearest = _nearest_shareable(batch_size, world_size)
+    if nearest != batch_size:
+        raise UsageError(
+            f"--batch-size {batch_size} cannot be shared among {world_size} processes: each needs "
+            f"an equal share of {SMALLEST_MICRO_BATCH} or more. Try --batch-size {nearest}."
+        )
+
+
+def changes(settings: Settings, stored: Mapping[str, Any]) -> list[str]:
+    """How the training settings differ from a checkpoint's, a sentence each."""
+    before = parse_values(Settings, stored)
+    return [
+        f"{spelled(name)} changes from {shown(before[name])} to {shown(value)}."
+        for name, value in settings.of_kind(TRAINING).items()
+        if name in before and before[name] != value
+    ]
+
+
+def resume_command(given: Given, **extra: Any) -> str:
+    """The command that continues this run: what was given, less what applies only once."""
+    spent = [*names_of_kind(ONCE), "config"]
+    words = ["gantrain"]
+    for name, value in {**{n: v for n, v in given.items() if n not in spent}, **extra}.items():
+        if value is True:
+            words.append(spelled(name))
+        elif shown(value).startswith("-"):
+            words.append(f"{spelled(name)}={shown(value)}")
+        elif value is not None:
+            words += [spelled(name), shown(value)]
+    if len(words) == 1:
+        words.append("train")
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -1,0 +1,1 @@
+"""The step, the run around it, and their parts."""

@@ -1,0 +1,67 @@
+"""Colour transforms: DiffAugment's three (Zhao et al., 2020) and ADA's. They leave alpha alone."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+
+import torch
+from torch import Tensor
+
+from gantrain.training.augment.draws import beside, sometimes, uniform
+
+Transform = Callable[[Tensor, float], Tensor]
+
+
+def _sparing_alpha(transform: Transform) -> Transform:
+    @wraps(transform)
+    def spare(images: Tensor, prob: float) -> Tensor:
+        if images.shape[1] in (1, 3):
+            return transform(images, prob)
+        return torch.cat([transform(images[:, :-1], prob), images[:, -1:]], 1)
+
+    return spare
+
+
+@_sparing_alpha
+def brightness(images: Tensor, prob: float) -> Tensor:
+    return images + beside(images, sometimes(prob, uniform(len(images), -0.5, 0.5)))
+
+
+@_sparing_alpha
+def saturation(images: Tensor, prob: float) -> Tensor:
+    factor = beside(images, sometimes(prob, uniform(len(images), 0, 2), 1))
+    return images * factor + images.mean(1, keepdim=True) * (1 - factor)
+
+
+@_sparing_alpha
+def contrast(images: Tensor, prob: float) -> Tensor:
+    factor = beside(images, sometimes(prob, uniform(len(images), 0.5, 1.5), 1))
+    return images * factor + images.mean((1, 2, 3), keepdim=True) * (1 - factor)
+
+
+def color(images: Tensor, prob: float) -> Tensor:
+    return contrast(saturation(brightness(images, prob), prob), prob)
+
+
+@_sparing_alpha
+def recolor(images: Tensor, prob: float) -> Tensor:
+    """ADA's brightness, contrast, luma flip, hue and saturation.
+
+    The first three act along the grey axis or on everything, and the last two across that axis,
+    so a colour is split into those two parts.
+    """
+    count = len(images)
+    shift = sometimes(prob, 0.2 * torch.randn(count))
+    gain = sometimes(prob, 2 ** (0.5 * torch.randn(count)), 1)
+    flip = sometimes(prob, 1 - 2.0 * torch.randint(2, [count]), 1)
+    hue = sometimes(prob, uniform(count, -math.pi, math.pi))
+    vividness = gain * sometimes(prob, 2 ** torch.randn(count), 1)
+
+    grey = images.mean(1, keepdim=True)
+    chroma = images - grey
+    quarter_turned = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)  # grey axis x colour
+    return (
+        chroma * beside(images, vividness * hue.cos())
+        + quarter_turned * beside(images, vividness * hue.sin())
+        + (grey + beside(images, shift)) * beside(images, gain * flip)
+    )

@@ -1,0 +1,112 @@
+"""What rank 0 writes as the run goes on: checkpoints, grids and the log."""
+
+from pathlib import Path
+from typing import Any
+
+from gantrain.checkpoint import Checkpoint, Header
+from gantrain.config import MODEL, TRAINING
+from gantrain.data.loader import Loader
+from gantrain.data.survey import SKIPPED_FILE
+from gantrain.files import write_atomically
+from gantrain.inference.pictures import grid, grid_side, png
+from gantrain.inference.sampler import Sampler
+from gantrain.reporting.history import History
+from gantrain.runs.folder import RunFolder
+from gantrain.training.origin import DIGESTS, Origin, load_state
+from gantrain.training.trainer import Progress, Trainer
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, trainer: Trainer, loader: Loader) -> None:
+        self.folder, self.trainer, self._loader = folder, trainer, loader
+        self.history = History(folder.samples)
+        self.head: int | None = None  # the checkpoint from which the present state descends
+        self._events: list[dict[str, Any]] = []
+        self._applied_once: dict[str, Any] = {}
+        self._tiles = grid_side(trainer.settings.image_size) ** 2
+        self._drawn: tuple[int, bytes] | None = None  # a step, and its grid
+
+    def begin(self, origin: Origin) -> None:
+        self._applied_once = origin.applied_once
+        step = self.trainer.progress.step
+        if origin.found:
+            self.head = origin.found.number
+            self._events = list(origin.found.checkpoint.header.events)
+            self._note("went back" if "load_from" in origin.once else "resumed")
+            if self.head != origin.newest or self.head is None:
+                step = self.folder.checkpoints.last_shared_step(self.head, origin.newest)
+        if origin.donor:
+            self._note("swapped the discriminator", source=str(origin.donor.path))
+
+        # Saved first: until then, a kill leaves the run as it was, and its history must stay too.
+        if origin.once or not origin.found:
+            self._write_checkpoint()
+        self.history.set_aside_after(step)
+        reals = self._loader.batch(range(self._tiles), read_ahead=False)
+        write_atomically(self.folder.samples / "reals.png", png(grid(reals)), durable=False)
+        if skipped := self._loader.catalog.survey.skipped:
+            lines = "".join(f"{line}\n" for line in sorted(skipped))
+            content = lines.encode(errors="backslashreplace")
+            write_atomically(self.folder.samples / SKIPPED_FILE, content, durable=False)
+        if not self.grid_path.exists():
+            self._draw(self.grid_path)
+
+    @property
+    def grid_path(self) -> Path:
+        return self.folder.samples / f"model_{self.head}.png"
+
+    @property
+    def checkpoint_path(self) -> Path:
+        assert self.head is not None
+        return self.folder.checkpoints.path(self.head)
+
+    def as_checkpoint(self) -> Checkpoint:
+        trainer, catalog = self.trainer, self._loader.catalog
+        header = Header(
+            step=trainer.progress.step,
+            images_seen=trainer.progress.images_seen,
+            seconds=trainer.progress.seconds,
+            rollbacks=trainer.progress.rollbacks,
+            parent=self.head,
+            settings=trainer.settings.of_kind(MODEL, TRAINING),
+            architecture=dict(trainer.architecture),
+            classes=catalog.classes,
+            data_fingerprint=catalog.fingerprint,
+            events=self._events,
+            applied_once=self._applied_once,
+        )
+        return Checkpoint(header, trainer.state.arrays() | {DIGESTS: catalog.digests})
+
+    def save(self) -> None:
+        self._write_checkpoint()
+        self._draw(self.grid_path)
+
+    def preview(self) -> None:
+        self._draw(self.history.preview_path(self.trainer.progress.step))
+
+    def roll_back(self, reason: str) -> None:
+        """Return to the last checkpoint, from where other draws lead on."""
+        assert self.head is not None
+        before = self.trainer.progress
+        found = self.folder.checkpoints.nearest_whole(self.head)
+        load_state(self.trainer, found)
+        self.trainer.progress = Progress.at(found.checkpoint.header)
+        self.trainer.progress.rollbacks = before.rollbacks + 1
+        self.head, self._drawn = found.number, None
+        self._note("rolled back", reason=reason)
+        self.history.set_aside_after(self.trainer.progress.step)
+
+    def _write_checkpoint(self) -> None:
+        self.head = self.folder.checkpoints.write(self.as_checkpoint())
+        if isinstance(keep_last := self.trainer.settings.keep_last, int):
+            self.folder.checkpoints.prune(keep_last)
+
+    def _draw(self, path: Path) -> None:
+        step = self.trainer.progress.step
+        if not self._drawn or self._drawn[0] != step:
+            sampler = Sampler(self.trainer.generator_ema)
+            self._drawn = step, png(grid(list(sampler.pictures(range(self._tiles)))))
+        write_atomically(path, self._drawn[1], durable=False)
+
+    def _note(self, event: str, **details: Any) -> None:
+        self._events.append({"event": event, "step": self.trainer.progress.step, **details})

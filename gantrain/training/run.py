@@ -1,0 +1,210 @@
+"""The loop around the step: retries, rollbacks, saves and stopping."""
+
+import os
+import time
+
+import numpy as np
+import torch
+from retry.api import retry_call
+
+from gantrain import checkpoint, console, devices, distributed, signals
+from gantrain.cluster import Seat
+from gantrain.config import Settings
+from gantrain.data.catalog import PictureLost
+from gantrain.data.order import share_of_step
+from gantrain.errors import GantrainError, NanException, Stopped
+from gantrain.reporting.forecast import forecast
+from gantrain.reporting.progress import ProgressDisplay
+from gantrain.resolve import Given, resume_command
+from gantrain.training.setup import Ready, set_up, share_state
+
+TRIES = 3
+MOST_ROLLBACKS = 3  # in one spell of trouble
+_STEPS_TO_RECOVER = 100  # past its last NaN, a spell of trouble is over
+_STEPS_TO_FORECAST = 3  # The first are slow: they warm caches and apply every penalty.
+
+
+def run_training(given: Given, seat: Seat, device_name: str) -> None:
+    """Be one process of a run, from joining the others to the last save."""
+    machine, device = Settings(**given), torch.device(device_name)
+    devices.tune(device, deterministic=machine.deterministic)
+    with (
+        distributed.joined(seat, device, machine.dist_backend, machine.dist_timeout) as group,
+        signals.handled_by(signals.stop_now),
+        devices.out_of_memory_explained(device),
+    ):
+        signals.hold(False)
+        if group.size > 1:
+            console.say(
+                f"{group.rank + 1}/{group.size} process initialized (pid {os.getpid()}, {device})."
+            )
+        request = signals.StopRequest()
+        with (
+            console.muted(not group.is_main),
+            set_up(given, group) as ready,
+            signals.handled_by(request),
+        ):
+            Run(ready, request, resume_command(given)).train()
+
+
+class Run:
+    def __init__(self, ready: Ready, request: signals.StopRequest, command: str) -> None:
+        self.trainer, self.loader, self.recorder = ready
+        self.settings, self.group = self.trainer.settings, self.trainer.group
+        self._request, self._command = request, command
+        self._saved_step = self.trainer.progress.step
+        self._started = self._saved_at = time.monotonic()
+        self._first_step_seconds: list[float] = []
+        self._rollbacks, self._troubled_step = 0, 0
+
+    def train(self) -> None:
+        settings = self.settings
+        processes = f", in {self.group.size} processes" if self.group.size > 1 else ""
+        console.say(
+            f"Training {settings.name!r}: {settings.recipe} at {settings.image_size} px, "
+            f"{settings.images_per_step} images a step, "
+            f"on {self.group.device} in {self.trainer.precision}{processes}."
+        )
+        with ProgressDisplay(settings, self.trainer.progress.step) as self._display:
+            signal_number, lost = self._loop()
+
+        if self.recorder:
+            console.say(
+                f"Step {self._saved_step:,} is saved as {self.recorder.checkpoint_path}. "
+                f"Its pictures: {self.recorder.grid_path}"
+            )
+        if self._is_finished:
+            console.say("The run is finished. To train it further, raise --num-train-steps.")
+        else:
+            console.say(f"To continue: {self._command}")
+        with self.group.together("the last save"):
+            if lost:
+                raise lost
+        if signal_number:
+            raise Stopped(signal_number)
+
+    @property
+    def _is_finished(self) -> bool:
+        return self.trainer.progress.step >= self.settings.num_train_steps
+
+    def _loop(self) -> tuple[int, PictureLost | None]:
+        """Train until there is a reason to stop. Returns any signal, and any lost picture."""
+        while True:
+            began, pixels, lost = time.monotonic(), None, None
+            try:
+                pixels = None if self._is_finished else self._next_pixels()
+            except PictureLost as error:
+                lost = error
+            waited = time.monotonic() - began
+
+            # Clocks and signals differ from rank to rank, so what they ask for is agreed.
+            wishes = [self._request.signal_number, pixels is None or self._is_out_of_time()]
+            signal_number, must_end, save_is_due = self.group.largest(
+                [*map(int, wishes), int(self._save_is_due())], "the other processes to end the step"
+            )
+            if (signal_number or must_end or save_is_due) and self._has_unsaved_steps:
+                self._save()
+            if signal_number or must_end:
+                return signal_number, lost
+            assert pixels is not None
+            self._step(pixels, waited)
+
+    def _next_pixels(self) -> np.ndarray:
+        seen, per_step = self.trainer.progress.images_seen, self.settings.images_per_step
+        return self.loader.batch(share_of_step(seen, per_step, self.group.rank, self.group.size))
+
+    def _is_out_of_time(self) -> bool:
+        limit = self.settings.max_minutes
+        has_begun = bool(self._first_step_seconds)
+        return limit is not None and has_begun and time.monotonic() - self._started >= 60 * limit
+
+    @property
+    def _has_unsaved_steps(self) -> bool:
+        return self.trainer.progress.step != self._saved_step
+
+    def _save_is_due(self) -> bool:
+        by_clock = time.monotonic() - self._saved_at >= 60 * self.settings.save_minutes
+        return by_clock or self.trainer.progress.step % self.settings.save_every == 0
+
+    def _step(self, pixels: np.ndarray, waited: float) -> None:
+        began = time.monotonic()
+        try:
+            means = retry_call(self._attempt, [pixels], exceptions=NanException, tries=TRIES)
+        except NanException as failure:
+            self._roll_back(failure)
+            return
+        seconds = waited + time.monotonic() - began
+        progress = self.trainer.progress
+        progress.seconds += seconds
+
+        self._forecast_once(seconds)
+        self._display.advance(progress.step, means, seconds)
+        if not self.recorder:
+            return
+        if progress.step % self.settings.log_every == 0:
+            row = {"step": progress.step, "images": progress.images_seen}
+            extras = {"seconds": progress.seconds, "aug_prob": self.trainer.augmentation.prob}
+            self.recorder.history.log(row | extras | self._display.close_interval())
+        if progress.step % self.settings.evaluate_every == 0:
+            self.recorder.preview()
+
+    def _attempt(self, pixels: np.ndarray) -> dict[str, float]:
+        try:
+            return self.trainer.train(pixels)
+        except NanException as failure:
+            console.warn(f"{failure}; undone (try {self.trainer.progress.retries} of {TRIES}).")
+            raise
+
+    def _roll_back(self, failure: NanException) -> None:
+        step = self.trainer.progress.step
+        if step > self._troubled_step + _STEPS_TO_RECOVER:
+            self._rollbacks = 0
+        self._troubled_step = max(self._troubled_step, step)
+        if self._rollbacks == MOST_ROLLBACKS:
+            raise GantrainError(
+                f"Training diverges: {failure}, still, after {MOST_ROLLBACKS} rollbacks. "
+                "The checkpoints are whole.\n"
+                f"Lower --learning-rate (now {self.settings.learning_rate:g}), "
+                "pass --precision fp32, or go further back with --load-from."
+            )
+        self._rollbacks += 1
+        with self.group.together("the rollback"):
+            if self.recorder:
+                self.recorder.roll_back(str(failure))
+                console.warn(
+                    f"Rolled back to {self.recorder.checkpoint_path}, at step "
+                    f"{self.trainer.progress.step:,} ({self._rollbacks} of {MOST_ROLLBACKS})."
+                )
+        share_state(self.trainer, self.recorder)
+        self._saved_step = self.trainer.progress.step
+        self._display.close_interval()
+
+    def _save(self) -> None:
+        step = self.trainer.progress.step
+        if self.group.size > 1:
+            own = checkpoint.digest(self.trainer.state.arrays())
+            hashes = self.group.gather(own, "the other processes' hashes")
+            if drifted := [rank for rank, other in enumerate(hashes) if other != hashes[0]]:
+                raise GantrainError(
+                    f"The weights of rank {drifted[0]} have drifted from those of rank 0, so step "
+                    f"{step:,} was not saved. Unlike or faulty hardware does this.\n"
+                    "Run the command again to continue from the last checkpoint."
+                )
+        with self.group.together("rank 0 to save"):
+            if self.recorder:
+                self.recorder.save()
+        self._saved_step, self._saved_at = step, time.monotonic()
+
+    def _forecast_once(self, seconds: float) -> None:
+        if len(self._first_step_seconds) == _STEPS_TO_FORECAST:
+            return
+        self._first_step_seconds.append(seconds)
+        is_time = len(self._first_step_seconds) == _STEPS_TO_FORECAST or self._is_finished
+        if is_time and self.recorder:
+            forecast(
+                self.settings,
+                step=self.trainer.progress.step,
+                step_seconds=min(self._first_step_seconds),
+                checkpoint_path=self.recorder.checkpoint_path,
+                grid_path=self.recorder.grid_path,
+            )
