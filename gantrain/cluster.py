@@ -68,7 +68,8 @@ def _torchrun(environment: Environment) -> Seat | None:
             f"This PyTorchJob expects {per_pod} processes in each pod. "
             "Start them with: torchrun -m gantrain ..."
         )
-    return Seat(*(_whole(environment, name) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    rank, size, local = (_whole(environment, name) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    return Seat(rank, size, local)
 
 
 def _slurm(environment: Environment) -> Seat | None:

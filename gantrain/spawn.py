@@ -65,7 +65,9 @@ def spawn(given: Given, device_names: list[str]) -> None:
 
 def _supervise(processes: list[BaseProcess], readers: list[Connection]) -> Outcome:
     """Wait until all have ended, or one has failed. Returns the cause, not its echoes."""
-    running, echo, deadline = set(range(len(processes))), None, None
+    running = set(range(len(processes)))
+    echo: Outcome = None
+    deadline: float | None = None
     while running:
         awaited = [item for rank in running for item in (readers[rank], processes[rank].sentinel)]
         timeout = None if deadline is None else max(0.0, deadline - time.monotonic())

@@ -51,7 +51,7 @@ def prepare(source: Source, entry: Entry, framing: Framing) -> Prepared:
         # The same reduction with or without crops, so that they leave the plain square as it is.
         image, size = decode(file, entry.name, framing.size)
         file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type]
+        digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
     image = _in_mode(image, framing.mode)
     pixels = _square(image, framing).tobytes()
     if framing.random_crops:

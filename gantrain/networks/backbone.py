@@ -1,7 +1,9 @@
 """The frozen pretrained network through which the `fast` discriminator looks."""
 
+import itertools
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -55,7 +57,7 @@ def _feature_network(model: str, weights: Mapping[str, Tensor], input_size: int)
     import timm  # Slow to import, and not needed for sampling.
 
     config = timm.models.get_pretrained_cfg(model)
-    sized = {"img_size": input_size} if config and config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": input_size} if config and config.fixed_input_size else {}
     try:
         with warnings.catch_warnings(action="ignore"):
             return timm.create_model(
@@ -75,17 +77,12 @@ def _feature_network(model: str, weights: Mapping[str, Tensor], input_size: int)
 
 def fold_batch_norms(network: nn.Module) -> None:
     """Merge each frozen batch norm into the convolution that alone feeds it."""
-    # These are the names under which timm's ResNets pair them. Other families are left as they are.
+    # In timm's ResNets, layers run in the order in which they are declared. Elsewhere that is not
+    # certain, so other families are left as they are.
     if not any(type(part).__module__ == "timm.models.resnet" for part in network.modules()):
         return
     for part in list(network.modules()):
-        for conv_name, norm_name in (
-            ("conv1", "bn1"),
-            ("conv2", "bn2"),
-            ("conv3", "bn3"),
-            ("0", "1"),
-        ):
-            conv, norm = part._modules.get(conv_name), part._modules.get(norm_name)
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(part.named_children())):
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 part.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
                 part.add_module(norm_name, nn.Identity())

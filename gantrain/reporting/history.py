@@ -25,9 +25,9 @@ class History:
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
             self.log_path.touch()
-            kept, dropped = [], []
-            for line in self.log_path.read_bytes().splitlines(keepends=True):
-                (kept if _is_row_up_to(step, line) else dropped).append(line)
+            lines = self.log_path.read_bytes().splitlines(keepends=True)
+            kept = [line for line in lines if _is_row_up_to(step, line)]
+            dropped = [line for line in lines if not _is_row_up_to(step, line)]
             previews = [
                 path
                 for path in self.folder.glob("step_*.png")

@@ -21,24 +21,23 @@ class Optimizer:
     ) -> None:
         self._group = group
         self._named = dict(network.named_parameters())
-        self._parameters = list(self._named.values())
+        self._parameters: list[Tensor] = list(self._named.values())
         self._scaler = LossScaler(enabled=scales_loss)
 
         # Every gradient is a view of one buffer, which crosses between processes in one piece.
         sizes = [parameter.numel() for parameter in self._parameters]
         self.gradients = torch.zeros(sum(sizes), device=group.device)
+        self._views = []
         for parameter, part in zip(self._parameters, self.gradients.split(sizes), strict=True):
             parameter.grad = part.as_strided(parameter.shape, parameter.stride())
+            self._views.append(parameter.grad)
 
-        self._adam = torch.optim.Adam(self._parameters, learning_rate, betas, fused=True)
-        for (
-            parameter
-        ) in self._parameters:  # Adam would make these late, and checkpoint 0 needs them.
-            self._adam.state[parameter] = {
-                "step": torch.zeros((), device=group.device),
-                "exp_avg": torch.zeros_like(parameter),
-                "exp_avg_sq": torch.zeros_like(parameter),
-            }
+        self.learning_rate, self.betas = learning_rate, betas
+        self._moments = {
+            "step": [torch.zeros((), device=group.device) for _ in self._parameters],
+            "exp_avg": [torch.zeros_like(parameter) for parameter in self._parameters],
+            "exp_avg_sq": [torch.zeros_like(parameter) for parameter in self._parameters],
+        }
 
     def accumulate(self, loss: Tensor) -> None:
         (loss * self._scaler.factor).backward(inputs=self._parameters)
@@ -48,14 +47,31 @@ class Optimizer:
         self._group.sum_(self.gradients, "the other processes' gradients")
         self.gradients /= micro_batches * self._group.size * self._scaler.factor
         if self._scaler.admits(self.gradients):
-            self._adam.step()
+            self._adam()
         self.gradients.zero_()
+
+    @torch.no_grad()
+    def _adam(self) -> None:
+        # The kernel behind torch.optim.Adam(fused=True). That class makes its state late and
+        # replaces it on loading, and its first use imports the compiler, which takes seconds.
+        steps, first, second = self._moments.values()
+        torch._foreach_add_(steps, 1)
+        torch._fused_adam_(
+            *(self._parameters, self._views, first, second, [], steps),
+            lr=self.learning_rate,
+            beta1=self.betas[0],
+            beta2=self.betas[1],
+            weight_decay=0.0,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
     def state_dict(self) -> dict[str, Tensor]:
         moments = {
             f"{name}.{key}": tensor
-            for name, parameter in self._named.items()
-            for key, tensor in self._adam.state[parameter].items()
+            for key, tensors in self._moments.items()
+            for name, tensor in zip(self._named, tensors, strict=True)
         }
         return moments | self._scaler.state_dict(prefix="loss_scaler.")
 

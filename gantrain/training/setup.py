@@ -57,10 +57,10 @@ def set_up(given: Given, group: Group) -> Iterator[Ready]:
             with group.together("the data and the backbone"):
                 if goes_first == (group.local_rank == 0):
                     folder.refuse_data_inside(settings.data)
-                    backbone = _backbone(settings, stored)
+                    backbone = load_backbone(settings, stored)
                     loader = stack.enter_context(open_loader(settings))
         loader.catalog.survey.announce()
-        architecture = stored.architecture if stored else _new_architecture(settings, backbone)
+        architecture = stored.architecture if stored else new_architecture(settings, backbone)
         group.require_same(
             {"their data": loader.catalog.fingerprint, "their backbone": architecture["backbone"]},
             _SAME_COMMAND,
@@ -105,7 +105,7 @@ def _shared_header(origin: Origin | None, group: Group) -> Header | None:
     return Header(**fields) if fields else None
 
 
-def _backbone(settings: Settings, stored: Header | None) -> Backbone | None:
+def load_backbone(settings: Settings, stored: Header | None) -> Backbone | None:
     if settings.backbone == "none":
         return None
     pinned = stored.architecture["backbone"] if stored else None
@@ -120,7 +120,7 @@ def _backbone(settings: Settings, stored: Header | None) -> Backbone | None:
     return backbone
 
 
-def _new_architecture(settings: Settings, backbone: Backbone | None) -> dict[str, Any]:
+def new_architecture(settings: Settings, backbone: Backbone | None) -> dict[str, Any]:
     pinned = backbone and {"sha256": backbone.sha256, "input_size": backbone.input_size}
     return RECIPES[settings.recipe].architecture(settings) | {"backbone": pinned}
 

@@ -1,0 +1,110 @@
+import os
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import HealthCheck, settings
+
+from gantrain import cli
+from tests.support import Outcome, Processes, draw_pictures
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=30,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+LAUNCHER_PREFIXES = ("SLURM_", "JSM_", "TORCHELASTIC_", "MASTER_", "GANTRAIN_")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _own_world(tmp_path, monkeypatch):
+    """Each test has its own working folder and cache, no network, and no launcher around it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for name in list(os.environ):
+        if name.startswith(LAUNCHER_PREFIXES) or name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def pictures(tmp_path_factory):
+    return draw_pictures(tmp_path_factory.mktemp("pictures"), range(10))
+
+
+@pytest.fixture
+def own_pictures(pictures, tmp_path):
+    """A copy that the test may change."""
+    return shutil.copytree(pictures, tmp_path / "own")
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A weights file for a very small, untrained timm network."""
+    import timm
+
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", zero_init_last=False)
+    path = tmp_path_factory.mktemp("backbone") / "test_resnet.safetensors"
+    safetensors.torch.save_file(network.state_dict(), path)
+    return path
+
+
+@pytest.fixture
+def gantrain(capsys):
+    """Run a command line in this process, and require its exit status."""
+
+    def run(*words, status=0):
+        capsys.readouterr()
+        returned = cli.run([str(word) for word in words])
+        outcome = Outcome(returned, *capsys.readouterr())
+        assert outcome.status == status, outcome.text
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def tiny(pictures):
+    """The flags of the smallest run. Later flags override them."""
+    return [
+        *("--data", pictures, "--image-size", 32, "--network-capacity", 4, "--fmap-max", 32),
+        *("--precision", "fp32", "--device", "cpu", "--batch-size", 4, "--num-workers", 0),
+        *("--backbone", "none"),
+    ]
+
+
+@pytest.fixture(params=["fast", "stylegan2"])
+def recipe(request, tiny, backbone):
+    """The same for each recipe, with all of its parts at work."""
+    if request.param == "fast":
+        return [*tiny, "--backbone", backbone]
+    return [*tiny, "--recipe", "stylegan2", "--aug-prob", 0.5]
+
+
+@pytest.fixture
+def train(gantrain, tiny):
+    def run(steps, *words, status=0):
+        return gantrain(*tiny, "--num-train-steps", steps, *words, status=status)
+
+    return run
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started

@@ -1,0 +1,49 @@
+"""gantrain with one fault built in: FAULT=kind:rank:step. Spawned children import this file too."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import torch
+
+from gantrain import cli
+from gantrain.training.trainer import Trainer
+
+KIND, RANK, STEP = os.environ["FAULT"].split(":")
+honest_update, honest_replace = Trainer.update_networks, Path.replace
+
+
+def update_networks(self, batches):
+    if (self.group.rank, self.progress.step) == (int(RANK), int(STEP)):
+        if KIND == "raise":
+            raise ZeroDivisionError("a planted bug")
+        if KIND == "nan until rollback" and not self.progress.rollbacks:
+            batches[0].reals.fill_(torch.nan)
+        if KIND == "drift":
+            next(self.generator.parameters()).data.add_(1e-3)
+        if KIND == "wait" and not Path("go on").exists():
+            print("waiting", flush=True)
+            while not Path("go on").exists():
+                time.sleep(0.02)
+        if KIND == "die once" and not Path("died").exists():
+            Path("died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+    return honest_update(self, batches)
+
+
+def replace(self, target):
+    is_the_save = Path(target).name == f"model_{STEP}.safetensors"
+    if is_the_save and KIND == "die while saving":
+        os.truncate(self, self.stat().st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+    replaced = honest_replace(self, target)
+    if is_the_save and KIND == "die after saving":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return replaced
+
+
+Trainer.update_networks, Path.replace = update_networks, replace
+
+if __name__ == "__main__":
+    cli.main()

@@ -1,0 +1,152 @@
+import collections
+import io
+import pickle
+
+import pytest
+import safetensors.torch
+import torch
+import torch.nn.functional as F
+
+from gantrain.networks import resample
+from gantrain.networks.fast_discriminator import SpectralConv
+from gantrain.networks.fast_generator import enlarge_and_convolve, plain_enlarge_and_convolve
+from gantrain.networks.stylegan2_discriminator import (
+    ResidualDiscriminator,
+    with_minibatch_deviation,
+)
+from gantrain.networks.stylegan2_generator import StyleGenerator
+from gantrain.training.augment import geometry
+from tests.support import SHARED_DATA, needs_shared_data
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def derivatives(function, *inputs):
+    """The value, and the first and second derivatives of a cubic in it."""
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    value = function(*inputs)
+    first = torch.autograd.grad(value.pow(3).sum(), inputs, create_graph=True)
+    second = torch.autograd.grad(sum(part.square().sum() for part in first), inputs)
+    return value, first, second
+
+
+def assert_twins(fast, plain, *shapes):
+    inputs = [torch.randn(shape, dtype=torch.float64) for shape in shapes]
+    torch.testing.assert_close(derivatives(fast, *inputs), derivatives(plain, *inputs))
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+@pytest.mark.parametrize("stride", [(1, 1), (2, 2), (1, 2)])
+@pytest.mark.parametrize("padding", [(0, 0), (1, 2)])
+def test_filters_agree_with_plain_convolutions(padding, stride, adjoint):
+    lopsided = resample.outer((1, 2, 3, 5), (7, -1, 2, 0.5), 0.1)
+    fast = resample.spread if adjoint else resample.correlate
+    assert_twins(
+        lambda x: fast(x, lopsided, padding, stride),
+        lambda x: resample.plain_filter(x, lopsided, padding, stride, adjoint),
+        (2, 3, 8, 8),
+    )
+
+
+def test_the_folded_enlargement_agrees_with_enlarging_and_convolving():
+    assert_twins(enlarge_and_convolve, plain_enlarge_and_convolve, (2, 3, 5, 5), (4, 3, 3, 3))
+
+
+def test_sampling_agrees_with_gathers():
+    grid = 2.6 * torch.rand(2, 5, 7, 2, dtype=torch.float64) - 1.3
+    assert_twins(
+        lambda x: geometry.sample(x, grid), lambda x: geometry.plain_sample(x, grid), (2, 3, 6, 6)
+    )
+
+
+def test_a_spectral_convolution_has_norm_one_and_no_memory_of_its_passes():
+    conv, x = SpectralConv(6, 5, 1), torch.randn(2, 6, 3, 3)
+    conv.weight.data.mul_(40).add_(torch.randn_like(conv.weight))
+    assert torch.equal(conv(x), conv(x))
+    for _ in range(100):
+        conv.refine_norm()
+    weight = conv.weight / torch.linalg.matrix_norm(conv.weight.flatten(1), 2)
+    torch.testing.assert_close(conv(x), F.conv2d(x, weight, conv.bias))
+
+
+@pytest.mark.parametrize("count", [2, 3, 5, 6, 8])
+def test_minibatch_deviation_exposes_collapse(count):
+    varied = torch.randn(count, 8, 4, 4)
+    assert with_minibatch_deviation(varied, 4)[:, -1].min() > 0.3
+    assert with_minibatch_deviation(varied[:1].expand_as(varied), 4)[:, -1].max() < 1e-3
+
+
+def style_generator(widths, mixing_prob=0.9):
+    return StyleGenerator(
+        widths=widths,
+        channels=3,
+        latent_dim=64,
+        style_dim=64,
+        mapping_layers=2,
+        mapping_rate=0.01,
+        mixing_prob=mixing_prob,
+        clamp=256,
+    )
+
+
+def test_styles_mix_and_noise_varies_in_training_only():
+    generator, z = style_generator([8, 8, 8], mixing_prob=0.5), torch.randn(1, 64)
+    distinct = [len(generator.styles(z)[0].unique(dim=0)) for _ in range(200)]
+    assert set(distinct) == {1, 2} and 70 < distinct.count(2) < 130
+    generator.synthesis.b16.conv1.noise_strength.data.fill_(1)
+    styles = generator.styles(z)
+    assert not torch.equal(generator.synthesize(styles), generator.synthesize(styles))
+    assert torch.equal(generator.eval()(z), generator(z))
+
+
+class InertUnpickler(pickle.Unpickler):
+    """Reads NVIDIA's container as nested dicts, and runs none of it."""
+
+    def find_class(self, module, name):
+        return {
+            "_reconstruct_persistent_obj": lambda described: described["state"],
+            "_load_from_bytes": lambda content: torch.load(io.BytesIO(content), weights_only=True),
+            "_rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+            "_rebuild_parameter": lambda tensor, *rest: tensor,
+            "OrderedDict": collections.OrderedDict,
+            "EasyDict": collections.OrderedDict,
+        }.get(name, Ignored)
+
+
+class Ignored:
+    def __init__(self, *arguments):
+        pass
+
+    def __setstate__(self, state):
+        pass
+
+
+def tensors_of(state, prefix=""):
+    own = state["_parameters"] | state["_buffers"]
+    found = {prefix + name: x for name, x in own.items() if x is not None and "filter" not in name}
+    for name, child in state["_modules"].items():
+        found |= tensors_of(child, f"{prefix}{name}.")
+    return found
+
+
+@needs_shared_data
+def test_nvidias_weights_give_nvidias_images_and_logits():
+    with (SHARED_DATA / "nvidia" / "network.pkl").open("rb") as file:
+        networks = InertUnpickler(file).load()
+    expected = safetensors.torch.load_file(SHARED_DATA / "nvidia" / "expected.safetensors")
+    weights = tensors_of(networks["G_ema"])
+    widths = [len(weights[f"synthesis.b{size}.conv1.bias"]) for size in (4, 8, 16, 32)]
+    generator = style_generator(widths).eval()
+    generator.load_state_dict(weights)
+    discriminator = ResidualDiscriminator(widths=widths, channels=3, deviation_group=4, clamp=256)
+    discriminator.load_state_dict(tensors_of(networks["D"]))
+    with torch.no_grad():
+        computed = {
+            "images": generator(expected["z"]),
+            "images_psi_0.5": generator(expected.pop("z"), 0.5),
+            "logits": discriminator([expected["images"]])[0],
+        }
+    torch.testing.assert_close(computed, expected, atol=1e-4, rtol=1e-4)
