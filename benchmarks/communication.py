@@ -34,7 +34,7 @@ def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
     """
     tiny = make_trainer(group, recipe=recipe, image_size=32, network_capacity=1, fmap_max=4)
     full = make_trainer(group, recipe=recipe, image_size=image_size)
-    enlarged = {id(tiny.optimizers[n].gradients): full.optimizers[n].gradients for n in full.optimizers}
+    enlarged = {id(tiny.optimizers[n].buffer): full.optimizers[n].buffer for n in full.optimizers}
     reduced, honest = [], dist.all_reduce
 
     def record(tensor, *arguments):
@@ -73,9 +73,14 @@ def main() -> None:
             count, size_bytes = len(tensors) / STEPS, sum(t.nbytes for t in tensors) / STEPS
             seconds = min(seconds_to_reduce(group, tensors) for _ in range(3)) / STEPS
             name = f"`{recipe}`, {size} px"
-            measured.append([name, f"{count:.2f}", f"{size_bytes / 1e6:.1f} MB", f"{1e3 * seconds:.0f} ms"])
+            measured.append(
+                [name, f"{count:.2f}", f"{size_bytes / 1e6:.1f} MB", f"{1e3 * seconds:.0f} ms"]
+            )
             # A ring makes 2(n - 1) hops, each with an n-th of the bytes.
-            ring = (2 * (n - 1) * (size_bytes / n / rate + count * hop) for n, rate, hop in FABRICS.values())
+            ring = (
+                2 * (n - 1) * (size_bytes / n / rate + count * hop)
+                for n, rate, hop in FABRICS.values()
+            )
             projected.append([name, *(f"{1e3 * seconds:.1f} ms" for seconds in ring)])
     if seat.rank == 0:
         print(f"{seat.world_size} processes on {device.type}; {machine()}\n")

@@ -19,7 +19,7 @@ from benchmarks.common import machine, make_trainer, table
 from gantrain.config import Settings
 from gantrain.data.loader import open_loader
 
-# In a process of its own, for its peak memory. Nothing reads the mapped pixels, so they don't count.
+# In a process of its own, for its peak memory. Mapped pixels are not read, so don't count.
 OPEN_DATA = """
 import json, re, sys, time
 from gantrain.config import Settings
@@ -62,7 +62,9 @@ def large_jpegs(scratch: Path) -> str:
     for name, workers in (("gantrain, one worker", 1), ("gantrain, default", None)):
         seconds[name], _ = open_data(scratch / "large", scratch / name, num_workers=workers)
     plain = next(iter(seconds.values()))
-    title = f"{count} JPEGs of 12 megapixels, {paths[0].stat().st_size / 1e6:.1f} MB each, to 128 px"
+    title = (
+        f"{count} JPEGs of 12 megapixels, {paths[0].stat().st_size / 1e6:.1f} MB each, to 128 px"
+    )
     rows = [[name, f"{count / s:.1f}", f"{plain / s:.1f}"] for name, s in seconds.items()]
     return table([title, "Pictures a second", "Times Pillow"], rows)
 
@@ -92,7 +94,9 @@ def waiting(scratch: Path) -> str:
                 trainer.train(pixels)
                 moments.append((loaded - began, time.perf_counter() - began))
         waited, whole = np.mean(moments[3:], 0)
-        rows.append([name, f"{1000 * whole:.0f} ms", f"{1000 * waited:.2f} ms ({waited / whole:.2%})"])
+        rows.append(
+            [name, f"{1000 * whole:.0f} ms", f"{1000 * waited:.2f} ms ({waited / whole:.2%})"]
+        )
     return table(["`fast` at 64 px, from 640 x 480 JPEGs", "A step", "Waiting for data"], rows)
 
 

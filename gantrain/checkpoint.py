@@ -32,6 +32,7 @@ class Header:
     images_seen: int
     seconds: float  # spent on training steps, over all invocations
     rollbacks: int
+    micro_batch_limit: int | None  # set when memory ran out
     parent: int | None
     settings: dict[str, Any]
     architecture: dict[str, Any]

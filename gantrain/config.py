@@ -147,6 +147,7 @@ class Settings(Place):
     precision: str = flag(
         "auto", choice("auto", "fp32", "bf16", "fp16"), "fp32, bf16 or fp16.", MACHINE
     )
+    compile: bool = flag(False, switch, "Use torch.compile: slow to start.", MACHINE)
     deterministic: bool = flag(False, switch, "Exact resume on CUDA too; slower.", MACHINE)
     max_minutes: float | None = flag(None, positive, "Save and stop after this long.", MACHINE)
     num_workers: int | None = flag(

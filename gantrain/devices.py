@@ -4,14 +4,14 @@ import ctypes
 import os
 import platform
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 
 from gantrain import console
-from gantrain.errors import GantrainError, UsageError
+from gantrain.errors import OutOfMemory, UsageError
 
 CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -90,6 +90,22 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, enabled=False)
 
 
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    optimised = torch.compile(function, dynamic=False)
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return optimised(*arguments)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            reason = str(error).strip().partition("\n")[0][:200]
+            raise UsageError(
+                f"--compile failed ({reason}).\nIt needs a C++ compiler, and Triton on CUDA. "
+                "Install them, or drop --compile."
+            ) from None
+
+    return call
+
+
 @contextmanager
 def out_of_memory_explained(device: torch.device) -> Iterator[None]:
     try:
@@ -97,11 +113,14 @@ def out_of_memory_explained(device: torch.device) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        raise GantrainError(
-            f"Out of memory on {device}. The checkpoints are whole.\nLower --batch-size (and raise "
-            "--gradient-accumulate-every to match), or start a run with a smaller --image-size, "
-            "--network-capacity or --fmap-max."
-        ) from error
+        raise out_of_memory(device) from error
+
+
+def out_of_memory(device: torch.device) -> OutOfMemory:
+    return OutOfMemory(
+        f"Out of memory on {device}. Any checkpoints are whole.\nFree some memory, or start a run "
+        "with a lower --image-size, --network-capacity or --fmap-max."
+    )
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -197,7 +198,29 @@ def _store(seat: Seat, timeout: timedelta) -> "dist.Store":
         return dist.TCPStore(host, port, timeout=timeout)
     store, _, _ = next(dist.rendezvous(seat.url, seat.rank, seat.world_size, timeout=timeout))
     store.set_timeout(timeout)
-    return store
+    return dist.PrefixStore(_fresh_prefix(store, seat, timeout), store)
+
+
+def _fresh_prefix(store: "dist.Store", seat: Seat, timeout: timedelta) -> str:
+    """A name that only the ranks now alive agree on.
+
+    torchrun keeps its store across restarts, so it still holds the addresses of the dead.
+    """
+    token = uuid.uuid4().hex
+    if seat.rank == 0:
+        store.set("roll call", token)
+        for answer in [store.get(f"{token}/{rank}") for rank in range(1, seat.world_size)]:
+            store.set(answer.decode(), token)
+        return token
+    deadline, answered = time.monotonic() + timeout.total_seconds(), None
+    while not store.check([token]):
+        if time.monotonic() > deadline:
+            raise dist.DistStoreError("The roll call was not completed.")
+        if (call := store.get("roll call").decode()) != answered:
+            store.set(f"{call}/{seat.rank}", token)
+            answered = call
+        time.sleep(0.05)
+    return store.get(token).decode()
 
 
 @contextmanager

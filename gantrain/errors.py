@@ -19,6 +19,10 @@ class NanException(GantrainError):
     """A step met a NaN or an infinity, and has been undone."""
 
 
+class OutOfMemory(GantrainError):
+    """A step did not fit in some rank's memory, and has been undone on all."""
+
+
 class PeerLost(GantrainError):
     """Another process of this run died or fell silent, so the cause lies there."""
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from gantrain import cli
+from gantrain.training.losses import LOSSES
 from gantrain.training.trainer import Trainer
 
 KIND, RANK, STEP = os.environ["FAULT"].split(":")
@@ -15,11 +16,14 @@ honest_update, honest_replace = Trainer.update_networks, Path.replace
 
 
 def update_networks(self, batches):
+    self.loss = LOSSES[self.architecture["loss"]]
     if (self.group.rank, self.progress.step) == (int(RANK), int(STEP)):
         if KIND == "raise":
             raise ZeroDivisionError("a planted bug")
         if KIND == "nan until rollback" and not self.progress.rollbacks:
             batches[0].reals.fill_(torch.nan)
+        if KIND == "out of memory" and len(batches) == 1:
+            self.loss = self.loss._replace(generator=lambda fake: torch.empty(2**58))
         if KIND == "drift":
             next(self.generator.parameters()).data.add_(1e-3)
         if KIND == "wait" and not Path("go on").exists():

@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import free_port, is_alive, needs_posix, saved, steps_saved, wait_until
+from tests.support import (
+    assert_close,
+    free_port,
+    is_alive,
+    needs_posix,
+    saved,
+    steps_saved,
+    wait_until,
+)
 
 pytestmark = needs_posix
 
@@ -90,6 +98,13 @@ def test_a_nan_on_one_rank_makes_all_retry_and_roll_back(start):
     text = start("nan until rollback:1:3", "--save-every", 2).finish()
     assert text.count("at step 4; undone") == 3 and text.count("Rolled back") == 1
     assert steps_saved() == [0, 2, 4] and saved().header.rollbacks == 1
+
+
+def test_out_of_memory_on_one_rank_makes_all_split(start, train):
+    assert start("out of memory:1:0", "--batch-size", 8).finish().count("2 images at a time") == 1
+    train(4, "--batch-size", 2, "--gradient-accumulate-every", 4, "--name", "alone")
+    assert saved().header.micro_batch_limit == 2
+    assert_close(saved(), saved("alone"))
 
 
 def test_drift_between_ranks_stops_the_run_unsaved(start):

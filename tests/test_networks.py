@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from gantrain.networks import resample
 from gantrain.networks.fast_discriminator import SpectralConv
 from gantrain.networks.fast_generator import enlarge_and_convolve, plain_enlarge_and_convolve
+from gantrain.networks.layers import activate, plain_activate
+from gantrain.networks.modulation import modulated_conv, plain_modulated_conv
 from gantrain.networks.stylegan2_discriminator import (
     ResidualDiscriminator,
     with_minibatch_deviation,
@@ -53,6 +55,20 @@ def test_filters_agree_with_plain_convolutions(padding, stride, adjoint):
 
 def test_the_folded_enlargement_agrees_with_enlarging_and_convolving():
     assert_twins(enlarge_and_convolve, plain_enlarge_and_convolve, (2, 3, 5, 5), (4, 3, 3, 3))
+
+
+@pytest.mark.parametrize("enlarges", [False, True])
+def test_the_modulated_convolution_agrees_with_a_kernel_for_each_image(enlarges):
+    assert_twins(
+        lambda *inputs: modulated_conv(*inputs, enlarges, 1.5),
+        lambda *inputs: plain_modulated_conv(*inputs, enlarges, 1.5),
+        *((2, 3, 5, 5), (4, 3, 3, 3), (2, 3)),
+    )
+
+
+@pytest.mark.parametrize("clamp", [None, 0.3])
+def test_the_activation_in_place_agrees_with_the_plain_one(clamp):
+    assert_twins(lambda x: activate(2 * x, clamp), lambda x: plain_activate(2 * x, clamp), (9, 9))
 
 
 def test_sampling_agrees_with_gathers():

@@ -116,7 +116,7 @@ def test_changed_data_is_announced_and_the_run_goes_on(train, own_pictures):
     (own_pictures / "0.png").unlink()
     draw_pictures(own_pictures, [20, 21])
     assert "2 pictures added, 1 removed" in train(2, "--data", own_pictures).out
-    assert "changed" not in train(3, "--data", own_pictures).out
+    assert "data has changed" not in train(3, "--data", own_pictures).out
 
 
 def test_other_data_is_refused_until_load_from_says_so(train):

@@ -1,4 +1,6 @@
 import copy
+import functools
+import re
 
 import numpy as np
 import pytest
@@ -204,6 +206,52 @@ def test_an_absurd_learning_rate_ends_with_advice_and_clean_checkpoints(gantrain
     assert failure.count("Rolled back") == 3 and "Lower --learning-rate" in failure
     for number in checkpoints_of().numbers():
         assert all(np.isfinite(array).all() for array in saved(number=number).arrays.values())
+
+
+def limit_memory(monkeypatch, most_images):
+    """Fails in the generator's update, when the discriminator's has already been made."""
+    honest = Trainer._judge
+
+    def judge(self, features):
+        if features[0].requires_grad and len(features[0]) > most_images:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return honest(self, features)
+
+    monkeypatch.setattr(Trainer, "_judge", judge)
+
+
+def test_out_of_memory_splits_the_batch_for_good(train, monkeypatch):
+    train(3, "--batch-size", 3, "--gradient-accumulate-every", 4, "--name", "by hand")
+    with monkeypatch.context() as patch:
+        limit_memory(patch, 3)
+        warnings = train(2, "--batch-size", 12).err
+    assert re.findall(r"(\d+) images at a time", warnings) == ["6", "4", "3"]
+    train(3, "--batch-size", 12)
+    assert differing(saved(), saved("by hand")) == []
+    assert saved().header.micro_batch_limit == 3
+    train(4, "--batch-size", 8)
+    assert saved().header.micro_batch_limit is None
+
+
+def test_out_of_memory_at_two_images_says_what_to_lower(train, monkeypatch):
+    limit_memory(monkeypatch, 1)
+    assert "lower --image-size, --network-capacity or --fmap-max" in train(1, status=1).err
+
+
+@both_recipes
+def test_compiled_networks_compute_the_same_step(make_trainer, monkeypatch, recipe_name):
+    graphs = []
+
+    def backend(graph, inputs):  # Tracing is ours to get right. Making code is torch's, and slow.
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", functools.partial(torch.compile, backend=backend, fullgraph=True)
+    )
+    eager, traced = (make_trainer(recipe_name, compile=on) for on in (False, True))
+    assert traced.train(reals_for(traced)) == pytest.approx(eager.train(reals_for(eager)), abs=1e-3)
+    assert len(graphs) >= 2
 
 
 def test_a_loss_scalers_overflow_skips_the_update_and_is_no_nan(make_trainer):

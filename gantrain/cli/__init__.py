@@ -1,5 +1,6 @@
 """The `gantrain` command. Help and usage errors never import torch."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,4 +25,9 @@ def run(words: Sequence[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status and "torch.distributed" in sys.modules:
+        # All is saved and said. Tearing down a group of processes that has failed can hang or
+        # abort, which would cost the status.
+        os._exit(status)
+    sys.exit(status)

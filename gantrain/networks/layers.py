@@ -1,6 +1,7 @@
 """Layers with an equalised learning rate: stored at unit variance, and scaled when used."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +11,37 @@ LEAKY_SLOPE = 0.2
 ACTIVATION_GAIN = math.sqrt(2)
 
 
-def activate(x: Tensor, clamp: float | None = None, gain: float = 1.0) -> Tensor:
-    x = F.leaky_relu(x, LEAKY_SLOPE) * (ACTIVATION_GAIN * gain)
-    return x if clamp is None else F.hardtanh(x, -clamp * gain, clamp * gain)
+def activate(x: Tensor, clamp: float | None = None) -> Tensor:
+    """Leaky ReLU and a clamp, in place. Its gain belongs in the layer before, where it is free."""
+    is_traced = torch.compiler.is_compiling()  # The compiler fuses the plain form by itself.
+    return plain_activate(x, clamp) if is_traced else _Activation.apply(x, clamp)
+
+
+def plain_activate(x: Tensor, clamp: float | None = None) -> Tensor:
+    x = F.leaky_relu(x, LEAKY_SLOPE)
+    return x if clamp is None else F.hardtanh(x, -clamp, clamp)
+
+
+class _Activation(torch.autograd.Function):
+    """The slope can be read from the output, so neither the input nor a middle value is kept."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, clamp: float | None) -> Tensor:
+        F.leaky_relu_(x, LEAKY_SLOPE)
+        if clamp is not None:
+            x.clamp_(-clamp, clamp)
+            clamp = torch.tensor(clamp, dtype=x.dtype).item()  # as 16 bits have rounded it
+        context.mark_dirty(x)
+        context.save_for_backward(x)
+        context.clamp = clamp
+        return x
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        output, clamp = context.saved_tensors[0].detach(), context.clamp
+        if clamp is not None:
+            gradient = torch.ops.aten.hardtanh_backward(gradient, output, -clamp, clamp)
+        return torch.ops.aten.leaky_relu_backward(gradient, output, LEAKY_SLOPE, True), None
 
 
 def unit_rms(x: Tensor) -> Tensor:
@@ -35,9 +64,9 @@ class Linear(nn.Module):
         self.bias = nn.Parameter(torch.full([outputs], bias / rate))
         self.rate = rate
 
-    def forward(self, x: Tensor) -> Tensor:
-        gain = self.rate / math.sqrt(self.weight.shape[1])
-        return torch.addmm(self.bias, x, self.weight.T, beta=self.rate, alpha=gain)
+    def forward(self, x: Tensor, *, gain: float = 1) -> Tensor:
+        gain *= self.rate
+        return F.linear(x * (gain / math.sqrt(x.shape[1])), self.weight, self.bias * gain)
 
 
 class Conv(nn.Module):

@@ -22,18 +22,24 @@ SMOOTH_ENLARGING = outer(_BINOMIAL, _BINOMIAL, gain=4)  # Three of four samples 
 
 def correlate(x: Tensor, taps: Taps, padding: Pair, stride: Pair = (1, 1)) -> Tensor:
     """Slide `taps` over `x`. The strides must divide the padded size less the filter's."""
-    return _Filter.apply(x, taps, padding, stride, False)
+    return _filter(x, taps, padding, stride, False)
 
 
 def spread(x: Tensor, taps: Taps, padding: Pair, stride: Pair) -> Tensor:
     """The adjoint of `correlate`: each sample, `stride` from the next, spreads into `taps`."""
-    return _Filter.apply(x, taps, padding, stride, True)
+    return _filter(x, taps, padding, stride, True)
+
+
+def _filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -> Tensor:
+    apply = plain_filter if torch.compiler.is_compiling() else _Filter.apply
+    return apply(x, taps, padding, stride, adjoint)
 
 
 def plain_filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -> Tensor:
     """What `correlate` and `spread` compute, with derivatives left to autograd."""
     convolve = F.conv_transpose2d if adjoint else F.conv2d
-    weight = _weight(taps, x.shape[1], x.dtype, x.device)
+    make_weight = _weight.__wrapped__ if torch.compiler.is_compiling() else _weight
+    weight = make_weight(taps, x.shape[1], x.dtype, x.device)
     return convolve(x, weight, stride=stride, padding=padding, groups=x.shape[1])
 
 
@@ -57,4 +63,4 @@ class _Filter(torch.autograd.Function):
 
 @cache
 def _weight(taps: Taps, channels: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor(taps, dtype=dtype).repeat(channels, 1, 1, 1).to(device)
+    return torch.tensor(taps, dtype=dtype, device=device).repeat(channels, 1, 1, 1)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from gantrain.devices import full_precision
 from gantrain.networks import resample
 from gantrain.networks.base import Discriminator, Features, Logits
-from gantrain.networks.layers import Conv, Linear, activate, channels_last
+from gantrain.networks.layers import ACTIVATION_GAIN, Conv, Linear, activate, channels_last
 
 
 class ResidualDiscriminator(Discriminator):
@@ -47,12 +47,13 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.fromrgb:
-            x = channels_last(activate(self.fromrgb(x), self.clamp))
+            x = channels_last(activate(self.fromrgb(x, gain=ACTIVATION_GAIN), self.clamp))
         half = math.sqrt(0.5)  # The sum of the two paths keeps the variance of one.
         skip = self.skip(resample.correlate(x, resample.SMOOTH, (1, 1), (2, 2)), gain=half)
-        x = activate(self.conv0(x, padding=1), self.clamp)
-        x = self.conv1(resample.correlate(x, resample.SMOOTH, (2, 2)), stride=2)
-        return skip + activate(x, self.clamp, half)
+        x = activate(self.conv0(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
+        x = resample.correlate(x, resample.SMOOTH, (2, 2))
+        x = self.conv1(x, stride=2, gain=ACTIVATION_GAIN * half)
+        return skip + activate(x, self.clamp and self.clamp * half)
 
 
 class Verdict(nn.Module):
@@ -66,8 +67,8 @@ class Verdict(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         with full_precision(x.device):
             x = with_minibatch_deviation(x.float(), self.deviation_group)
-            x = activate(self.conv(x, padding=1), self.clamp)
-            return self.out(activate(self.fc(x.flatten(1))))
+            x = activate(self.conv(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
+            return self.out(activate(self.fc(x.flatten(1), gain=ACTIVATION_GAIN)))
 
 
 def with_minibatch_deviation(x: Tensor, preferred_group: int) -> Tensor:
@@ -77,6 +78,6 @@ def with_minibatch_deviation(x: Tensor, preferred_group: int) -> Tensor:
     sizes = (size for size in range(preferred_group, 1, -1) if count % size == 0)
     group = next(sizes, count)
     grouped = x.unflatten(0, (group, -1))  # [group, groups, C, H, W]
-    deviation = (grouped.var(0, correction=0) + 1e-8).sqrt().mean((1, 2, 3))
+    deviation = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
     channel = deviation.repeat(group)[:, None, None, None].expand(-1, 1, *x.shape[2:])
     return torch.cat([x, channel], 1)

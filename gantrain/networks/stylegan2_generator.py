@@ -10,7 +10,15 @@ from torch import Tensor, nn
 from gantrain.devices import full_precision
 from gantrain.networks import resample
 from gantrain.networks.base import Generator
-from gantrain.networks.layers import Linear, activate, channels_last, sizes_up_to, unit_rms
+from gantrain.networks.layers import (
+    ACTIVATION_GAIN,
+    Linear,
+    activate,
+    channels_last,
+    sizes_up_to,
+    unit_rms,
+)
+from gantrain.networks.modulation import modulated_conv
 
 
 class StyleGenerator(Generator):
@@ -83,7 +91,7 @@ class Mapping(nn.Module):
         with full_precision(z.device):
             x = unit_rms(z)
             for layer in self.children():
-                x = activate(layer(x))
+                x = activate(layer(x, gain=ACTIVATION_GAIN))
         return x
 
 
@@ -145,30 +153,15 @@ class StyledConv(nn.Module):
         self.clamp, self.enlarges = clamp, enlarges
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
-        # Scaling the input and the output equals giving each image its own kernel, and keeps
-        # the convolution an ordinary one.
         with full_precision(x.device):
-            style = self.affine(w)  # [N, inputs]
-            energy = style.square() @ self.weight.square().sum((2, 3)).T  # [N, outputs]
-            # Both factors cancel in the end. They keep the sums within the range of fp16.
-            peak = style.detach().abs().amax(1, keepdim=True) + 1e-8
-            gain = 1 / math.sqrt(self.weight[0].numel())
-            demodulation = (energy + 1e-8).rsqrt() * (peak / gain)
-        x = x * (style / peak).to(x.dtype)[:, :, None, None]
-        weight = self.weight * gain
-        if self.enlarges:
-            x = F.conv_transpose2d(x, channels_last(weight.transpose(0, 1)), stride=2)
-            x = resample.correlate(x, resample.SMOOTH_ENLARGING, (1, 1))
-        else:
-            x = F.conv2d(x, weight, padding=1)
-
+            style = self.affine(w)
         noise = self.noise_const
         if self.training:
             noise = torch.randn(len(x), 1, *noise.shape, device=x.device)
-        x = torch.addcmul(
-            self.bias.to(x.dtype)[:, None, None], x, demodulation.to(x.dtype)[:, :, None, None]
-        )
-        return activate(x + (noise * self.noise_strength).to(x.dtype), self.clamp)
+        x = modulated_conv(x, self.weight, style, self.enlarges, ACTIVATION_GAIN)
+        x = x.add_((noise * (self.noise_strength * ACTIVATION_GAIN)).to(x.dtype))
+        x = x.add_((self.bias * ACTIVATION_GAIN).to(x.dtype)[:, None, None])
+        return activate(x, self.clamp)
 
 
 class ToImage(nn.Module):

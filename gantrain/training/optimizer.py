@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from gantrain.devices import out_of_memory
 from gantrain.distributed import Group
 
 _FIRST_LOSS_SCALE = 2.0**12
@@ -26,9 +27,10 @@ class Optimizer:
 
         # Every gradient is a view of one buffer, which crosses between processes in one piece.
         sizes = [parameter.numel() for parameter in self._parameters]
-        self.gradients = torch.zeros(sum(sizes), device=group.device)
+        self.buffer = torch.zeros(sum(sizes) + 1, device=group.device)
+        self._gradients, self._ranks_out_of_memory = self.buffer[:-1], self.buffer[-1]
         self._views = []
-        for parameter, part in zip(self._parameters, self.gradients.split(sizes), strict=True):
+        for parameter, part in zip(self._parameters, self._gradients.split(sizes), strict=True):
             parameter.grad = part.as_strided(parameter.shape, parameter.stride())
             self._views.append(parameter.grad)
 
@@ -42,13 +44,21 @@ class Optimizer:
     def accumulate(self, loss: Tensor) -> None:
         (loss * self._scaler.factor).backward(inputs=self._parameters)
 
-    def step(self, micro_batches: int) -> None:
-        """Follow the mean gradient of the `micro_batches` that each process has accumulated."""
-        self._group.sum_(self.gradients, "the other processes' gradients")
-        self.gradients /= micro_batches * self._group.size * self._scaler.factor
-        if self._scaler.admits(self.gradients):
-            self._adam()
-        self.gradients.zero_()
+    def step(self, micro_batches: int, *, ran_out_of_memory: bool = False) -> None:
+        """Follow the mean gradient of the `micro_batches` that each process has accumulated.
+
+        A process that ran out of memory still takes part, so that all raise OutOfMemory together.
+        """
+        self._ranks_out_of_memory.fill_(ran_out_of_memory)
+        self._group.sum_(self.buffer, "the other processes' gradients")
+        try:
+            if ran_out_of_memory or (self._group.size > 1 and self._ranks_out_of_memory):
+                raise out_of_memory(self._group.device)
+            self._gradients /= micro_batches * self._group.size * self._scaler.factor
+            if self._scaler.admits(self._gradients):
+                self._adam()
+        finally:
+            self.buffer.zero_()
 
     @torch.no_grad()
     def _adam(self) -> None:

@@ -32,11 +32,11 @@ class Recorder:
         if origin.found:
             self.head = origin.found.number
             self._events = list(origin.found.checkpoint.header.events)
-            self._note("went back" if "load_from" in origin.once else "resumed")
+            self.note("went back" if "load_from" in origin.once else "resumed")
             if self.head != origin.newest or self.head is None:
                 step = self.folder.checkpoints.last_shared_step(self.head, origin.newest)
         if origin.donor:
-            self._note("swapped the discriminator", source=str(origin.donor.path))
+            self.note("swapped the discriminator", source=str(origin.donor.path))
 
         # Saved first: until then, a kill leaves the run as it was, and its history must stay too.
         if origin.once or not origin.found:
@@ -67,6 +67,7 @@ class Recorder:
             images_seen=trainer.progress.images_seen,
             seconds=trainer.progress.seconds,
             rollbacks=trainer.progress.rollbacks,
+            micro_batch_limit=trainer.progress.micro_batch_limit,
             parent=self.head,
             settings=trainer.settings.of_kind(MODEL, TRAINING),
             architecture=dict(trainer.architecture),
@@ -92,8 +93,9 @@ class Recorder:
         load_state(self.trainer, found)
         self.trainer.progress = Progress.at(found.checkpoint.header)
         self.trainer.progress.rollbacks = before.rollbacks + 1
+        self.trainer.progress.micro_batch_limit = before.micro_batch_limit
         self.head, self._drawn = found.number, None
-        self._note("rolled back", reason=reason)
+        self.note("rolled back", reason=reason)
         self.history.set_aside_after(self.trainer.progress.step)
 
     def _write_checkpoint(self) -> None:
@@ -108,5 +110,5 @@ class Recorder:
             self._drawn = step, png(grid(list(sampler.pictures(range(self._tiles)))))
         write_atomically(path, self._drawn[1], durable=False)
 
-    def _note(self, event: str, **details: Any) -> None:
+    def note(self, event: str, **details: Any) -> None:
         self._events.append({"event": event, "step": self.trainer.progress.step, **details})

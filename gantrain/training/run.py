@@ -12,7 +12,7 @@ from gantrain.cluster import Seat
 from gantrain.config import Settings
 from gantrain.data.catalog import PictureLost
 from gantrain.data.order import share_of_step
-from gantrain.errors import GantrainError, NanException, Stopped
+from gantrain.errors import GantrainError, NanException, OutOfMemory, Stopped
 from gantrain.reporting.forecast import forecast
 from gantrain.reporting.progress import ProgressDisplay
 from gantrain.resolve import Given, resume_command
@@ -132,6 +132,14 @@ class Run:
             means = retry_call(self._attempt, [pixels], exceptions=NanException, tries=TRIES)
         except NanException as failure:
             self._roll_back(failure)
+            return
+        except OutOfMemory:
+            if not self.trainer.split_micro_batches():
+                raise
+            size = self.trainer.micro_batch_size
+            console.warn(f"Out of memory. Going on with the same batch, {size} images at a time.")
+            if self.recorder:
+                self.recorder.note("split the batch", micro_batch_size=size)
             return
         seconds = waited + time.monotonic() - began
         progress = self.trainer.progress

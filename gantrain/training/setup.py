@@ -61,10 +61,13 @@ def set_up(given: Given, group: Group) -> Iterator[Ready]:
                     loader = stack.enter_context(open_loader(settings))
         loader.catalog.survey.announce()
         architecture = stored.architecture if stored else new_architecture(settings, backbone)
-        group.require_same(
-            {"their data": loader.catalog.fingerprint, "their backbone": architecture["backbone"]},
-            _SAME_COMMAND,
-        )
+        held = {
+            "their data": "{pictures} pictures (hash {sha256:.12})".format(
+                **loader.catalog.fingerprint
+            ),
+            "their backbone": backbone and f"hash {backbone.sha256:.12}",
+        }
+        group.require_same(held, _SAME_COMMAND)
 
         trainer, recorder = Trainer(settings, architecture, backbone, group, precision), None
         with group.together("rank 0 to prepare the first step"):
@@ -128,7 +131,10 @@ def new_architecture(settings: Settings, backbone: Backbone | None) -> dict[str,
 def _fill(trainer: Trainer, origin: Origin, loader: Loader) -> None:
     if origin.found:
         origins.load_state(trainer, origin.found)
-        trainer.progress = Progress.at(origin.found.checkpoint.header)
+        header = origin.found.checkpoint.header
+        trainer.progress = Progress.at(header)
+        if header.settings["batch_size"] != trainer.settings.batch_size:
+            trainer.progress.micro_batch_limit = None  # It may be a larger machine, too.
     else:
         batches = (
             trainer.as_images(loader.batch(range(start, start + 8), read_ahead=False))

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from gantrain.checkpoint import Header
-from gantrain.config import Settings
-from gantrain.devices import autocast
+from gantrain.config import SMALLEST_MICRO_BATCH, Settings
+from gantrain.devices import autocast, compiled, is_out_of_memory
 from gantrain.distributed import Group
-from gantrain.errors import NanException
+from gantrain.errors import NanException, OutOfMemory
 from gantrain.networks.backbone import Backbone
 from gantrain.networks.base import Features, Logits
 from gantrain.networks.build import build, build_discriminator, build_generator
@@ -38,11 +38,18 @@ class Progress:
     images_seen: int = 0
     seconds: float = 0.0
     rollbacks: int = 0
+    micro_batch_limit: int | None = None
     retries: int = 0  # of the step at hand, so never saved
 
     @classmethod
     def at(cls, header: Header) -> "Progress":
-        return cls(header.step, header.images_seen, header.seconds, header.rollbacks)
+        return cls(
+            header.step,
+            header.images_seen,
+            header.seconds,
+            header.rollbacks,
+            header.micro_batch_limit,
+        )
 
 
 class MicroBatch(NamedTuple):
@@ -76,6 +83,16 @@ class Trainer:
             if module is not None:
                 module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.generator_ema = copy.deepcopy(self.generator).requires_grad_(False)
+
+        # Penalties call the networks directly: compiled graphs have no second derivative.
+        passes: tuple[Callable[..., Any], ...] = (
+            self.generator,
+            self.discriminator.perceive,
+            self.discriminator,
+        )
+        self._draw, self._perceive, self._verdict = (
+            map(compiled, passes) if settings.compile else passes
+        )
 
         self.loss = LOSSES[architecture["loss"]]
         fixed_prob = None if isinstance(settings.aug_prob, str) else settings.aug_prob
@@ -112,10 +129,15 @@ class Trainer:
     def train(self, pixels: np.ndarray) -> dict[str, float]:
         """One step, on this process's share of the real images. Returns means over all processes.
 
-        If anything is not finite on any process, all undo the step and raise NanException.
+        If anything is not finite on any process, all undo the step and raise NanException; and
+        likewise OutOfMemory.
         """
         self.state.take_snapshot()
-        measured = self.update_networks(self.micro_batches(pixels))
+        try:
+            measured = self.update_networks(self.micro_batches(pixels))
+        except OutOfMemory:
+            self.state.restore_snapshot()
+            raise
         # One sum settles both the means and whether the step stands, as a NaN survives any sum.
         totals = torch.stack([*measured.values(), self.state.magnitude()])
         totals = self.group.sum_(totals, "the other processes' losses") / self.group.size
@@ -132,9 +154,11 @@ class Trainer:
         """Update the discriminator and then the generator, both on the same fakes."""
         # A lone micro-batch keeps its pass over the fakes for both updates. Several replay it
         # with the same draws, since keeping them all would save no memory.
-        kept = self._perceive_fakes(batches[0]) if len(batches) == 1 else None
+        kept: Features = []
 
         def discriminator_loss(batch: MicroBatch) -> tuple[Tensor, Measurements]:
+            if len(batches) == 1:
+                kept.extend(self._perceive_fakes(batch))
             with torch.no_grad():
                 reals, fakes = self._perceive_reals(batch), kept or self._perceive_fakes(batch)
             real, fake = self._judge(reals), self._judge([part.detach() for part in fakes])
@@ -156,13 +180,18 @@ class Trainer:
     def _update(
         self, network: str, objective: Objective, batches: list[MicroBatch]
     ) -> Measurements:
+        optimizer, ran_out_of_memory = self.optimizers[network], False
         sums: dict[str, Any] = defaultdict(float)
-        for batch in batches:
-            loss, measured = objective(batch)
-            self.optimizers[network].accumulate(loss)
-            for name, value in measured.items():
-                sums[name] += value.detach()
-        self.optimizers[network].step(len(batches))
+        try:
+            for batch in batches:
+                loss, measured = objective(batch)
+                optimizer.accumulate(loss)
+                for name, value in measured.items():
+                    sums[name] += value.detach()
+        except (MemoryError, RuntimeError) as error:
+            if not (ran_out_of_memory := is_out_of_memory(error)):
+                raise
+        optimizer.step(len(batches), ran_out_of_memory=ran_out_of_memory)
         if network == "discriminator":
             self.discriminator.after_update()
         return {name: total / len(batches) for name, total in sums.items()}
@@ -186,17 +215,17 @@ class Trainer:
     def _perceive_reals(self, batch: MicroBatch) -> Features:
         self._reseed(batch, "reals")
         with autocast(self.device, self.precision):
-            return self.discriminator.perceive(self.augmentation(batch.reals))
+            return self._perceive(self.augmentation(batch.reals))
 
     def _perceive_fakes(self, batch: MicroBatch) -> Features:
         self._reseed(batch, "fakes")
         with autocast(self.device, self.precision):
-            fakes = self.generator(self.generator.random_latents(len(batch.reals)))
-            return self.discriminator.perceive(self.augmentation(fakes))
+            fakes = self._draw(self.generator.random_latents(len(batch.reals)))
+            return self._perceive(self.augmentation(fakes))
 
     def _judge(self, features: Features) -> Logits:
         with autocast(self.device, self.precision):
-            return self.discriminator(features)
+            return self._verdict(features)
 
     def _penalty(self, regularizer: Regularizer, batch: MicroBatch) -> tuple[Tensor, Measurements]:
         def judge(images: Tensor) -> Logits:
@@ -219,9 +248,25 @@ class Trainer:
         reseed(self.device, *position, purpose)
 
     def micro_batches(self, pixels: np.ndarray) -> list[MicroBatch]:
-        count = self.settings.gradient_accumulate_every
-        parts = self.as_images(pixels).chunk(count)
-        return [MicroBatch(*pair) for pair in enumerate(parts, self.group.rank * count)]
+        parts = self.as_images(pixels).split(self.micro_batch_size)
+        return [MicroBatch(*pair) for pair in enumerate(parts, self.group.rank * len(parts))]
+
+    @property
+    def micro_batch_size(self) -> int:
+        sizes, limit = self._micro_batch_sizes(), self.progress.micro_batch_limit
+        return next((size for size in sizes if limit is None or size <= limit), sizes[-1])
+
+    def split_micro_batches(self) -> bool:
+        """Use smaller micro-batches, and more of them, from now on. False if there are none."""
+        smaller = [size for size in self._micro_batch_sizes() if size < self.micro_batch_size]
+        if smaller:
+            self.progress.micro_batch_limit = smaller[0]
+        return bool(smaller)
+
+    def _micro_batch_sizes(self) -> list[int]:
+        """The ways to cut this process's share of a batch evenly, the coarsest first."""
+        share = self.settings.batch_size // self.group.size
+        return [size for size in range(share, SMALLEST_MICRO_BATCH - 1, -1) if share % size == 0]
 
     def as_images(self, pixels: np.ndarray) -> Tensor:
         """Bytes [N, H, W, C] to channels-last images in [-1, 1] on the device."""
