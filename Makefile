@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-.PHONY: demo test lint
+# For `make bench`: see docs/benchmarks.md.
+DATA ?= ../shared/data/flowers
+YARDSTICK ?= ../shared/yardstick
+BENCH_FLAGS = --data "$(DATA)" --yardstick "$(YARDSTICK)" $(if $(PEER_PYTHON),--peer-python "$(PEER_PYTHON)")
+
+.PHONY: demo test lint bench
 
 demo: .venv/base-installed
 	$(BIN)/gantrain demo
@@ -13,6 +18,10 @@ lint: .venv/all-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/all-installed
+	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
+	$(BIN)/python -m benchmarks.learning $(BENCH_FLAGS) --out "build/bench/$(notdir $(DATA))" $(PLAN)
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -9,6 +9,7 @@ from PIL import Image
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from benchmarks.reference import plain_path
 from gantrain import devices
 from gantrain.cluster import Seat
 from gantrain.config import AUGMENTATION_TYPES, IMAGE_SIZES, Settings
@@ -125,6 +126,17 @@ def test_replaying_the_fakes_equals_keeping_them(make_trainer, recipe_name):
     keeping.update_networks([batch])
     replaying.update_networks([batch, batch])
     assert differing(state_of(keeping), state_of(replaying)) == []
+
+
+@both_recipes
+def test_the_plain_path_computes_the_same_step(make_trainer, recipe_name):
+    def means():
+        trainer = make_trainer(recipe_name, aug_prob=0.5)
+        return trainer.train(reals_for(trainer))
+
+    with plain_path():
+        plain = means()
+    assert means() == pytest.approx(plain, rel=2e-2)
 
 
 def poison_loss(trainer):

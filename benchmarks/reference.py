@@ -1,0 +1,42 @@
+"""The plain fp32 path: every fast operation swapped for its twin, and no tuning."""
+
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import torch
+
+from gantrain.networks import fast_generator, layers, modulation, resample
+from gantrain.training.augment import geometry
+
+_honest_to = torch.nn.Module.to
+
+TWINS = {
+    "gantrain.networks.resample._filter": resample.plain_filter,
+    "gantrain.networks.stylegan2_generator.modulated_conv": modulation.plain_modulated_conv,
+    "gantrain.networks.stylegan2_generator.activate": layers.plain_activate,
+    "gantrain.networks.stylegan2_discriminator.activate": layers.plain_activate,
+    "gantrain.networks.fast_generator.enlarge_and_convolve": (
+        fast_generator.plain_enlarge_and_convolve
+    ),
+    "gantrain.training.augment.geometry.sample": geometry.plain_sample,
+    "gantrain.networks.backbone.fold_batch_norms": lambda network: None,
+    "gantrain.devices._keep_freed_memory": lambda: None,
+    "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),
+    **{
+        f"gantrain.networks.{module}.channels_last": torch.Tensor.contiguous
+        for module in (
+            "backbone",
+            "fast_discriminator",
+            "stylegan2_generator",
+            "stylegan2_discriminator",
+        )
+    },
+}
+
+
+@contextmanager
+def plain_path():
+    with ExitStack() as stack:
+        for name, twin in TWINS.items():
+            stack.enter_context(mock.patch(name, twin))
+        yield
