@@ -20,6 +20,7 @@ class Seat:
     world_size: int = 1
     local_rank: int = 0  # among the processes on this machine
     url: str = "env://"
+    spawned: bool = False  # by gantrain, whose own store is at MASTER_ADDR:MASTER_PORT
 
 
 def find_seat(settings: Settings, environment: Environment) -> Seat | None:

@@ -25,7 +25,6 @@ from gantrain.cluster import Seat
 from gantrain.errors import GantrainError, PeerLost, UsageError
 
 _CHUNK_BYTES = 64 << 20  # A checkpoint crosses in pieces, to spare device memory.
-_HOSTED = "hosted://"  # The store runs in the parent of all ranks, at MASTER_ADDR:MASTER_PORT.
 
 
 class Group:
@@ -168,7 +167,7 @@ def joined(
     # Without this, NCCL answers a timeout by aborting the process, and we could not explain it.
     os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
     address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
-    place = address if seat.url in ("env://", _HOSTED) else seat.url
+    place = address if seat.url == "env://" else seat.url
     with group.awaiting(f"all {group.size} processes to join at {place}"):
         dist.init_process_group(
             backend,
@@ -193,9 +192,9 @@ def _usable_backend(backend: str | None, device: torch.device) -> str:
 
 
 def _store(seat: Seat, timeout: timedelta) -> "dist.Store":
-    if seat.url == _HOSTED:
+    if seat.spawned:
         host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return dist.TCPStore(host, port, timeout=timeout)
+        return dist.TCPStore(host, port, timeout=timeout, use_libuv=sys.platform != "win32")
     store, _, _ = next(dist.rendezvous(seat.url, seat.rank, seat.world_size, timeout=timeout))
     store.set_timeout(timeout)
     return dist.PrefixStore(_fresh_prefix(store, seat, timeout), store)
@@ -237,7 +236,7 @@ def hosted_seats(world_size: int) -> Iterator[list[Seat]]:
             host, port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
         )
     with environment_with(MASTER_ADDR=host, MASTER_PORT=str(store.port)):
-        yield [Seat(rank, world_size, rank, _HOSTED) for rank in range(world_size)]
+        yield [Seat(rank, world_size, rank, spawned=True) for rank in range(world_size)]
 
 
 @contextmanager

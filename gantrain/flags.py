@@ -81,6 +81,10 @@ def text(value: Any) -> str:
         value = str(value)
     if not isinstance(value, str) or not value or "\0" in value:
         raise ValueError("some text")
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise ValueError("text that this locale can spell (or set PYTHONUTF8=1)") from None
     return value
 
 
@@ -133,7 +137,7 @@ def choice(*options: Any) -> Parser:
     by_word = {str(option): option for option in options}
 
     def parse(value: Any) -> Any:
-        word = str(value).strip().lower()
+        word = str(value).strip().lower().removesuffix(".0")
         if word not in by_word:
             raise ValueError(f"one of {', '.join(by_word)}")
         return by_word[word]

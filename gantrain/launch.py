@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 def launch(given: Given) -> None:
     settings = Settings(**given)
     seat = find_seat(settings, os.environ)
+    if seat and seat.world_size == 1:
+        seat = None  # A launcher's only process is free to spawn.
     _check_early(given, seat)
 
     # Only now, because importing torch takes seconds that a usage error should not wait for.
@@ -40,7 +42,7 @@ def _check_early(given: Given, seat: Seat | None) -> None:
     settings = Settings(**given)
     if settings.new and settings.load_from is not None:
         raise UsageError("--new starts over, and --load-from continues. Pass one of them.")
-    if seat and seat.world_size > 1:
+    if seat:
         return  # The ranks check together, so that none waits for one that has given up.
     for location in settings.data:
         Source.at(location)

@@ -33,7 +33,10 @@ def spawn(given: Given, device_names: list[str]) -> None:
     readers, writers = zip(*(multiprocessing.Pipe(duplex=False) for _ in range(count)), strict=True)
     processes: list[BaseProcess] = []
 
+    request = signals.StopRequest()
+
     def forward(number: int) -> None:
+        request(number)  # A second Ctrl-C raises, and so ends even children that hang.
         if sys.platform != "win32":  # There the console tells each process, and os.kill is fatal.
             for process in processes:
                 with suppress(ProcessLookupError):

@@ -1,5 +1,6 @@
 import os
 import signal
+import types
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hypothesis import given, strategies
 
 from gantrain.data import workers
 from gantrain.data.order import picture_at, share_of_step
+from gantrain.errors import UsageError
 from gantrain.training.trainer import Trainer
 from tests.support import (
     catalog_of,
@@ -103,6 +105,24 @@ def test_a_damaged_cache_changes_no_pixel(pictures, name, damage):
     if damage != "gone":
         path.write_bytes(b"x" * (size // 2 if damage == "cut" else size))
     assert contents(catalog_of(pictures)) == before
+
+
+def test_the_cache_leaves_half_of_the_disk_however_often_it_is_opened(pictures, monkeypatch):
+    def usage(path):
+        return types.SimpleNamespace(free=8 * SQUARE_BYTES - cached_bytes())
+
+    monkeypatch.setattr("shutil.disk_usage", usage)
+    assert [catalog_of(pictures).survey.streamed for _ in range(3)] == [6, 6, 6]
+
+
+def test_a_passing_failure_is_not_remembered(own_pictures, monkeypatch):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(UsageError, match="too large for the memory"),
+    ):
+        patch.setattr("gantrain.data.decode._reduced", lambda *_: bytes(2**60))
+        catalog_of(own_pictures)
+    assert len(catalog_of(own_pictures)) == 10
 
 
 def test_without_a_usable_cache_pictures_are_streamed(pictures, capsys):

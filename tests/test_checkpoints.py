@@ -126,6 +126,26 @@ def test_going_back_loses_nothing_and_can_be_undone(train, gantrain):
     assert differing(saved(), saved(number=2)) == []
 
 
+def test_load_from_keeps_the_runs_own_bookkeeping_and_model(train, gantrain):
+    train(1, "--name", "other", "--keep-last", 1)
+    train(0, "--name", "large", "--image-size", 64)
+    train(1)
+    train(3, "--save-every", 1, "--learning-rate", 0.5)
+    text = gantrain("--load-from", checkpoints_of("other").path(1)).out
+    assert steps_saved() == [0, 1, 2, 3, 1, 2, 3]
+    assert "--learning-rate changes from 0.5 to" in text
+    refusal = gantrain("--load-from", checkpoints_of("large").path(0), status=2).err
+    assert "--image-size 64, and this run has 32" in refusal
+
+
+def test_a_log_that_cannot_be_written_costs_no_steps(train, monkeypatch):
+    train(0)
+    monkeypatch.setattr("gantrain.reporting.history.History.preview_path", lambda *_: Path("f/x"))
+    Path("f").touch()
+    assert "Cannot write f/x" in train(9, "--evaluate-every", 2, status=1).err
+    assert steps_saved() == [0, 2]
+
+
 def test_a_number_is_not_reused_after_its_file_is_deleted(train):
     train(1)
     checkpoints_of().path(1).unlink()

@@ -125,7 +125,7 @@ def test_settings_resolve_in_order():
 
 CONFIGS = {
     "c.toml": '# größer\nImage-Size = 64\nname = "été"\nMIRROR = true\nrecipe = "StyleGAN2"\n',
-    "c.JSON": '{\n"image_size": "64",\n"Name": "été",\n"--mirror": true, "recipe": "stylegan2"}\n',
+    "c.JSON": '{\n"image_size": 64.0,\n"Name": "été",\n"--mirror": true, "recipe": "stylegan2"}\n',
 }
 
 
@@ -144,6 +144,9 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
         ('name = "été"'.encode("cp1252"), "Save it as UTF-8"),
         ("name = \u201cx\u201d".encode(), "straight quotes"),
         (b'data = "C:\\Users"', "backslash"),
+        ("seed =\xa01".encode(), "non-breaking space"),
+        (b'// mine\n{"seed": 1}', "not valid JSON.*Remove the lines"),
+        (b"\r\n", "empty"),
         (b"bach_size = 4", "Did you mean --batch-size"),
         (b'{"seed": 1, "Seed": 2}', "--seed is set twice"),
         (b'{"seed": true}', "--seed must be a whole number"),

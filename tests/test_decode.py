@@ -6,7 +6,7 @@ import numpy as np
 import png as pypng
 import pytest
 from hypothesis import given, strategies
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
 from gantrain.data.decode import decode
 from gantrain.data.framing import Framing, prepare, view
@@ -39,7 +39,7 @@ def distance(one, other):
 def framed(image, crop_prob=0, mirror=False, position=0, **framing):
     image.save("picture.png")
     source, framing = Source.at("picture.png"), Framing(32, random_crops=crop_prob > 0, **framing)
-    prepared = prepare(source, next(source.entries([])), framing)
+    prepared = prepare(source, source.listing([])[0], framing)
     return view(prepared.pixels, framing, crop_prob=crop_prob, mirror=mirror, position=(position,))
 
 
@@ -128,6 +128,14 @@ def test_a_damaged_file_is_a_picture_or_unusable_and_nothing_else(format, data):
 def test_deep_grey_tiffs_are_scaled_not_clipped(samples, tags):
     content = encoded(Image.fromarray(samples), "TIFF", tiffinfo=tags)
     assert shown(content)[0, :, 0].tolist() == [0, 128, 255]
+
+
+def test_huge_or_damaged_metadata_does_not_cost_the_picture():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("history", "x" * 2_000_000, zip=True)
+    text.add_text("author", "someone")
+    content = encoded(draw_picture(0), "PNG", pnginfo=text).replace(b"someone", b"garbled")
+    assert distance(shown(content), draw_picture(0)) == 0
 
 
 def test_cmyk():
@@ -230,3 +238,30 @@ def test_pngsuite_matches_an_independent_reader():
 def test_photographs_in_all_orientations_come_out_alike():
     first, *others = (shown(path.read_bytes(), 64) for path in sorted(FORMATS.glob("exif/*.jpg")))
     assert len(others) == 7 and all(distance(first, other) < 3 for other in others)
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("pillow/rot0mir0.avif", "pillow/rot1mir0.avif"),
+        ("pillow/rot0mir0.avif", "pillow/rot2mir1.avif"),
+        ("pillow/pil_sample_rgb.jpg", "pillow/pil_sample_cmyk.jpg"),
+        ("pillow/pil_sample_rgb.jpg", "pillow/tiff_strip_cmyk_jpeg.tif"),
+        ("pillow/flower2.jpg", "pillow/flower2.webp"),
+        ("pillow/iss634.gif", "pillow/iss634.webp"),
+        ("pillow/16bit.cropped.tif", "pillow/16bit.MM.cropped.tif"),
+        ("heif/L_8__128x128.heif", "heif/L_10__128x128.heif"),
+        ("heif/RGB_10__128x128.heif", "heif/RGB_12__128x128.heif"),
+    ],
+)
+def test_one_picture_stored_in_two_ways_comes_out_alike(one, other):
+    tolerance = 8 if "avif" in one else 4  # Each of those has its own rotation written on it.
+    assert distance(*(shown((FORMATS / name).read_bytes()) for name in (one, other))) < tolerance
+
+
+@needs_shared_data
+def test_twelve_bit_samples_are_scaled_by_their_own_range():
+    path = FORMATS / "pillow" / "12bit.cropped.tif"
+    expected = np.rint(np.asarray(Image.open(path)) / 4095 * 255)
+    assert expected.any() and np.array_equal(shown(path.read_bytes())[..., 0], expected)

@@ -68,6 +68,18 @@ def test_a_frozen_rank_times_out_naming_what_was_awaited(start):
     assert_all_gone(family)
 
 
+def test_a_second_ctrl_c_ends_processes_that_hang(start):
+    run = start("wait:0:1")
+    run.wait_for("waiting")
+    family = run.family()
+    os.kill(run.rank_pid(0), signal.SIGSTOP)
+    for _ in range(2):
+        run.popen.send_signal(signal.SIGINT)
+        time.sleep(1.5)
+    run.finish(128 + signal.SIGINT)
+    assert_all_gone(family)
+
+
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_rank_that_never_joins_times_out(processes, tiny, rank):
     url = f"tcp://127.0.0.1:{free_port()}"

@@ -6,9 +6,11 @@ import torch
 from gantrain import devices
 from gantrain.cluster import Seat, find_seat, first_host
 from gantrain.config import Settings
+from gantrain.distributed import Group
 from gantrain.errors import UsageError
 from gantrain.launch import device_for, devices_to_train_on
 from gantrain.resolve import resolve
+from gantrain.training.run import _warn_of_idle_gpus
 from tests.support import steps_saved
 
 MASTER = {"MASTER_ADDR": "head", "MASTER_PORT": "1234"}
@@ -123,6 +125,12 @@ def test_a_launched_process_takes_the_gpu_of_its_local_rank(with_gpus):
         device_for(Seat(5, 8, 2), both)
     with pytest.raises(UsageError, match="numbered 0 to 1"):
         devices.usable_devices("cuda:2")
+
+
+def test_idle_gpus_under_a_launcher_are_pointed_out(with_gpus, capsys):
+    with_gpus(4)
+    _warn_of_idle_gpus(Group(Seat(), torch.device("cuda:0")))
+    assert "3 of 4 GPUs stand idle" in capsys.readouterr().err
 
 
 def test_a_cpu_build_on_a_gpu_machine_is_pointed_out(with_gpus, monkeypatch, capsys):

@@ -130,6 +130,12 @@ def test_other_data_is_refused_until_load_from_says_so(train):
     assert saved().header.data_fingerprint["pictures"] == 12
 
 
+def test_a_sliver_of_the_data_is_other_data(train):
+    many = draw_pictures(Path("many"), range(30))
+    train(0, "--data", many)
+    assert "had other data" in train(1, "--data", many / "0.png", status=2).err
+
+
 def test_data_that_was_moved_renamed_and_zipped_resumes_exactly(train, own_pictures):
     train(5, "--name", "whole")
     train(2, "--data", own_pictures)

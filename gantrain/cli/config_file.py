@@ -38,7 +38,9 @@ def _text(path: Path) -> str:
 
 def _pairs(text: str) -> Iterable[tuple[str, Any]]:
     """The content tells the format, since editors add suffixes of their own."""
-    is_json = text.lstrip().startswith("{")
+    if not text.strip():
+        raise UsageError("the file is empty.")
+    is_json = bool(re.search(r"^\s*\{", text, re.MULTILINE))
     try:
         if is_json:
             return json.loads(text, object_pairs_hook=list)
@@ -47,6 +49,10 @@ def _pairs(text: str) -> Iterable[tuple[str, Any]]:
         hint = ""
         if re.search("[\u201c\u201d\u2018\u2019]", text):
             hint = ' Use straight quotes (").'
+        elif "\xa0" in text:
+            hint = " It holds a non-breaking space; type an ordinary one."
+        elif re.search(r"^\s*(```|//)", text, re.MULTILINE):
+            hint = " Remove the lines that begin with ``` or //."
         elif "\\" in text:
             hint = " In paths, write / for each backslash."
         elif not is_json:

@@ -103,11 +103,12 @@ class Cache:
                     (folder / "pixels").unlink()
                     (folder / "index.sqlite").unlink()
                     del sizes[folder]
-            # Checkpoints matter more than the cache, so it leaves them half of the disk.
-            free = shutil.disk_usage(self.folder).free / 2
+            free = shutil.disk_usage(self.folder).free
         except OSError:
             return 0
-        return int(max(0, min(self.budget_bytes - sum(sizes.values()), free)))
+        # Checkpoints matter more than the cache, so it leaves as much free as it takes.
+        used = sum(sizes.values())
+        return int(max(0, min(self.budget_bytes, (free + used) / 2) - used))
 
 
 def _open_index(path: Path | str) -> sqlite3.Connection:
@@ -151,7 +152,7 @@ class Store:
     def add(self, entry: Entry, outcome: Prepared | str) -> Record:
         """Remember a problem, or a picture; with its pixels if there is room for them."""
         if isinstance(outcome, str):
-            record = Record(problem=outcome.encode(errors="replace").decode())
+            record = Record(problem=outcome)
         else:
             digest, short_side, pixels = outcome
             start = self._append(pixels)
@@ -192,16 +193,14 @@ class Store:
                     os.dup2(empty.fileno(), self._pixels.fileno(), inheritable=False)
                 self.size_bytes = 0
 
-    def listing(self, source: Source, trouble: list[str]) -> list[Entry]:
-        """The source's entries. An archive's are kept: listing one can mean inflating all of it."""
-        if not source.is_archive:
-            return _counted(source.entries(trouble))
+    def archive_listing(self, source: Source, trouble: list[str]) -> list[Entry]:
+        """Kept in the index, since listing an archive can mean inflating all of it."""
         stamp = source.stamp
         rows = self._index.execute("SELECT * FROM listing WHERE archive_stamp = ?", (stamp,))
         entries = [Entry(row[1].decode(errors="surrogatepass"), *row[2:]) for row in rows]
         if not entries:
             known_trouble = len(trouble)
-            entries = _counted(source.entries(trouble))
+            entries = source.listing(trouble)
             with suppress(sqlite3.OperationalError), self._index:
                 self._index.execute("DELETE FROM listing")
                 if len(trouble) == known_trouble:
@@ -216,7 +215,3 @@ class Store:
             with suppress(OSError):
                 return mmap.mmap(self._pixels.fileno(), self.size_bytes, access=mmap.ACCESS_READ)
         return b""
-
-
-def _counted(entries: Iterator[Entry]) -> list[Entry]:
-    return list(console.progress_bar("Listing", None, " files", iterable=entries, delay=1))

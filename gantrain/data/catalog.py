@@ -27,10 +27,6 @@ _COMMIT_SECONDS = 2.0  # The most decoding that a kill wastes.
 _ROW = np.dtype([(name, "<i8") for name in ("source", "entry", "label", *Record._fields[1:])])
 
 
-class PictureLost(GantrainError):
-    """A picture that the run began with can no longer be had."""
-
-
 @dataclass
 class _Shelf:
     source: Source
@@ -98,7 +94,7 @@ class Catalog:
         if isinstance(outcome, Prepared) and outcome.digest == digest:
             return outcome.pixels
         reason = "it has changed" if isinstance(outcome, Prepared) else _in_words(outcome)
-        raise PictureLost(
+        raise GantrainError(
             f"{shelf.source.describe(shelf.entries[entry].name)} was there when the run started, "
             f"but now: {reason}.\nPut it back, or run the command again to go on without it."
         )
@@ -110,8 +106,11 @@ class Catalog:
             return problem
 
     def _shelve(self, source: Source, cache: Cache, is_one_of_many: bool) -> _Shelf:
+        # A folder is walked before the store is locked, so that ranks do not queue for that.
+        entries = [] if source.is_archive else source.listing(self.survey.skipped)
         with cache.store(source, self.framing) as store:
-            entries = store.listing(source, self.survey.skipped)
+            if source.is_archive:
+                entries = store.archive_listing(source, self.survey.skipped)
             rows = np.zeros(len(entries), _ROW)
             usable = np.zeros(len(entries), bool)
             for index, record in self._records(source, entries, store, cache):
@@ -192,11 +191,10 @@ class Catalog:
             self.survey.decoded += 1
             if isinstance(outcome, Prepared):
                 yield index, store.add(entries[index], outcome)
-            elif isinstance(outcome, OSError) or str(outcome) == NEEDS_HEIC:
-                # Not remembered: a permission or an install can mend it, with the file unchanged.
+            elif str(outcome) == NOT_A_PICTURE:
+                yield index, store.add(entries[index], NOT_A_PICTURE)
+            else:  # Not remembered: a permission, an install or a better day can mend it.
                 yield index, Record(problem=_in_words(outcome))
-            else:
-                yield index, store.add(entries[index], str(outcome))
             if time.monotonic() - committed > _COMMIT_SECONDS:
                 store.commit()
                 committed = time.monotonic()

@@ -3,12 +3,13 @@
 import importlib.util
 import io
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from gantrain.data.sources import Unusable
 
@@ -42,7 +43,11 @@ def decode(file: IO[bytes], name: str, needed_side: int) -> tuple[Image.Image, t
 
     Its shorter side may be reduced, but not below `needed_side`. Of several frames, the first.
     """
-    with warnings.catch_warnings(action="ignore"):
+    with (
+        warnings.catch_warnings(action="ignore"),
+        _setting(Image, "MAX_IMAGE_PIXELS", LARGEST_MEGAPIXELS * 10**6),
+        _setting(PngImagePlugin, "MAX_TEXT_CHUNK", 64 << 20),  # Editors keep their history there.
+    ):
         try:
             image = _open(file, name)
             size = image.size
@@ -76,9 +81,10 @@ def _readers() -> list[str]:
 def _open(file: IO[bytes], name: str) -> Image.Image:
     start = file.read(16)
     file.seek(0)
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, LARGEST_MEGAPIXELS * 10**6
     try:
-        return Image.open(file, formats=_readers())
+        # Forgives damaged metadata. The pixels are loaded later, strictly.
+        with _setting(ImageFile, "LOAD_TRUNCATED_IMAGES", True):
+            return Image.open(file, formats=_readers())
     except Image.DecompressionBombError:
         raise Unusable(f"past the limit of {LARGEST_MEGAPIXELS} megapixels") from None
     except (UnidentifiedImageError, OSError, ValueError):
@@ -88,8 +94,17 @@ def _open(file: IO[bytes], name: str) -> Image.Image:
         if is_known or name.lower().endswith(_SUFFIXES):
             raise Unusable("damaged (no readable header)" if start else "empty") from None
         raise Unusable(NOT_A_PICTURE) from None
+
+
+@contextmanager
+def _setting(module: object, name: str, value: object) -> Iterator[None]:
+    """Pillow's limits are globals, which belong to the program that imports us."""
+    before = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
     finally:
-        Image.MAX_IMAGE_PIXELS = limit
+        setattr(module, name, before)
 
 
 def _correct_colour_key(image: Image.Image) -> None:

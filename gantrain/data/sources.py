@@ -16,6 +16,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from gantrain import console
 from gantrain.errors import UsageError
 
 LARGEST_MEMBER_BYTES = 512 << 20
@@ -81,8 +82,12 @@ class Source:
     def describe(self, name: str) -> str:
         return str(self.path if self.kind == "picture" else f"{self.path}{os.sep}{name}")
 
-    def entries(self, trouble: list[str]) -> Iterator[Entry]:
+    def listing(self, trouble: list[str]) -> list[Entry]:
         """Every file but the clutter. What cannot be listed is described in `trouble`."""
+        entries = self._entries(trouble)
+        return list(console.progress_bar("Listing", None, " files", iterable=entries, delay=1))
+
+    def _entries(self, trouble: list[str]) -> Iterator[Entry]:
         if self.kind == "picture":
             yield Entry(self.path.name, self.stamp, self.path.stat().st_size)
         elif self.kind == "folder":

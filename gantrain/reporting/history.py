@@ -17,8 +17,10 @@ class History:
         return self.folder / f"step_{step}.png"
 
     def log(self, row: Mapping[str, float]) -> None:
-        with writing(self.log_path), self.log_path.open("ab") as file:
-            file.write(json.dumps(row).encode() + b"\n")
+        with writing(self.log_path):
+            self.folder.mkdir(parents=True, exist_ok=True)  # It may have been tidied away.
+            with self.log_path.open("ab") as file:
+                file.write(json.dumps(row).encode() + b"\n")
 
     def set_aside_after(self, step: int) -> None:
         """Move what lies past `step` out of the way, along with any line that a kill cut short."""

@@ -1,6 +1,7 @@
 """Where a run begins: afresh, or from which checkpoint. Only rank 0 has the files to tell."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from gantrain import console
 from gantrain.checkpoint import Checkpoint
-from gantrain.cluster import find_job
+from gantrain.cluster import Job, find_job
 from gantrain.config import MODEL, ONCE, Settings, names_of_kind
 from gantrain.console import counted
 from gantrain.data.catalog import Catalog
@@ -20,6 +21,11 @@ from gantrain.runs.folder import RunFolder
 from gantrain.training.trainer import DISCRIMINATOR_PARTS, Trainer
 
 DIGESTS = "data.digests"
+# These belong to the run, and stay as they are when it goes on from another checkpoint.
+_OF_THE_RUN = (
+    *("data", "num_train_steps", "keep_last"),
+    *("save_every", "save_minutes", "evaluate_every", "log_every"),
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Origin:
     once: dict[str, Any]  # the "once" flags to obey now
     applied_once: dict[str, Any]  # as checkpoints will record it
     newest: int | None  # the run's newest checkpoint, whole or not
+    settings_before: dict[str, Any]  # the run's, against which changes are announced
 
 
 def find_origin(folder: RunFolder, given: Given) -> Origin:
@@ -41,34 +48,60 @@ def find_origin(folder: RunFolder, given: Given) -> Origin:
     }
     job = find_job(os.environ)
 
-    found = None
-    if newest is not None and once and job.restarts:
-        found = _if_restarted(folder, once, job.restarts)
-    if found:
+    current = _quietly_load(folder) if once and newest is not None else None
+    if current and _is_restart(current, once, job):
         console.say(f"This job has already applied {_as_typed(once)}, so the run just continues.")
         once = {}
-    elif "load_from" in once or (newest is not None and "new" not in once):
+
+    found = None
+    if "load_from" in once or (newest is not None and "new" not in once):
         found = checkpoints.load(once.get("load_from"))
     donor = checkpoints.load(once["disc_load_from"]) if "disc_load_from" in once else None
+    before = current or found
+    settings_before = dict(before.checkpoint.header.settings) if before else {}
+    if found and "load_from" in once:
+        _adopt(found, current)
 
     applied = {"flags": once, "job": job.names}
     if found and not once:
         applied = found.checkpoint.header.applied_once
-    return Origin(found, donor, once, applied, newest)
+    return Origin(found, donor, once, applied, newest, settings_before)
 
 
-def _if_restarted(folder: RunFolder, once: dict[str, Any], names: list[str]) -> Found | None:
+def _quietly_load(folder: RunFolder) -> Found | None:
     try:
         with console.muted():
-            found = folder.checkpoints.load()
+            return folder.checkpoints.load()
     except UsageError:
         return None  # A run that cannot be read is what --new and --load-from are for.
-    applied = found.checkpoint.header.applied_once
-    if applied["flags"] != once or not set(names) & set(applied["job"]):
-        return None
-    if found.number != max(folder.checkpoints.numbers()):
-        return folder.checkpoints.load()  # Again, aloud, so that the damage is named.
-    return found
+
+
+def _is_restart(current: Found, once: dict[str, Any], job: Job) -> bool:
+    applied = current.checkpoint.header.applied_once
+    return applied["flags"] == once and bool(set(job.restarts) & set(applied["job"]))
+
+
+def _adopt(found: Found, current: Found | None) -> None:
+    """Give a checkpoint that --load-from chose the settings that are the run's."""
+    header = found.checkpoint.header
+    if current is None:
+        header.settings["keep_last"] = Settings.keep_last  # Deleting is never inherited.
+        return
+    ours = current.checkpoint.header
+    if header.architecture != ours.architecture:
+        difference = _other_flag(header.settings, ours.settings) or "its architecture differs"
+        raise UsageError(
+            f"{found.path} holds another model: {difference}.\nContinue it under another --name."
+        )
+    header.settings.update({name: ours.settings[name] for name in _OF_THE_RUN})
+
+
+def _other_flag(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:
+    for name in names_of_kind(MODEL):
+        other, own = (side.get(name, getattr(Settings, name)) for side in (theirs, ours))
+        if other != own:
+            return f"it has {spelled(name)} {shown(other)}, and this run has {shown(own)}"
+    return None
 
 
 def _as_typed(once: dict[str, Any]) -> str:
@@ -84,7 +117,8 @@ def check_data(origin: Origin, catalog: Catalog, name: str) -> None:
         return
     before, now = (np.unique(d) for d in (origin.found.checkpoint.arrays[DIGESTS], catalog.digests))
     kept = len(np.intersect1d(before, now, assume_unique=True))
-    if 2 * kept < min(len(before), len(now)) and "load_from" not in origin.once:
+    smaller, larger = sorted([len(before), len(now)])
+    if (kept < smaller / 2 or kept < larger / 10) and "load_from" not in origin.once:
         raise UsageError(
             f"The run {name!r} had other data: of its {counted(len(before), 'picture')}, "
             f"{kept:,} are among these {len(now):,}. Pass one of:\n"
@@ -124,8 +158,5 @@ def _other_model(trainer: Trainer, donor: Checkpoint) -> str | None:
     ours, theirs = trainer.architecture, donor.header.architecture
     if all(ours[part] == theirs[part] for part in ("discriminator", "backbone")):
         return None
-    for name, value in trainer.settings.of_kind(MODEL).items():
-        other = donor.header.settings.get(name, getattr(Settings, name))
-        if other != value:
-            return f"it has {spelled(name)} {shown(other)}, and this run has {shown(value)}"
-    return "its backbone has other weights" if ours["backbone"] != theirs["backbone"] else None
+    other_backbone = "its backbone has other weights" * (ours["backbone"] != theirs["backbone"])
+    return _other_flag(donor.header.settings, trainer.settings.of_kind(MODEL)) or other_backbone

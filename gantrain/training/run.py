@@ -1,7 +1,10 @@
 """The loop around the step: retries, rollbacks, saves and stopping."""
 
 import os
+import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,12 +13,12 @@ from retry.api import retry_call
 from gantrain import checkpoint, console, devices, distributed, signals
 from gantrain.cluster import Seat
 from gantrain.config import Settings
-from gantrain.data.catalog import PictureLost
 from gantrain.data.order import share_of_step
 from gantrain.errors import GantrainError, NanException, OutOfMemory, Stopped
 from gantrain.reporting.forecast import forecast
 from gantrain.reporting.progress import ProgressDisplay
 from gantrain.resolve import Given, resume_command
+from gantrain.training.recorder import Recorder
 from gantrain.training.setup import Ready, set_up, share_state
 
 TRIES = 3
@@ -38,6 +41,8 @@ def run_training(given: Given, seat: Seat, device_name: str) -> None:
             console.say(
                 f"{group.rank + 1}/{group.size} process initialized (pid {os.getpid()}, {device})."
             )
+            if not seat.spawned:
+                _warn_of_idle_gpus(group)
         request = signals.StopRequest()
         with (
             console.muted(not group.is_main),
@@ -45,6 +50,16 @@ def run_training(given: Given, seat: Seat, device_name: str) -> None:
             signals.handled_by(request),
         ):
             Run(ready, request, resume_command(given)).train()
+
+
+def _warn_of_idle_gpus(group: distributed.Group) -> None:
+    hosts = group.gather(socket.gethostname(), "the other processes' names")
+    gpus = torch.cuda.device_count() if group.device.type == "cuda" else 0
+    if (idle := gpus - hosts.count(hosts[group.rank])) > 0 and group.local_rank == 0:
+        console.warn(
+            f"{idle} of {gpus} GPUs stand idle on {hosts[group.rank]}. "
+            "Have the launcher start one process for each."
+        )
 
 
 class Run:
@@ -56,6 +71,7 @@ class Run:
         self._started = self._saved_at = time.monotonic()
         self._first_step_seconds: list[float] = []
         self._rollbacks, self._troubled_step = 0, 0
+        self._obstacle: GantrainError | None = None  # It ends the run, but only after a save.
 
     def train(self) -> None:
         settings = self.settings
@@ -66,7 +82,7 @@ class Run:
             f"on {self.group.device} in {self.trainer.precision}{processes}."
         )
         with ProgressDisplay(settings, self.trainer.progress.step) as self._display:
-            signal_number, lost = self._loop()
+            signal_number = self._loop()
 
         if self.recorder:
             console.say(
@@ -78,8 +94,8 @@ class Run:
         else:
             console.say(f"To continue: {self._command}")
         with self.group.together("the last save"):
-            if lost:
-                raise lost
+            if self._obstacle:
+                raise self._obstacle
         if signal_number:
             raise Stopped(signal_number)
 
@@ -87,27 +103,33 @@ class Run:
     def _is_finished(self) -> bool:
         return self.trainer.progress.step >= self.settings.num_train_steps
 
-    def _loop(self) -> tuple[int, PictureLost | None]:
-        """Train until there is a reason to stop. Returns any signal, and any lost picture."""
+    def _loop(self) -> int:
+        """Train until there is a reason to stop. Returns the signal, if that was one."""
         while True:
-            began, pixels, lost = time.monotonic(), None, None
-            try:
-                pixels = None if self._is_finished else self._next_pixels()
-            except PictureLost as error:
-                lost = error
+            began, pixels = time.monotonic(), None
+            if not (self._is_finished or self._is_out_of_time() or self._obstacle):
+                with self._noting_obstacles():
+                    pixels = self._next_pixels()
             waited = time.monotonic() - began
 
             # Clocks and signals differ from rank to rank, so what they ask for is agreed.
-            wishes = [self._request.signal_number, pixels is None or self._is_out_of_time()]
             signal_number, must_end, save_is_due = self.group.largest(
-                [*map(int, wishes), int(self._save_is_due())], "the other processes to end the step"
+                [self._request.signal_number, int(pixels is None), int(self._save_is_due())],
+                "the other processes to end the step",
             )
             if (signal_number or must_end or save_is_due) and self._has_unsaved_steps:
                 self._save()
             if signal_number or must_end:
-                return signal_number, lost
+                return signal_number
             assert pixels is not None
             self._step(pixels, waited)
+
+    @contextmanager
+    def _noting_obstacles(self) -> Iterator[None]:
+        try:
+            yield
+        except GantrainError as error:
+            self._obstacle = error
 
     def _next_pixels(self) -> np.ndarray:
         seen, per_step = self.trainer.progress.images_seen, self.settings.images_per_step
@@ -147,14 +169,18 @@ class Run:
 
         self._forecast_once(seconds)
         self._display.advance(progress.step, means, seconds)
-        if not self.recorder:
-            return
+        if self.recorder:
+            with self._noting_obstacles():
+                self._record(self.recorder)
+
+    def _record(self, recorder: Recorder) -> None:
+        progress = self.trainer.progress
         if progress.step % self.settings.log_every == 0:
             row = {"step": progress.step, "images": progress.images_seen}
             extras = {"seconds": progress.seconds, "aug_prob": self.trainer.augmentation.prob}
-            self.recorder.history.log(row | extras | self._display.close_interval())
+            recorder.history.log(row | extras | self._display.close_interval())
         if progress.step % self.settings.evaluate_every == 0:
-            self.recorder.preview()
+            recorder.preview()
 
     def _attempt(self, pixels: np.ndarray) -> dict[str, float]:
         try:

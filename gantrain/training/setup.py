@@ -151,8 +151,13 @@ def _begin(recorder: Recorder, origin: Origin, given: Given) -> None:
     trainer, found = recorder.trainer, origin.found
     if found:
         console.say(f"Resuming from {found.path}, at step {trainer.progress.step:,}.")
-        for change in changes(trainer.settings, found.checkpoint.header.settings):
+        for change in changes(trainer.settings, origin.settings_before):
             console.say(change)
+        if trainer.progress.micro_batch_limit:
+            console.say(
+                f"Memory once ran out, so {trainer.micro_batch_size} images are taken at a time. "
+                "Another --batch-size lifts that limit."
+            )
     if not found or origin.newest is None:
         kept_as = recorder.folder.clear()
         if kept_as and origin.newest is not None:
