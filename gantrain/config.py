@@ -122,6 +122,12 @@ class Settings(Place):
     gradient_accumulate_every: int = flag(1, whole(1), "Batches in a step.", TRAINING)
     learning_rate: float = flag(1e-3, positive, "The generator's learning rate.", TRAINING)
     ttur_mult: float = flag(1.0, positive, "The discriminator's, as a multiple of it.", TRAINING)
+    r1_gamma: float | str = flag(
+        "auto",
+        flags.or_word("auto", flags.not_negative),
+        "stylegan2: the R1 penalty's weight. Raise it if the discriminator wins.",
+        TRAINING,
+    )
     aug_prob: float | str = flag(
         "auto",
         flags.or_word("auto", probability),

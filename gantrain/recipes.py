@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 class Recipe(NamedTuple):
     defaults: Mapping[str, Any]
     architecture: Callable[["Settings"], dict[str, Any]]
+    own_settings: tuple[str, ...]  # which other recipes refuse
 
 
 def widths(settings: "Settings") -> list[int]:
@@ -90,9 +91,11 @@ RECIPES = {
             "aug_types": ("color", "translation"),
         },
         _fast,
+        ("backbone",),
     ),
     "stylegan2": Recipe(
         {"learning_rate": 2.5e-3, "aug_types": ("blit", "geometry", "recolor")},
         _stylegan2,
+        ("r1_gamma",),
     ),
 }

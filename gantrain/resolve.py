@@ -25,10 +25,13 @@ def resolve(given: Given, stored: Mapping[str, Any] | None, world_size: int) -> 
     settings = Settings(**{**recipe.defaults, **inherited, **given})
     if not settings.data:
         raise UsageError("Say where the pictures are, as in: gantrain --data ./images")
-    if settings.backbone != "none" and "backbone" not in recipe.defaults:
-        raise UsageError(
-            f"The {settings.recipe} recipe has no backbone. Drop --backbone, or pass --recipe fast."
-        )
+    for owner, other in RECIPES.items():
+        for name in other.own_settings if other is not recipe else ():
+            if getattr(settings, name) != getattr(Settings, name):
+                raise UsageError(
+                    f"The {settings.recipe} recipe has no use for {spelled(name)}. "
+                    f"Drop it, or pass --recipe {owner}."
+                )
 
     batch_size = settings.batch_size
     if "batch_size" in given:

@@ -291,9 +291,11 @@ def test_penalties_are_lazy_and_the_optimisers_make_up_for_it(make_trainer):
         assert (adam.learning_rate, adam.betas[1]) == pytest.approx((2.5e-3 * share, 0.99**share))
 
 
-def test_r1_of_a_linear_judge():
-    penalty, _ = R1(every=16, gamma_scale=2e-4)(None, lambda x: [3 * x], torch.rand(2, 3, 8, 8), 16)
-    assert penalty.item() == pytest.approx(2e-4 * 64 / 16 / 2 * 9 * 3 * 64)
+@pytest.mark.parametrize(("flag", "gamma"), [("auto", 2e-4 * 32**2 / 16), (5.0, 5)])
+def test_r1_of_a_linear_judge(flag, gamma):
+    settings, reals = Settings(image_size=32, r1_gamma=flag), torch.rand(2, 3, 32, 32)
+    penalty, _ = R1(every=16, gamma_scale=2e-4)(None, lambda x: [3 * x], reals, settings)
+    assert penalty.item() == pytest.approx(gamma / 2 * 3**2 * reals[0].numel())
 
 
 def test_the_mean_path_length_follows_what_is_measured():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
+from gantrain.config import Settings
 from gantrain.networks.base import Generator, Logits
 from gantrain.networks.stylegan2_generator import StyleGenerator
 
@@ -21,7 +22,7 @@ class Regularizer(nn.Module):
         self.every = every
 
     def forward(
-        self, generator: Generator, judge: Judge, reals: Tensor, images_per_step: int
+        self, generator: Generator, judge: Judge, reals: Tensor, settings: Settings
     ) -> tuple[Tensor, Measurements]:
         """The penalty on one micro-batch, and what to log."""
         raise NotImplementedError
@@ -40,13 +41,15 @@ class R1(Regularizer):
         self.gamma_scale = gamma_scale
 
     def forward(
-        self, generator: Generator, judge: Judge, reals: Tensor, images_per_step: int
+        self, generator: Generator, judge: Judge, reals: Tensor, settings: Settings
     ) -> tuple[Tensor, Measurements]:
         reals = reals.detach().requires_grad_()
         verdict = torch.stack([head.float().sum() for head in judge(reals)]).sum()
         [slope] = torch.autograd.grad(verdict, reals, create_graph=True)
         steepness = slope.square().sum((1, 2, 3)).mean()
-        gamma = self.gamma_scale * reals.shape[-1] ** 2 / images_per_step
+        gamma = settings.r1_gamma
+        if isinstance(gamma, str):
+            gamma = self.gamma_scale * settings.image_size**2 / settings.images_per_step
         return gamma / 2 * steepness, {"r1": steepness}
 
 
@@ -62,7 +65,7 @@ class PathLength(Regularizer):
         self.register_buffer("mean_length", torch.zeros(()))
 
     def forward(
-        self, generator: Generator, judge: Judge, reals: Tensor, images_per_step: int
+        self, generator: Generator, judge: Judge, reals: Tensor, settings: Settings
     ) -> tuple[Tensor, Measurements]:
         assert isinstance(generator, StyleGenerator)
         styles = generator.styles(generator.random_latents(len(reals) // 2))

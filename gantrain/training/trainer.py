@@ -234,9 +234,7 @@ class Trainer:
         self._reseed(batch, f"penalty on the {regularizer.network}")
         # Squared gradients leave the range of fp16, and penalties are rare enough to afford fp32.
         with autocast(self.device, "fp32" if self.precision == "fp16" else self.precision):
-            penalty, measured = regularizer(
-                self.generator, judge, batch.reals, self.settings.images_per_step
-            )
+            penalty, measured = regularizer(self.generator, judge, batch.reals, self.settings)
         return penalty * regularizer.every, measured
 
     def _due_regularizers(self) -> list[Regularizer]:
