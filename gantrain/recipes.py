@@ -24,10 +24,8 @@ def widths(settings: "Settings") -> list[int]:
 
 
 def backbone_input_size(image_size: int) -> int:
-    return min(max(image_size, 64), 256)
-
-
-_ADA = {"target": 0.6, "every": 4, "ramp_images": 500_000}
+    """Small pictures are enlarged: that costs time, and gains more in what each step teaches."""
+    return {32: 64, 64: 112, 128: 128}.get(image_size, 224)
 
 
 def _fast(settings: "Settings") -> dict[str, Any]:
@@ -44,14 +42,15 @@ def _fast(settings: "Settings") -> dict[str, Any]:
             "image_size": settings.image_size,
             "channels": settings.channels,
             # With no backbone, the pixel head is all there is.
-            "pixel_width": 2 * capacity if settings.backbone == "none" else capacity,
-            "feature_width": min(2 * capacity, settings.fmap_max),
-            "most_width": settings.fmap_max,
+            "pixel_width": (4 if settings.backbone == "none" else 2) * capacity,
+            "most_pixel_width": min(16 * capacity, settings.fmap_max),
+            "patch_widths": [min(n * capacity, settings.fmap_max) for n in (8, 8, 16, 32)],
         },
         "loss": "hinge",
         "regularizers": [],
         "betas": [0.0, 0.99],
-        "ada": _ADA,
+        # Small heads memorise a small set in minutes, so augmentation must be quick to answer.
+        "ada": {"target": 0.6, "every": 4, "ramp_images": 10_000},
         "average": {"half_life_steps": 500, "ramp": 0.05},
     }
 
@@ -76,7 +75,7 @@ def _stylegan2(settings: "Settings") -> dict[str, Any]:
             {"kind": "path_length", "every": 4, "weight": 2.0, "rate": 0.01},
         ],
         "betas": [0.0, 0.99],
-        "ada": _ADA,
+        "ada": {"target": 0.6, "every": 4, "ramp_images": 500_000},
         "average": {"half_life_steps": 312.5, "ramp": 0.05},
     }
 
@@ -85,9 +84,10 @@ RECIPES = {
     "fast": Recipe(
         {
             "backbone": "resnet18.a1_in1k",
-            "fmap_max": 128,
-            "learning_rate": 1e-3,
-            "aug_prob": 1.0,
+            "network_capacity": 8,
+            "fmap_max": 256,
+            "learning_rate": 4e-3,
+            "ttur_mult": 1.5,
             "aug_types": ("color", "translation"),
         },
         _fast,

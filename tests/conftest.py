@@ -92,7 +92,7 @@ def tiny(pictures):
 def recipe(request, tiny, backbone):
     """The same for each recipe, with all of its parts at work."""
     if request.param == "fast":
-        return [*tiny, "--backbone", backbone]
+        return [*tiny, "--backbone", backbone, "--aug-prob", 0.5]
     return [*tiny, "--recipe", "stylegan2", "--aug-prob", 0.5]
 
 

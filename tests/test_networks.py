@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 
 from gantrain.networks import resample
-from gantrain.networks.fast_discriminator import SpectralConv
 from gantrain.networks.fast_generator import enlarge_and_convolve, plain_enlarge_and_convolve
 from gantrain.networks.layers import activate, plain_activate
 from gantrain.networks.modulation import modulated_conv, plain_modulated_conv
+from gantrain.networks.spectral import SpectralConv
 from gantrain.networks.stylegan2_discriminator import (
     ResidualDiscriminator,
     with_minibatch_deviation,

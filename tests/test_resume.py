@@ -93,7 +93,7 @@ def test_the_clock_saves_and_stops(train):
 
 def test_a_changed_training_setting_is_announced_and_stored(train):
     train(1)
-    assert "--ttur-mult changes from 1.0 to 2.0" in train(2, "--ttur-mult", 2).out
+    assert "--ttur-mult changes from 1.5 to 2.0" in train(2, "--ttur-mult", 2).out
     train(3)
     assert saved().header.settings["ttur_mult"] == 2
 

@@ -64,8 +64,8 @@ def state_of(trainer):
     ],
 )
 def test_each_flag_changes_the_generator(train, flags):
-    train(1, "--name", "plain")
-    train(1, *flags.split())
+    train(1, "--aug-prob", 1, "--name", "plain")
+    train(1, "--aug-prob", 1, *flags.split())
     plain, changed = (saved(name).part("generator") for name in ("plain", "default"))
     assert plain.keys() != changed.keys() or differing(plain, changed)
 

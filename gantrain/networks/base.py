@@ -23,7 +23,7 @@ class Generator(nn.Module):
         raise NotImplementedError
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
-        """Measure, on batches of latents, what evaluation mode needs."""
+        """In evaluation mode, measure on batches of latents what that mode needs."""
         raise NotImplementedError
 
     def random_latents(self, count: int) -> Tensor:

@@ -1,6 +1,5 @@
 """A light generator after FastGAN (Liu et al., 2021): gated blocks, and gates that skip ahead."""
 
-import itertools
 from collections.abc import Iterable
 
 import torch
@@ -8,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.base import Generator
-from gantrain.networks.layers import channels_last, unit_rms
+from gantrain.networks.layers import channels_last, sizes_up_to, unit_rms
 
 _GATE_REACH = 4  # A map gates the channels of the one that is 2**4 times its size.
 
@@ -20,7 +19,12 @@ class FastGenerator(Generator):
         self.latent_dim, self.image_size = latent_dim, 2 ** (len(widths) + 1)
         self.stem = nn.Linear(latent_dim, 4 * 4 * 2 * widths[0], bias=False)
         self.stem_activation = GatedNorm(widths[0])
-        self.blocks = nn.ModuleList(Block(*pair) for pair in itertools.pairwise(widths))
+        self.blocks = nn.ModuleList(
+            Block(inputs, outputs, size, is_noisy=size < self.image_size)
+            for inputs, outputs, size in zip(
+                widths, widths[1:], sizes_up_to(self.image_size)[1:], strict=False
+            )
+        )
         self.gates = nn.ModuleList(map(Gate, widths, widths[_GATE_REACH:]))
         self.to_image = nn.Conv2d(widths[-1], channels, 3, padding=1)
 
@@ -36,27 +40,35 @@ class FastGenerator(Generator):
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         norms = [module for module in self.modules() if isinstance(module, GatedNorm)]
-        was_training = self.training
-        self.train()
         for count, z in enumerate(batches, 1):
             for norm in norms:
                 norm.averaging_rate = 1 / count
             self(z)
         for norm in norms:
-            norm.averaging_rate = None
-        self.train(was_training)
+            norm.averaging_rate = 0.0
 
 
 class Block(nn.Module):
-    """Doubles the size."""
+    """Doubles the size, and may add noise for the next block to make texture of."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    noise: Tensor
+
+    def __init__(self, inputs: int, outputs: int, size: int, *, is_noisy: bool) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, 2 * outputs, 3, bias=False)
+        self.noise_strength = nn.Parameter(torch.zeros(2 * outputs, 1, 1)) if is_noisy else None
+        if is_noisy:
+            self.register_buffer("noise", torch.randn(size, size))
         self.activation = GatedNorm(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(enlarge_and_convolve(x, self.conv.weight))
+        x = enlarge_and_convolve(x, self.conv.weight)
+        if self.noise_strength is not None:
+            noise = self.noise
+            if self.training:
+                noise = torch.randn(len(x), 1, *noise.shape, device=x.device)
+            x = torch.addcmul(x, noise.to(x.dtype), self.noise_strength.to(x.dtype))
+        return self.activation(x)
 
 
 def plain_enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -88,15 +100,16 @@ class GatedNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(2 * outputs))
         self.register_buffer("mean", torch.zeros(2 * outputs), persistent=False)
         self.register_buffer("variance", torch.ones(2 * outputs), persistent=False)
-        self.averaging_rate: float | None = None  # set only while calibrating
+        self.averaging_rate = 0.0  # above 0 only while calibrating
 
     def forward(self, x: Tensor) -> Tensor:
-        is_plain_training = self.training and self.averaging_rate is None
-        mean, variance = (None, None) if is_plain_training else (self.mean, self.variance)
-        rate = self.averaging_rate or 0.0
-        x = F.batch_norm(x, mean, variance, self.weight, self.bias, self.training, rate)
-        # Gating along the last axis keeps the gradient channels-last too.
-        return F.glu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        mean, variance = (None, None) if self.training else (self.mean, self.variance)
+        uses_batch = self.training or self.averaging_rate > 0
+        x = F.batch_norm(x, mean, variance, self.weight, self.bias, uses_batch, self.averaging_rate)
+        # Split along the last axis, which keeps the gradient channels-last too. F.glu would take
+        # the sigmoid of a strided half, which is several times slower on a CPU.
+        values, gates = x.permute(0, 2, 3, 1).chunk(2, 3)
+        return (values * gates.contiguous().sigmoid()).permute(0, 3, 1, 2)
 
 
 class Gate(nn.Module):
