@@ -47,6 +47,8 @@ def _fast(settings: "Settings") -> dict[str, Any]:
             "patch_widths": [min(n * capacity, settings.fmap_max) for n in (8, 8, 16, 32)],
         },
         "loss": "hinge",
+        # A backbone cares little for colour, and its gradients would drown those of the pixels.
+        "pixel_weight": 8,
         "regularizers": [],
         "betas": [0.0, 0.99],
         # Small heads memorise a small set in minutes, so augmentation must be quick to answer.
@@ -70,6 +72,7 @@ def _stylegan2(settings: "Settings") -> dict[str, Any]:
         },
         "discriminator": {**shared, "deviation_group": 4, "clamp": 256},
         "loss": "logistic",
+        "pixel_weight": 1,
         "regularizers": [
             {"kind": "r1", "every": 16, "gamma_scale": 0.0002},
             {"kind": "path_length", "every": 4, "weight": 2.0, "rate": 0.01},

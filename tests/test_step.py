@@ -21,6 +21,7 @@ from gantrain.recipes import RECIPES
 from gantrain.reporting.forecast import forecast
 from gantrain.resolve import resolve
 from gantrain.training.averaging import update_average
+from gantrain.training.losses import over_heads
 from gantrain.training.optimizer import Optimizer
 from gantrain.training.regularizers import R1, PathLength
 from gantrain.training.trainer import Trainer
@@ -296,6 +297,11 @@ def test_r1_of_a_linear_judge(flag, gamma):
     settings, reals = Settings(image_size=32, r1_gamma=flag), torch.rand(2, 3, 32, 32)
     penalty, _ = R1(every=16, gamma_scale=2e-4)(None, lambda x: [3 * x], reals, settings)
     assert penalty.item() == pytest.approx(gamma / 2 * 3**2 * reals[0].numel())
+
+
+def test_heads_count_by_weight_not_by_size():
+    logits = [torch.full([2, 1], 3.0), torch.zeros(2, 50), torch.zeros(2, 7)]
+    assert [over_heads(torch.abs, logits, first_weight=w).item() for w in (1, 4)] == [1, 2]
 
 
 def test_the_mean_path_length_follows_what_is_measured():

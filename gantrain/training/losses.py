@@ -1,9 +1,8 @@
-"""Adversarial losses. Each takes one head's logits; the heads then count equally."""
+"""Adversarial losses. Each takes one head's logits."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -27,7 +26,11 @@ LOSSES = {
 }
 
 
-def over_heads(term: Callable[..., Tensor], *logits: Logits) -> Tensor:
-    """The mean of `term` over each head's logits, and then over the heads."""
+def over_heads(term: Callable[..., Tensor], *logits: Logits, first_weight: float = 1) -> Tensor:
+    """The mean of `term` over each head's logits, and then over the heads.
+
+    The first head, which judges the pixels, counts `first_weight` times.
+    """
     heads = zip(*logits, strict=True)
-    return torch.stack([term(*(part.float() for part in head)).mean() for head in heads]).mean()
+    first, *others = (term(*(part.float() for part in head)).mean() for head in heads)
+    return sum(others, first * first_weight) / (first_weight + len(others))

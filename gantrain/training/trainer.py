@@ -166,7 +166,10 @@ class Trainer:
             return loss, {"discriminator_loss": loss, "real_sign": over_heads(torch.sign, real)}
 
         def generator_loss(batch: MicroBatch) -> tuple[Tensor, Measurements]:
-            loss = over_heads(self.loss.generator, self._judge(kept or self._perceive_fakes(batch)))
+            fake = self._judge(kept or self._perceive_fakes(batch))
+            loss = over_heads(
+                self.loss.generator, fake, first_weight=self.architecture["pixel_weight"]
+            )
             return loss, {"generator_loss": loss}
 
         measured: Measurements = {}
