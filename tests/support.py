@@ -80,12 +80,6 @@ def differing(one, other):
     return [name for name in one if one[name].tobytes() != other[name].tobytes()]
 
 
-def assert_close(one, other, tolerance=1e-4):
-    for part in ("generator", "generator_ema", "discriminator"):
-        for name, array in one.part(part).items():
-            np.testing.assert_allclose(array, other.part(part)[name], atol=tolerance, err_msg=name)
-
-
 def log_rows(name="default"):
     lines = Path("samples", name, "log.jsonl").read_text().splitlines()
     return [json.loads(line) for line in lines]

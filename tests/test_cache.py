@@ -134,8 +134,8 @@ def test_without_a_usable_cache_pictures_are_streamed(pictures, capsys):
 BUILD = """
 import os, sys
 from gantrain.config import Settings
-from gantrain.data import cache, catalog, loader
-catalog._COMMIT_SECONDS = 0
+from gantrain.data import cache, loader, scan
+scan._COMMIT_SECONDS = 0
 honest, added = cache.Store.add, []
 def add(*arguments):
     added.append(honest(*arguments))

@@ -13,7 +13,6 @@ from gantrain.cluster import Seat
 from gantrain.distributed import Group
 from tests.support import (
     FAULTY,
-    assert_close,
     differing,
     draw_pictures,
     free_port,
@@ -25,6 +24,12 @@ from tests.support import (
 
 pytestmark = needs_posix
 TORCHRUN = ("-m", "torch.distributed.run", "--local-addr", "127.0.0.1")
+
+
+def assert_close(one, other, tolerance=1e-4):
+    for part in ("generator", "generator_ema", "discriminator"):
+        for name, array in one.part(part).items():
+            np.testing.assert_allclose(array, other.part(part)[name], atol=tolerance, err_msg=name)
 
 
 def test_two_processes_match_accumulation_under_spawn_and_torchrun(processes, gantrain, recipe):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import (
-    assert_close,
+    differing,
     free_port,
     is_alive,
     needs_posix,
@@ -112,11 +112,11 @@ def test_a_nan_on_one_rank_makes_all_retry_and_roll_back(start):
     assert steps_saved() == [0, 2, 4] and saved().header.rollbacks == 1
 
 
-def test_out_of_memory_on_one_rank_makes_all_split(start, train):
+def test_out_of_memory_on_one_rank_makes_all_split(start):
     assert start("out of memory:1:0", "--batch-size", 8).finish().count("2 images at a time") == 1
-    train(4, "--batch-size", 2, "--gradient-accumulate-every", 4, "--name", "alone")
+    start("none:0:0", "--gradient-accumulate-every", 2, "--name", "by hand").finish()
     assert saved().header.micro_batch_limit == 2
-    assert_close(saved(), saved("alone"))
+    assert differing(saved(), saved("by hand")) == []
 
 
 def test_drift_between_ranks_stops_the_run_unsaved(start):
