@@ -3,8 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
+from gantrain.inference.sampler import as_bytes
 from tests.support import checkpoints_of, files_under
 
 
@@ -45,6 +47,11 @@ def test_a_grid_has_the_models_channels(gantrain, recipe, flags, mode):
     gantrain(*recipe, *flags.split(), "--num-train-steps", 1)
     grid = Image.open(gantrain("generate").out.split()[-1])
     assert (grid.mode, grid.size) == (mode, (256, 256))
+
+
+def test_nearly_clear_becomes_clear_and_nearly_opaque_opaque():
+    grey, alpha = as_bytes(torch.tensor([-0.9, 0, 0.9]).expand(1, 2, 1, 3))[0, 0].T
+    assert (grey.tolist(), alpha.tolist()) == ([13, 128, 242], [0, 128, 255])
 
 
 def test_nothing_is_overwritten(gantrain, train):

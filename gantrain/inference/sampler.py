@@ -15,6 +15,8 @@ from gantrain.networks.build import build_generator
 from gantrain.randomness import drawing_from
 
 _CALIBRATION_BATCHES = 8
+# A generator's alpha scatters around clear and opaque, which would leave a haze on the ground.
+_ALPHA_STRETCH = 9 / 8
 _BATCH_PIXELS = 32 * 128**2
 
 
@@ -53,4 +55,6 @@ class Sampler:
 
 def as_bytes(images: Tensor) -> np.ndarray:
     """Images [N, C, H, W] in [-1, 1] to bytes [N, H, W, C]."""
+    if images.shape[1] in (2, 4):
+        images = torch.cat([images[:, :-1], images[:, -1:] * _ALPHA_STRETCH], 1)
     return (images * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
