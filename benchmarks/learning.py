@@ -1,4 +1,4 @@
-"""Score against minutes of training at 64 px, by an independent scorer, with a plot.
+"""Score against minutes of training, by an independent scorer, with a plot.
 
 python -m benchmarks.learning --data DIR --yardstick DIR --out DIR [fast=5,15,30 baseline=5,15 ...]
 
@@ -34,13 +34,20 @@ def run(*command, **environment) -> tuple[list[str], int]:
     return lines, usage.ru_maxrss // 1024
 
 
+def training(program, arguments) -> list:
+    """The words that start a trainer, on the clock that was asked for."""
+    if arguments.one_core:
+        return ["env", "OMP_NUM_THREADS=1", sys.executable, "-m", "benchmarks.core_clock", program]
+    return [sys.executable, *(["-m"] if program == "gantrain" else []), program]
+
+
 def train_gantrain(recipe, marks, folder, arguments):
     program = [sys.executable, "-m", "gantrain"]
     place = ["--models-dir", folder / "checkpoints", "--results-dir", folder / "samples"]
-    flags = ["--data", arguments.data, "--image-size", 64, "--seed", arguments.seed]
+    flags = ["--data", arguments.data, "--image-size", arguments.image_size, "--seed", arguments.seed]
     for before, minutes in zip([0, *marks], marks, strict=False):
         more = ["--recipe", recipe, "--max-minutes", minutes - before, "--new", not before]
-        _, peak = run(*program, *place, *flags, *more)
+        _, peak = run(*training("gantrain", arguments), *place, *flags, *more)
         facts = json.loads("".join(run(*program, "info", "--json", *place)[0]))
         drawn = folder / f"{minutes:g}-{int(time.time())}"
         seeds = ["--seeds", f"0-{SAMPLES - 1}", "--trunc-psi", 1, "--out", drawn]
@@ -53,8 +60,8 @@ def train_gantrain(recipe, marks, folder, arguments):
 def train_baseline(_, marks, folder, arguments):
     seconds = [60 * minutes for minutes in marks]
     flags = ["--seed", arguments.seed, "--seconds", *seconds]
-    script = arguments.yardstick / "baseline.py"
-    lines, peak = run(sys.executable, script, arguments.data, folder, *flags, **KEEP_MEMORY)
+    program = training(arguments.yardstick / "baseline.py", arguments)
+    lines, peak = run(*program, arguments.data, folder, *flags, **KEEP_MEMORY)
     for mark, line in zip(seconds, lines, strict=True):
         speed = json.loads(line)["images_per_second"]
         yield folder / f"{mark:g}", {"images_per_second": speed, "peak_rss_mb": peak}
@@ -87,7 +94,8 @@ def measure(name: str, marks: list[float], arguments) -> list[dict]:
     folder = arguments.out / f"{name}-{arguments.seed}"
     trained = list(TRAINERS[name](name, marks, folder, arguments))
     scorer = arguments.yardstick / "score.py"
-    scores, _ = run(sys.executable, scorer, arguments.data, *(drawn for drawn, _ in trained))
+    folders = [arguments.data, *(drawn for drawn, _ in trained)]
+    scores, _ = run(sys.executable, scorer, *folders, "--image-size", arguments.image_size)
     return [
         {"name": name, "seed": arguments.seed, "minutes": minutes, **facts, **json.loads(score)}
         for minutes, (_, facts), score in zip(marks, trained, scores, strict=True)
@@ -116,6 +124,8 @@ def main() -> None:
         parser.add_argument(name, type=Path, required=True)
     parser.add_argument("--peer-python", help="a Python that has the peers installed")
     parser.add_argument("--seed", type=int, default=42)
+    parser.add_argument("--image-size", type=int, default=64, help="the others know only 64")
+    parser.add_argument("--one-core", action="store_true", help="one thread, by its CPU time")
     arguments = parser.parse_args()
     if not (arguments.yardstick / "score.py").exists():
         raise SystemExit(
