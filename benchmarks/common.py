@@ -48,6 +48,8 @@ def make_trainer(group=None, **given):
 def random_pixels(trainer):
     import numpy as np
 
+    from gantrain.data.loader import Batch
+
     settings, size = trainer.settings, trainer.settings.image_size
     shape = (settings.images_per_step // trainer.group.size, size, size, settings.channels)
-    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    return Batch(np.random.default_rng(0).integers(0, 256, shape, np.uint8))

@@ -14,6 +14,7 @@ TWINS = {
     "gantrain.networks.resample._filter": resample.plain_filter,
     "gantrain.networks.stylegan2_generator.modulated_conv": modulation.plain_modulated_conv,
     "gantrain.networks.stylegan2_generator.activate": layers.plain_activate,
+    "gantrain.networks.mapping.activate": layers.plain_activate,
     "gantrain.networks.stylegan2_discriminator.activate": layers.plain_activate,
     "gantrain.networks.fast_generator.enlarge_and_convolve": (
         fast_generator.plain_enlarge_and_convolve

@@ -53,7 +53,7 @@ def measure(plain: bool = False, **given) -> dict:
             trainer.train(pixels)
     networks = (trainer.generator, trainer.discriminator)
     return {
-        "images_per_second": STEPS * len(pixels) / (time.perf_counter() - began),
+        "images_per_second": STEPS * len(pixels.pixels) / (time.perf_counter() - began),
         "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
         "parameters": sum(p.numel() for network in networks for p in network.parameters()),
         "precision": trainer.precision,

@@ -20,7 +20,8 @@ SMALLEST_MICRO_BATCH = 2  # Batch statistics need more than one image.
 IMAGE_SIZES = (32, 64, 128, 256, 512, 1024)
 AUGMENTATION_TYPES = (
     *("color", "brightness", "saturation", "contrast", "translation", "cutout"),
-    *("blit", "geometry", "recolor", "filter", "noise"),
+    *("lightcolor", "lightbrightness", "lightsaturation", "lightcontrast"),
+    *("offset", "offset_h", "offset_v", "blit", "geometry", "recolor", "filter", "noise"),
 )
 
 
@@ -36,12 +37,12 @@ def run_name(value: Any) -> str:
 
 
 def checkpoint_choice(value: Any) -> int | str | None:
-    """A checkpoint's number or its path. None, typed as -1, leaves the choice to the command."""
+    """A checkpoint's number, its path or "best". None, typed as -1, lets the command choose."""
     typed = flags.path(value)
     if not re.fullmatch(r"-?[0-9]+", typed):
-        return typed
+        return "best" if typed.lower() == "best" else typed
     if int(typed) < -1:
-        raise ValueError("a checkpoint's number, its path, or -1")
+        raise ValueError("a checkpoint's number, its path, best or -1")
     return None if int(typed) == -1 else int(typed)
 
 
@@ -77,6 +78,10 @@ def _exists(source: str) -> bool:
         return False
 
 
+def layer_numbers(value: Any) -> tuple[int, ...]:
+    return tuple(sorted(set(flags.several(whole(1, 9))(value))))
+
+
 def rendezvous_url(value: Any) -> str:
     url = flags.text(value)
     if not re.fullmatch(r"env://|tcp://.+:\d+|file://.+", url):
@@ -106,9 +111,23 @@ class Settings(Place):
     backbone: str = flag(
         "none", flags.path, "The frozen network: a timm name, a weights file or none.", MODEL
     )
+    conditional: bool = flag(False, switch, "Learn classes: subfolders or dataset.json.", MODEL)
+    attn_layers: tuple[int, ...] = flag(
+        (), layer_numbers, "stylegan2: blocks with attention, 1 being the largest.", MODEL
+    )
+    fq_layers: tuple[int, ...] = flag(
+        (), layer_numbers, "stylegan2: the discriminator's blocks to quantise after.", MODEL
+    )
+    fq_dict_size: int = flag(256, whole(2, 65536), "stylegan2: entries of a codebook.", MODEL)
+    no_const: bool = flag(False, switch, "stylegan2: start from the style, not a constant.", MODEL)
+    lr_mlp: float = flag(0.01, positive, "stylegan2: the mapping's share of the rate.", MODEL)
+    cl_reg: bool = flag(False, switch, "stylegan2: contrastive regularisation.", MODEL)
 
     data: tuple[str, ...] = flag(
         (), data_sources, "Folders, zip or tar archives, or pictures: a,b.", TRAINING
+    )
+    attn_data: str | None = flag(
+        None, flags.path, "Grey maps, named as the pictures, that guide both networks.", TRAINING
     )
     fit: str = flag(
         "crop", choice("crop", "pad", "stretch"), "To make squares: crop, pad or stretch.", TRAINING
@@ -128,6 +147,21 @@ class Settings(Place):
         "stylegan2: the R1 penalty's weight. Raise it if the discriminator wins.",
         TRAINING,
     )
+    no_pl_reg: bool = flag(False, switch, "stylegan2: no path length penalty.", TRAINING)
+    mixed_prob: float = flag(0.9, probability, "stylegan2: how often styles are mixed.", TRAINING)
+    rel_disc_loss: bool = flag(False, switch, "Judge each side against the other's mean.", TRAINING)
+    dual_contrast_loss: bool = flag(False, switch, "Use the dual contrastive loss.", TRAINING)
+    top_k_training: bool = flag(False, switch, "Learn only from the best fakes.", TRAINING)
+    generator_top_k_gamma: float = flag(
+        0.99, probability, "Top-k: the share kept shrinks by this factor an epoch.", TRAINING
+    )
+    generator_top_k_frac: float = flag(
+        0.5,
+        flags.number("a number above 0, up to 1", lambda value: 0 < value <= 1),
+        "Top-k: the least share kept.",
+        TRAINING,
+    )
+    freeze_d: int = flag(0, whole(0), "Freeze the discriminator's first layers.", TRAINING)
     aug_prob: float | str = flag(
         "auto",
         flags.or_word("auto", probability),
@@ -144,6 +178,20 @@ class Settings(Place):
     save_every: int = flag(5000, whole(1), "Steps between checkpoints.", TRAINING)
     save_minutes: float = flag(10.0, positive, "The most minutes between checkpoints.", TRAINING)
     evaluate_every: int = flag(500, whole(1), "Steps between previews.", TRAINING)
+    num_image_tiles: int | None = flag(
+        None, whole(1, 32), "The side of a preview's grid. Default: 8, or 4 above 256 px.", TRAINING
+    )
+    trunc_psi: float = flag(1.0, flags.number("a number"), "The previews' truncation.", TRAINING)
+    extractor: str = flag(
+        "dinov2", flags.path, "Scores the run: dinov2, inception, a weights file or none.", TRAINING
+    )
+    calculate_fid_every: int | None = flag(
+        None,
+        flags.or_none(whole(1)),
+        "Steps between full scores. Default: only cheap ones.",
+        TRAINING,
+    )
+    calculate_fid_num_images: int = flag(12_800, whole(2), "Samples in a full score.", TRAINING)
     log_every: int = flag(50, whole(1), "Steps between rows of the log.", TRAINING)
     keep_last: int | str = flag(
         "all", flags.or_word("all", whole(1)), "How many checkpoints to keep.", TRAINING
@@ -153,6 +201,7 @@ class Settings(Place):
     precision: str = flag(
         "auto", choice("auto", "fp32", "bf16", "fp16"), "fp32, bf16 or fp16.", MACHINE
     )
+    fp16: bool = flag(False, switch, "Short for --precision fp16.", MACHINE)
     compile: bool = flag(False, switch, "Use torch.compile: slow to start.", MACHINE)
     deterministic: bool = flag(False, switch, "Exact resume on CUDA too; slower.", MACHINE)
     max_minutes: float | None = flag(None, positive, "Save and stop after this long.", MACHINE)
@@ -160,6 +209,7 @@ class Settings(Place):
         None, whole(0, 1024), "Processes that decode pictures. Default: one a core.", MACHINE
     )
     cache_gb: float = flag(20.0, flags.not_negative, "Disk for decoded pictures.", MACHINE)
+    clear_fid_cache: bool = flag(False, switch, "Compute the real features anew.", MACHINE)
     multi_gpus: bool = flag(False, switch, "Start one process for each GPU.", MACHINE)
     world_size: int | None = flag(None, whole(1), "How many processes train.", MACHINE)
     rank: int | None = flag(None, whole(0), "Join as this process, counted from 0.", MACHINE)
@@ -174,14 +224,19 @@ class Settings(Place):
     cache_dir: str | None = flag(
         None, flags.path, "Holds decoded pictures. Default: your user's cache folder.", PLACE
     )
+    tensorboard_dir: str | None = flag(None, flags.path, "Log to TensorBoard, here.", PLACE)
+    log: bool = flag(False, switch, "Log to TensorBoard, beside the run's pictures.", PLACE)
     config: str | None = flag(None, flags.path, "A JSON or TOML file of these settings.", PLACE)
 
     new: bool = flag(False, switch, "Start over; the old run is kept under another name.", ONCE)
     load_from: int | str | None = flag(
-        None, checkpoint_choice, "Continue from this checkpoint: a number or a path.", ONCE
+        None, checkpoint_choice, "Continue from this checkpoint: a number, a path or best.", ONCE
     )
     disc_load_from: int | str | None = flag(
         None, checkpoint_choice, "Swap in this checkpoint's discriminator.", ONCE
+    )
+    init_from: str | None = flag(
+        None, flags.path, "Start a new run from the weights in this file.", ONCE
     )
 
     @property

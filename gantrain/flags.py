@@ -37,7 +37,7 @@ def flags_of(options: type) -> dict[str, Flag]:
 
 def spelled(name: str) -> str:
     """A field's name as users type it."""
-    return "--" + name.replace("_", "-")
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def shown(value: Any) -> str:
@@ -52,8 +52,9 @@ def shown(value: Any) -> str:
 def field_name(typed: str, known: Collection[str]) -> str:
     """The field that a typed flag means. An unknown flag is refused, with the likeliest one."""
     name = typed.strip().lstrip("-").replace("-", "_").lower()
-    if name in known:
-        return name
+    for field in (name, f"{name}_"):  # A field cannot be named `class`.
+        if field in known:
+            return field
     begun = [other for other in known if len(name) > 1 and other.startswith(name)]
     close = begun or difflib.get_close_matches(name, known, n=1)
     cure = f"Did you mean {' or '.join(map(spelled, close))}?" if close else "See --help."
@@ -155,6 +156,12 @@ def several(parse_one: Parser) -> Parser:
         return tuple(map(parse_one, value))
 
     return parse
+
+
+def or_none(parse_other: Parser) -> Parser:
+    """The word `none` turns off again what a run has stored."""
+    parse = or_word("none", parse_other)
+    return lambda value: None if (parsed := parse(value)) == "none" else parsed
 
 
 def or_word(word: str, parse_other: Parser) -> Parser:

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 def launch(given: Given) -> None:
     settings = Settings(**given)
+    if settings.fp16:
+        if settings.precision not in ("auto", "fp16"):
+            raise UsageError(f"--fp16 contradicts --precision {settings.precision}. Drop one.")
+        given = {**given, "precision": "fp16"}
     seat = find_seat(settings, os.environ)
     if seat and seat.world_size == 1:
         seat = None  # A launcher's only process is free to spawn.
@@ -46,6 +50,8 @@ def _check_early(given: Given, seat: Seat | None) -> None:
         return  # The ranks check together, so that none waits for one that has given up.
     for location in settings.data:
         Source.at(location)
+    if settings.attn_data and not os.path.lexists(settings.attn_data):
+        raise UsageError(f"--attn-data: {settings.attn_data} does not exist. Check the path.")
     is_fresh = settings.new or not RunFolder(settings).checkpoints.numbers()
     if is_fresh and settings.load_from is None:
         resolve(given, None, world_size=1)

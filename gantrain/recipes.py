@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 class Recipe(NamedTuple):
     defaults: Mapping[str, Any]
-    architecture: Callable[["Settings"], dict[str, Any]]
-    own_settings: tuple[str, ...]  # which other recipes refuse
+    architecture: Callable[["Settings", int], dict[str, Any]]  # for so many classes, or 0
+    own_settings: tuple[str, ...]  # which select it, and which other recipes refuse
 
 
 def widths(settings: "Settings") -> list[int]:
@@ -28,19 +28,22 @@ def backbone_input_size(image_size: int) -> int:
     return {32: 64, 64: 112, 128: 128}.get(image_size, 224)
 
 
-def _fast(settings: "Settings") -> dict[str, Any]:
-    capacity = settings.network_capacity
+def _of_both_networks(settings: "Settings", classes: int) -> dict[str, Any]:
     return {
-        "generator": {
-            "kind": "fast",
-            "widths": widths(settings),
-            "channels": settings.channels,
-            "latent_dim": 64,
-        },
+        "kind": settings.recipe,
+        "channels": settings.channels,
+        "classes": classes,
+        "guided": settings.attn_data is not None,
+    }
+
+
+def _fast(settings: "Settings", classes: int) -> dict[str, Any]:
+    shared, capacity = _of_both_networks(settings, classes), settings.network_capacity
+    return {
+        "generator": {**shared, "widths": widths(settings), "latent_dim": 64},
         "discriminator": {
-            "kind": "fast",
+            **shared,
             "image_size": settings.image_size,
-            "channels": settings.channels,
             # With no backbone, the pixel head is all there is.
             "pixel_width": (4 if settings.backbone == "none" else 2) * capacity,
             "most_pixel_width": min(16 * capacity, settings.fmap_max),
@@ -57,8 +60,12 @@ def _fast(settings: "Settings") -> dict[str, Any]:
     }
 
 
-def _stylegan2(settings: "Settings") -> dict[str, Any]:
-    shared = {"kind": "stylegan2", "widths": widths(settings), "channels": settings.channels}
+def _stylegan2(settings: "Settings", classes: int) -> dict[str, Any]:
+    shared = _of_both_networks(settings, classes) | {
+        "widths": widths(settings),
+        "attention_layers": list(settings.attn_layers),
+        "clamp": 256,
+    }
     style_dim = min(512, settings.fmap_max)
     return {
         "generator": {
@@ -66,11 +73,15 @@ def _stylegan2(settings: "Settings") -> dict[str, Any]:
             "latent_dim": style_dim,
             "style_dim": style_dim,
             "mapping_layers": 2,
-            "mapping_rate": 0.01,
-            "mixing_prob": 0.9,
-            "clamp": 256,
+            "mapping_rate": settings.lr_mlp,
+            "learned_constant": not settings.no_const,
         },
-        "discriminator": {**shared, "deviation_group": 4, "clamp": 256},
+        "discriminator": {
+            **shared,
+            "deviation_group": 4,
+            "quantized_layers": list(settings.fq_layers),
+            "codebook_size": settings.fq_dict_size,
+        },
         "loss": "logistic",
         "pixel_weight": 1,
         "regularizers": [
@@ -99,6 +110,9 @@ RECIPES = {
     "stylegan2": Recipe(
         {"learning_rate": 2.5e-3, "aug_types": ("blit", "geometry", "recolor")},
         _stylegan2,
-        ("r1_gamma",),
+        (
+            *("r1_gamma", "no_pl_reg", "mixed_prob", "lr_mlp", "no_const", "cl_reg"),
+            *("attn_layers", "fq_layers", "fq_dict_size"),
+        ),
     ),
 }

@@ -15,16 +15,28 @@ from gantrain.recipes import RECIPES
 
 Given = Mapping[str, Any]  # Checked values from the config file and the flags, by field name.
 
+# Each would change nothing without the other.
+_NEEDS = {
+    "fq_dict_size": "fq_layers",
+    "generator_top_k_gamma": "top_k_training",
+    "generator_top_k_frac": "top_k_training",
+}
+_DEFAULT_DATA = "data"  # as in stylegan2_pytorch
 _NEW_RUN_MICRO_BATCH = 8  # Below this, a process spends its time talking, on noisy statistics.
 
 
 def resolve(given: Given, stored: Mapping[str, Any] | None, world_size: int) -> Settings:
     inherited = parse_values(Settings, stored or {})
     _refuse_another_model(given, inherited)
-    recipe = RECIPES[{"recipe": Settings.recipe, **inherited, **given}["recipe"]]
-    settings = Settings(**{**recipe.defaults, **inherited, **given})
-    if not settings.data:
+    chosen = {"recipe": "stylegan2" if selectors(given) else Settings.recipe, **inherited, **given}
+    recipe = RECIPES[chosen["recipe"]]
+    settings = Settings(**{**recipe.defaults, **chosen})
+    if not settings.data and not Path(_DEFAULT_DATA).is_dir():
         raise UsageError("Say where the pictures are, as in: gantrain --data ./images")
+    for name, needed in _NEEDS.items():
+        is_set = given.get(name, getattr(Settings, name)) != getattr(Settings, name)
+        if is_set and not getattr(settings, needed):
+            raise UsageError(f"{spelled(name)} does nothing without {spelled(needed)}. Add that.")
     for owner, other in RECIPES.items():
         for name in other.own_settings if other is not recipe else ():
             if getattr(settings, name) != getattr(Settings, name):
@@ -39,12 +51,27 @@ def resolve(given: Given, stored: Mapping[str, Any] | None, world_size: int) -> 
     elif not inherited:
         batch_size = max(batch_size, _NEW_RUN_MICRO_BATCH * world_size)
     # Stored paths are absolute, so that the run resumes from any working folder.
-    backbone = Path(settings.backbone)
     return replace(
         settings,
         batch_size=_nearest_shareable(batch_size, world_size),
-        data=tuple(str(Path(source).absolute()) for source in settings.data),
-        backbone=str(backbone.absolute()) if names_a_file(settings.backbone) else settings.backbone,
+        data=tuple(str(Path(source).absolute()) for source in settings.data or [_DEFAULT_DATA]),
+        attn_data=settings.attn_data and str(Path(settings.attn_data).absolute()),
+        backbone=_absolute_if_a_file(settings.backbone),
+        extractor=_absolute_if_a_file(settings.extractor),
+    )
+
+
+def _absolute_if_a_file(network: str) -> str:
+    return str(Path(network).absolute()) if names_a_file(network) else network
+
+
+def selectors(given: Given) -> list[str]:
+    """The flags that make a new run a `stylegan2` one, when no recipe is named."""
+    own = RECIPES["stylegan2"].own_settings
+    return (
+        []
+        if "recipe" in given
+        else [n for n in own if given.get(n, ()) not in ((), "auto") and given[n] is not False]
     )
 
 
@@ -54,6 +81,12 @@ def names_a_file(backbone: str) -> bool:
 
 
 def _refuse_another_model(given: Given, inherited: Given) -> None:
+    had_maps = bool(inherited.get("attn_data"))
+    if inherited and bool(given.get("attn_data", had_maps)) != had_maps:
+        raise UsageError(
+            f"This run was started {'with' if had_maps else 'without'} --attn-data, and must go on "
+            "so.\nDrop --attn-data to continue it, or start another run with --name or --new."
+        )
     for name in names_of_kind(MODEL):
         if name not in given or name not in inherited or given[name] == inherited[name]:
             continue

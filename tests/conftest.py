@@ -1,6 +1,9 @@
 import os
 import shutil
 
+# huggingface_hub reads these when it is first imported, which is before any fixture.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": os.path.join(os.devnull, "hub")}  # noqa: PTH118
+
 import pytest
 import safetensors.torch
 import torch
@@ -62,6 +65,14 @@ def backbone(tmp_path_factory):
     path = tmp_path_factory.mktemp("backbone") / "test_resnet.safetensors"
     safetensors.torch.save_file(network.state_dict(), path)
     return path
+
+
+@pytest.fixture(scope="session")
+def extractor(tmp_path_factory):
+    """A weights file for a very small, untrained DINOv2."""
+    from tests.scoring_support import tiny_dinov2
+
+    return tiny_dinov2(tmp_path_factory.mktemp("extractor"))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, strategies
 
 from gantrain.cli.arguments import parse
-from gantrain.cli.commands import COMMANDS
+from gantrain.cli.commands import COMMANDS, command
 from gantrain.config import Settings
 from gantrain.errors import UsageError
 from gantrain.flags import flags_of, spelled
@@ -83,7 +83,7 @@ def test_spellings(line, expected):
         ("--new ./images", "true or false"),
         ("--new --load-from 1", "Pass one of them"),
         ("--data . --recipe stylegan2 --backbone resnet18", "no use for --backbone"),
-        ("--data . --r1-gamma 1", "pass --recipe stylegan2"),
+        ("--data . --recipe fast --r1-gamma 1", "pass --recipe stylegan2"),
         ("--data my photos", "'photos' belongs to no flag"),
         ("--data . -- --interactive", "There is no flag --"),
         ("genrate", "Did you mean generate?"),
@@ -98,10 +98,10 @@ def test_wrong_usage_names_the_cause_and_writes_nothing(gantrain, line, said):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help_lists_every_flag_and_does_nothing_else(gantrain, command):
-    text = gantrain(command, "--name", "x", "--help").out
-    assert all(f"{spelled(name)} " in text for name in flags_of(COMMANDS[command].options))
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_every_flag_and_does_nothing_else(gantrain, name):
+    text = gantrain(name, "--name", "x", "--help").out
+    assert all(f"{spelled(field)} " in text for field in flags_of(command(name).Options))
     assert not list(Path().iterdir())
 
 

@@ -96,16 +96,17 @@ def test_minibatch_deviation_exposes_collapse(count):
 
 
 def style_generator(widths, mixing_prob=0.9):
-    return StyleGenerator(
+    generator = StyleGenerator(
         widths=widths,
         channels=3,
         latent_dim=64,
         style_dim=64,
         mapping_layers=2,
         mapping_rate=0.01,
-        mixing_prob=mixing_prob,
         clamp=256,
     )
+    generator.mixing_prob = mixing_prob
+    return generator
 
 
 def test_styles_mix_and_noise_varies_in_training_only():
@@ -162,7 +163,7 @@ def test_nvidias_weights_give_nvidias_images_and_logits():
     with torch.no_grad():
         computed = {
             "images": generator(expected["z"]),
-            "images_psi_0.5": generator(expected.pop("z"), 0.5),
+            "images_psi_0.5": generator(expected.pop("z"), truncation=0.5),
             "logits": discriminator([expected["images"]])[0],
         }
     torch.testing.assert_close(computed, expected, atol=1e-4, rtol=1e-4)

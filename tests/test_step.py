@@ -13,17 +13,20 @@ from benchmarks.reference import plain_path
 from gantrain import devices
 from gantrain.cluster import Seat
 from gantrain.config import AUGMENTATION_TYPES, IMAGE_SIZES, Settings
+from gantrain.data.loader import Batch
 from gantrain.distributed import Group
 from gantrain.errors import NanException
 from gantrain.networks.backbone import Backbone
+from gantrain.networks.base import Discriminator
 from gantrain.networks.pretrained import load_pretrained
 from gantrain.recipes import RECIPES
 from gantrain.reporting.forecast import forecast
 from gantrain.resolve import resolve
 from gantrain.training.averaging import update_average
+from gantrain.training.batches import MicroBatch
 from gantrain.training.losses import over_heads
 from gantrain.training.optimizer import Optimizer
-from gantrain.training.regularizers import R1, PathLength
+from gantrain.training.regularizers import R1, PathLength, Scene
 from gantrain.training.trainer import Trainer
 from tests.support import checkpoints_of, differing, draw_pictures, log_rows, saved, steps_saved
 
@@ -36,7 +39,7 @@ def make_trainer(backbone):
         small = {"image_size": 32, "network_capacity": 4, "fmap_max": 32, "batch_size": 4}
         settings = resolve({"data": ("x",), "recipe": recipe, **small, **given}, None, 1)
         frozen = Backbone(*load_pretrained(str(backbone)), 64) if recipe == "fast" else None
-        architecture = RECIPES[recipe].architecture(settings)
+        architecture = RECIPES[recipe].architecture(settings, 3 * settings.conditional)
         return Trainer(
             settings, architecture, frozen, Group(Seat(), torch.device(device)), precision
         )
@@ -47,7 +50,12 @@ def make_trainer(backbone):
 def reals_for(trainer):
     settings = trainer.settings
     shape = (settings.images_per_step, settings.image_size, settings.image_size, settings.channels)
-    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    labels = np.eye(3, dtype=np.float32)[np.arange(len(pixels)) % 3]
+    guides = pixels[..., :1].copy()
+    return Batch(
+        pixels, labels if settings.conditional else None, guides if settings.attn_data else None
+    )
 
 
 def state_of(trainer):
@@ -111,6 +119,8 @@ def test_a_step_on_the_meta_device_has_no_stray_tensor_and_no_sync(
     make_trainer, recipe_name, accumulate
 ):
     everything = {"aug_types": AUGMENTATION_TYPES, "aug_prob": 0.9, "transparent": True}
+    everything |= {"conditional": True, "attn_data": "maps", "cl_reg": recipe_name == "stylegan2"}
+    everything |= dict.fromkeys(["rel_disc_loss", "dual_contrast_loss", "top_k_training"], True)
     trainer = make_trainer(recipe_name, "meta", gradient_accumulate_every=accumulate, **everything)
     with OneDevice() as watch:
         trainer.state.take_snapshot()
@@ -141,7 +151,7 @@ def test_the_plain_path_computes_the_same_step(make_trainer, recipe_name):
 
 
 def poison_loss(trainer):
-    trainer.loss = trainer.loss._replace(generator=lambda fake: fake + torch.inf)
+    trainer.loss.terms = trainer.loss.terms._replace(generator=lambda real, fake: fake + torch.inf)
 
 
 def poison_gradient(trainer):
@@ -225,10 +235,10 @@ def limit_memory(monkeypatch, most_images):
     """Fails in the generator's update, when the discriminator's has already been made."""
     honest = Trainer._judge
 
-    def judge(self, features):
+    def judge(self, features, batch):
         if features[0].requires_grad and len(features[0]) > most_images:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return honest(self, features)
+        return honest(self, features, batch)
 
     monkeypatch.setattr(Trainer, "_judge", judge)
 
@@ -295,7 +305,10 @@ def test_penalties_are_lazy_and_the_optimisers_make_up_for_it(make_trainer):
 @pytest.mark.parametrize(("flag", "gamma"), [("auto", 2e-4 * 32**2 / 16), (5.0, 5)])
 def test_r1_of_a_linear_judge(flag, gamma):
     settings, reals = Settings(image_size=32, r1_gamma=flag), torch.rand(2, 3, 32, 32)
-    penalty, _ = R1(every=16, gamma_scale=2e-4)(None, lambda x: [3 * x], reals, settings)
+    linear = Discriminator()
+    linear.forward = lambda features, labels: [3 * features[0]]
+    scene = Scene(None, linear, lambda *unchanged: unchanged, settings, 0)
+    penalty, _ = R1(every=16, gamma_scale=2e-4)(scene, MicroBatch(0, reals))
     assert penalty.item() == pytest.approx(gamma / 2 * 3**2 * reals[0].numel())
 
 

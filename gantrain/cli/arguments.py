@@ -10,7 +10,7 @@ from typing import Any
 import fire
 
 from gantrain import __version__, console, flags
-from gantrain.cli.commands import COMMANDS, Command
+from gantrain.cli.commands import COMMANDS, command
 from gantrain.cli.config_file import read_config
 from gantrain.errors import UsageError
 from gantrain.flags import Flag, field_name, flags_of, shown, spelled
@@ -31,10 +31,9 @@ def dispatch(words: list[str]) -> None:
             f"There is no command {name!r}. To train on it, put --data before it. "
             f"The commands are: {', '.join(COMMANDS)}."
         )
-    command = COMMANDS[name]
     if {"--help", "-h"} & set(words):
-        return console.say(_help(name, command))
-    return command.run(parse(command.options, words))
+        return console.say(_help(name))
+    return command(name).run(parse(command(name).Options, words))
 
 
 def parse(options: type, words: list[str]) -> dict[str, Any]:
@@ -82,12 +81,12 @@ def _looks_like_a_flag(word: str) -> bool:
     return bool(re.match(r"--|-[a-zA-Z]", word))
 
 
-def _help(name: str, command: Command) -> str:
-    lines = [f"gantrain {name}: {command.summary}"]
+def _help(name: str) -> str:
+    lines = [f"gantrain {name}: {COMMANDS[name]}"]
     if name == "train":
         lines += ["", "  gantrain --data ./images", "", "Commands (each has its own --help)"]
-        lines += [f"  {other:<10}{about.summary}" for other, about in COMMANDS.items()]
-    declared = flags_of(command.options)
+        lines += [f"  {other:<13}{about}" for other, about in COMMANDS.items()]
+    declared = flags_of(command(name).Options)
     for kind in dict.fromkeys(flag.kind for flag in declared.values()):
         lines += ["", kind or "Flags"]
         for field, flag in declared.items():
@@ -97,9 +96,9 @@ def _help(name: str, command: Command) -> str:
     return "\n".join(lines)
 
 
-def _default(command: str, field: str, flag: Flag) -> str:
+def _default(of_command: str, field: str, flag: Flag) -> str:
     defaults = {name: recipe.defaults.get(field, flag.default) for name, recipe in RECIPES.items()}
-    if command == "train" and set(defaults.values()) != {flag.default}:
+    if of_command == "train" and set(defaults.values()) != {flag.default}:
         return f" [{'; '.join(f'{name}: {shown(value)}' for name, value in defaults.items())}]"
     is_unset = flag.default is None or flag.default is False or flag.default == ()
     return "" if is_unset else f" [{shown(flag.default)}]"

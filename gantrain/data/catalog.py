@@ -31,7 +31,9 @@ class Catalog:
         finally:
             workers.rest()
 
-        self.classes = sorted({label for shelf in self._shelves for label in shelf.labels} - {""})
+        named = {label for shelf in self._shelves for label in shelf.labels} - {""}
+        # Numbers in their own order, which is that of a model imported from NVIDIA's trainer.
+        self.classes = sorted(named, key=lambda name: (name.isdecimal() * len(name), name))
         numbers = {label: number for number, label in enumerate(self.classes)}
         for index, shelf in enumerate(self._shelves):
             shelf.rows["source"] = index
@@ -61,6 +63,19 @@ class Catalog:
     @property
     def fingerprint(self) -> dict[str, Any]:
         return {"pictures": len(self), "sha256": hashlib.sha256(self.digests.data).hexdigest()}
+
+    def names(self) -> list[str]:
+        """Each picture's path within its source."""
+        places = self._rows[["source", "entry"]].tolist()
+        return [self._shelves[source].entries[entry].name for source, entry in places]
+
+    def leave_out(self, unwanted: np.ndarray, reason: str) -> None:
+        for source, entry in self._rows[unwanted][["source", "entry"]].tolist():
+            shelf = self._shelves[source]
+            name = shelf.source.describe(shelf.entries[entry].name)
+            self.survey.skipped.append(f"{name}: {reason}")
+        self._rows = self._rows[~unwanted]
+        self.survey.found = len(self)
 
     def pixels(self, index: int) -> bytes:
         """A prepared picture: from the cache, or else decoded anew to the very same bytes."""

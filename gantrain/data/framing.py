@@ -3,7 +3,7 @@
 import hashlib
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,10 @@ class Framing:
     greyscale: bool = False
     transparent: bool = False
     random_crops: bool = False
+    is_guide: bool = False
+
+    def of_guides(self) -> "Framing":
+        return replace(self, greyscale=True, transparent=False, is_guide=True)
 
     @property
     def mode(self) -> str:
@@ -52,6 +56,8 @@ def prepare(source: Source, entry: Entry, framing: Framing) -> Prepared:
         image, size = decode(file, entry.name, framing.size)
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
+    if framing.is_guide and image.mode == "RGBA" and np.min(image.getchannel("A")) < 255:
+        image = image.getchannel("A")  # A cut-out is its own mask.
     image = _in_mode(image, framing.mode)
     pixels = _square(image, framing).tobytes()
     if framing.random_crops:
@@ -73,7 +79,8 @@ def _square(image: Image.Image, framing: Framing) -> Image.Image:
     if framing.fit == "crop":
         return _middle(image, (min(image.size),) * 2, (size, size))
     width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
-    square = Image.new(image.mode, (size, size), 0 if framing.transparent else "white")
+    ground = 0 if framing.transparent or framing.is_guide else "white"
+    square = Image.new(image.mode, (size, size), ground)
     square.paste(
         _middle(image, image.size, (width, height)), ((size - width) // 2, (size - height) // 2)
     )

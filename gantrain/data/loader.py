@@ -1,14 +1,15 @@
 """Batches by position, read ahead of the step that needs them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from gantrain.config import Settings
-from gantrain.data import cache
+from gantrain.data import cache, conditions
 from gantrain.data.catalog import Catalog
 from gantrain.data.framing import Framing, view
 from gantrain.data.order import picture_at
@@ -18,32 +19,72 @@ _STEPS_AHEAD = 2
 _MOST_DEFAULT_WORKERS = 16
 
 
-class Loader:
-    def __init__(self, catalog: Catalog, settings: Settings, threads: ThreadPoolExecutor) -> None:
-        self.catalog = catalog
-        self._settings, self._threads = settings, threads
-        self._pending: dict[int, Future[np.ndarray]] = {}
+class Batch(NamedTuple):
+    pixels: np.ndarray  # [count, height, width, channels] bytes
+    labels: np.ndarray | None = None  # [count, classes], one-hot
+    guides: np.ndarray | None = None  # [count, height, width, 1] bytes
+    epoch_length: int = 1  # pictures in the data
 
-    def batch(self, positions: range, *, read_ahead: bool = True) -> np.ndarray:
-        """[count, height, width, channels] bytes. Later steps are expected a whole step apart."""
+
+class Loader:
+    def __init__(
+        self,
+        catalog: Catalog,
+        maps: Catalog | None,
+        settings: Settings,
+        threads: ThreadPoolExecutor,
+    ) -> None:
+        self.catalog, self._maps = catalog, maps
+        self._settings, self._threads = settings, threads
+        self._pending: dict[int, Future[list[np.ndarray]]] = {}
+        if settings.conditional:
+            conditions.require_classes(catalog)
+        if maps:
+            self._map_places = conditions.require_guides(catalog, maps)
+        self.use_classes(catalog.classes)
+
+    def use_classes(self, known: Sequence[str]) -> None:
+        """Number the classes as a model does, which may know some that the data now lacks."""
+        self.classes = list(known if self._settings.conditional else self.catalog.classes)
+        self._class_numbers = conditions.class_numbers(self.catalog.classes, self.classes)
+
+    def batch(self, positions: range, *, read_ahead: bool = True) -> Batch:
+        """Later steps are expected a whole step apart."""
         stride = self._settings.images_per_step
         steps = range(1 + _STEPS_AHEAD * read_ahead)
         wanted = [position + step * stride for step in steps for position in positions]
         self._pending = {
-            position: self._pending.get(position) or self._threads.submit(self._picture, position)
+            position: self._pending.get(position) or self._threads.submit(self._views, position)
             for position in wanted
         }
-        return np.stack([self._pending[position].result() for position in positions])
+        views = (self._pending[position].result() for position in positions)
+        pixels, *guides = map(np.stack, zip(*views, strict=True))
+        labels = self._labels(positions) if self._settings.conditional else None
+        return Batch(pixels, labels, guides[0] if guides else None, len(self.catalog))
 
-    def _picture(self, position: int) -> np.ndarray:
-        settings = self._settings
-        return view(
-            self.catalog.pixels(picture_at(position, len(self.catalog), settings.seed)),
-            self.catalog.framing,
-            crop_prob=settings.dataset_aug_prob,
-            mirror=settings.mirror,
-            position=(settings.seed, position),
-        )
+    def _index(self, position: int) -> int:
+        return picture_at(position, len(self.catalog), self._settings.seed)
+
+    def _labels(self, positions: range) -> np.ndarray:
+        numbers = self._class_numbers[self.catalog.labels[list(map(self._index, positions))]]
+        return (numbers[:, None] == np.arange(len(self.classes))).astype(np.float32)
+
+    def _views(self, position: int) -> list[np.ndarray]:
+        """The picture and any map, which one position crops and mirrors alike."""
+        settings, index = self._settings, self._index(position)
+        shown = [(self.catalog, index)]
+        if self._maps:
+            shown.append((self._maps, self._map_places[index]))
+        return [
+            view(
+                catalog.pixels(place),
+                catalog.framing,
+                crop_prob=settings.dataset_aug_prob,
+                mirror=settings.mirror,
+                position=(settings.seed, position),
+            )
+            for catalog, place in shown
+        ]
 
 
 @contextmanager
@@ -56,14 +97,15 @@ def open_loader(settings: Settings) -> Iterator[Loader]:
         random_crops=settings.dataset_aug_prob > 0,
     )
     folder = Path(settings.cache_dir) if settings.cache_dir else cache.default_folder()
+    store = cache.Cache(folder, settings.cache_gb * 1e9)
     count = settings.num_workers
     workers = Workers(min(cores(), _MOST_DEFAULT_WORKERS) if count is None else count)
     threads = ThreadPoolExecutor(workers.threads)
     try:
-        catalog = Catalog(
-            settings.data, framing, cache.Cache(folder, settings.cache_gb * 1e9), workers
-        )
-        yield Loader(catalog, settings, threads)
+        catalog, maps = Catalog(settings.data, framing, store, workers), None
+        if settings.attn_data:
+            maps = Catalog([settings.attn_data], framing.of_guides(), store, workers)
+        yield Loader(catalog, maps, settings, threads)
     finally:
         threads.shutdown(cancel_futures=True)
         workers.rest()

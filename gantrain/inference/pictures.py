@@ -13,8 +13,8 @@ def grid_side(image_size: int) -> int:
     return 8 if image_size <= 256 else 4
 
 
-def grid(pictures: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    columns = math.ceil(math.sqrt(len(pictures)))
+def grid(pictures: Sequence[np.ndarray] | np.ndarray, columns: int | None = None) -> np.ndarray:
+    columns = columns or math.ceil(math.sqrt(len(pictures)))
     rows = math.ceil(len(pictures) / columns)
     size, _, channels = pictures[0].shape
     tiles = np.zeros((rows * columns, size, size, channels), np.uint8)

@@ -1,12 +1,15 @@
 """Small heads that judge patches of a frozen network's features, and one that judges the pixels."""
 
+import itertools
 from collections.abc import Iterable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.backbone import Backbone
 from gantrain.networks.base import Discriminator, Features, Logits
+from gantrain.networks.guidance import reduced
 from gantrain.networks.layers import LEAKY_SLOPE, channels_last
 from gantrain.networks.spectral import SpectralConv
 
@@ -17,6 +20,8 @@ class FastDiscriminator(Discriminator):
         *,
         image_size: int,
         channels: int,
+        classes: int,
+        guided: bool,
         pixel_width: int,  # of the pixel head's first layer, doubling from there
         most_pixel_width: int,
         patch_widths: list[int],  # for each of the backbone's maps, the finest first
@@ -27,18 +32,36 @@ class FastDiscriminator(Discriminator):
         self._backbone = (backbone,) if backbone else ()
         inputs = [shape[0] for shape in backbone.shapes] if backbone else []
         self.standardizers = nn.ModuleList(map(Standardizer, inputs))
+        outputs = 1 + classes  # a verdict, and what each class adds to it
         self.heads = nn.ModuleList(
-            [pixel_head(channels, image_size, pixel_width, most_pixel_width)]
+            [pixel_head(channels + guided, outputs, image_size, pixel_width, most_pixel_width)]
         )
         for level, (count, width) in enumerate(zip(inputs, patch_widths, strict=False)):
-            self.heads.append(patch_head(count, width, level))
+            self.heads.append(patch_head(count + guided, outputs, width, level))
 
-    def perceive(self, images: Tensor) -> Features:
+    def perceive(self, images: Tensor, guides: Tensor | None = None) -> Features:
         maps = zip(self.standardizers, self._maps(images), strict=True)
-        return [channels_last(images), *(standardize(x) for standardize, x in maps)]
+        features = [images, *(standardize(x) for standardize, x in maps)]
+        if guides is not None:
+            features = [
+                torch.cat([x, reduced(guides, x.shape[-1]).to(x.dtype)], 1) for x in features
+            ]
+        return list(map(channels_last, features))
 
-    def forward(self, features: Features) -> Logits:
-        return [head(feature) for head, feature in zip(self.heads, features, strict=True)]
+    def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
+        logits = [head(feature) for head, feature in zip(self.heads, features, strict=True)]
+        if labels is None:
+            return logits
+        chosen = F.pad(labels, (1, 0), value=1)[:, :, None, None]
+        return [(x * chosen).sum(1, keepdim=True) for x in logits]
+
+    def layers_from_input(self) -> list[list[nn.Parameter]]:
+        """A layer is that of one depth in every head."""
+        hidden = [list(head.children())[:-1:2] for head in self.heads]
+        return [
+            [parameter for conv in layer if conv for parameter in conv.parameters()]
+            for layer in itertools.zip_longest(*hidden)
+        ]
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         if self._backbone:
@@ -92,21 +115,21 @@ class Standardizer(nn.Module):
         return x * scale + shift
 
 
-def patch_head(inputs: int, width: int, level: int) -> nn.Sequential:
+def patch_head(inputs: int, outputs: int, width: int, level: int) -> nn.Sequential:
     """A logit for each place. The finest map is thinned; the coarsest sees widely already."""
     size, stride = (1 if level == 3 else 3), (2 if level == 0 else 1)
     return nn.Sequential(
         *(SpectralConv(inputs, width, 1), nn.LeakyReLU(LEAKY_SLOPE)),
         *(SpectralConv(width, width, size, stride, size // 2), nn.LeakyReLU(LEAKY_SLOPE)),
-        SpectralConv(width, 1, 1),
+        SpectralConv(width, outputs, 1),
     )
 
 
-def pixel_head(inputs: int, size: int, width: int, most_width: int) -> nn.Sequential:
+def pixel_head(inputs: int, outputs: int, size: int, width: int, most_width: int) -> nn.Sequential:
     """Halves the image down to 4x4, so it also sees what patches cannot: where things are."""
     head = nn.Sequential()
     while size > 4:
         width = min(width, most_width)
         head.extend([SpectralConv(inputs, width, 4, 2, 1), nn.LeakyReLU(LEAKY_SLOPE)])
         inputs, size, width = width, size // 2, 2 * width
-    return head.append(SpectralConv(inputs, 1, 3))
+    return head.append(SpectralConv(inputs, outputs, 3))

@@ -6,21 +6,38 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gantrain.networks.base import Generator
+from gantrain.networks.base import Generator, Inputs
+from gantrain.networks.guidance import Guidance
 from gantrain.networks.layers import channels_last, sizes_up_to, unit_rms
 
 _GATE_REACH = 4  # A map gates the channels of the one that is 2**4 times its size.
+_CLASS_DIM = 32
 
 
 class FastGenerator(Generator):
-    def __init__(self, *, widths: list[int], channels: int, latent_dim: int) -> None:
-        """`widths` are the channels at 4, 8, 16, ... pixels."""
-        super().__init__()
-        self.latent_dim, self.image_size = latent_dim, 2 ** (len(widths) + 1)
-        self.stem = nn.Linear(latent_dim, 4 * 4 * 2 * widths[0], bias=False)
+    def __init__(
+        self,
+        *,
+        widths: list[int],  # channels at 4, 8, 16, ... pixels
+        channels: int,
+        latent_dim: int,
+        classes: int,
+        guided: bool,
+    ) -> None:
+        super().__init__(
+            latent_dim=latent_dim,
+            image_size=2 ** (len(widths) + 1),
+            channels=channels,
+            slots=1,
+            classes=classes,
+            guided=guided,
+        )
+        class_dim = _CLASS_DIM if classes else 0
+        self.embedding = nn.Parameter(torch.randn(classes, class_dim)) if classes else None
+        self.stem = nn.Linear(latent_dim + class_dim, 4 * 4 * 2 * widths[0], bias=False)
         self.stem_activation = GatedNorm(widths[0])
         self.blocks = nn.ModuleList(
-            Block(inputs, outputs, size, is_noisy=size < self.image_size)
+            Block(inputs, outputs, size, class_dim, guided, is_noisy=size < self.image_size)
             for inputs, outputs, size in zip(
                 widths, widths[1:], sizes_up_to(self.image_size)[1:], strict=False
             )
@@ -28,22 +45,30 @@ class FastGenerator(Generator):
         self.gates = nn.ModuleList(map(Gate, widths, widths[_GATE_REACH:]))
         self.to_image = nn.Conv2d(widths[-1], channels, 3, padding=1)
 
-    def forward(self, z: Tensor, truncation: float = 1.0) -> Tensor:
-        x = self.stem(unit_rms(z) * truncation).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+    def styles(self, z: Tensor, labels: Tensor | None = None, truncation: float = 1.0) -> Tensor:
+        """One slot: the latent, and after it the class."""
+        style = unit_rms(z) * truncation
+        if self.embedding is not None:
+            assert labels is not None
+            style = torch.cat([style, labels @ self.embedding], 1)
+        return style[:, None]
+
+    def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
+        x = self.stem(styles[:, 0]).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
         maps = [self.stem_activation(x)]
         for block in self.blocks:
-            x = block(maps[-1])
+            x = block(maps[-1], styles[:, 0, self.latent_dim :], guides)
             if (source := len(maps) - _GATE_REACH) >= 0:
                 x = x * self.gates[source](maps[source])
             maps.append(x)
         return self.to_image(maps[-1])
 
-    def calibrate(self, batches: Iterable[Tensor]) -> None:
+    def calibrate(self, batches: Iterable[Inputs]) -> None:
         norms = [module for module in self.modules() if isinstance(module, GatedNorm)]
-        for count, z in enumerate(batches, 1):
+        for count, inputs in enumerate(batches, 1):
             for norm in norms:
                 norm.averaging_rate = 1 / count
-            self(z)
+            self(*inputs)
         for norm in norms:
             norm.averaging_rate = 0.0
 
@@ -53,16 +78,24 @@ class Block(nn.Module):
 
     noise: Tensor
 
-    def __init__(self, inputs: int, outputs: int, size: int, *, is_noisy: bool) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, size: int, class_dim: int, guided: bool, *, is_noisy: bool
+    ) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, 2 * outputs, 3, bias=False)
         self.noise_strength = nn.Parameter(torch.zeros(2 * outputs, 1, 1)) if is_noisy else None
         if is_noisy:
             self.register_buffer("noise", torch.randn(size, size))
+        self.class_shift = nn.Linear(class_dim, 2 * outputs, bias=False) if class_dim else None
+        self.guidance = Guidance(2 * outputs) if guided else None
         self.activation = GatedNorm(outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, embedded_class: Tensor, guides: Tensor | None) -> Tensor:
         x = enlarge_and_convolve(x, self.conv.weight)
+        if self.class_shift:
+            x = x + self.class_shift(embedded_class)[:, :, None, None]
+        if self.guidance:
+            x = self.guidance(x, guides)
         if self.noise_strength is not None:
             noise = self.noise
             if self.training:

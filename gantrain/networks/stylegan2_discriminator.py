@@ -1,6 +1,7 @@
 """StyleGAN2's residual discriminator. Tensors bear the names that NVIDIA's files use."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,9 @@ from gantrain.devices import full_precision
 from gantrain.networks import resample
 from gantrain.networks.base import Discriminator, Features, Logits
 from gantrain.networks.layers import ACTIVATION_GAIN, Conv, Linear, activate, channels_last
+from gantrain.networks.mapping import Mapping
+
+_LABEL_LAYERS, _LABEL_RATE = 8, 0.01
 
 
 class ResidualDiscriminator(Discriminator):
@@ -19,19 +23,37 @@ class ResidualDiscriminator(Discriminator):
         channels: int,
         deviation_group: int,
         clamp: float | None,
+        classes: int = 0,
+        guided: bool = False,
+        attention_layers: Sequence[int] = (),
+        quantized_layers: Sequence[int] = (),
+        codebook_size: int = 256,
     ) -> None:
         super().__init__()
+        self._blocks = []
         for level in range(len(widths) - 1, 0, -1):
-            image_channels = channels if level == len(widths) - 1 else 0
-            block = Block(image_channels, widths[level], widths[level - 1], clamp)
-            self.add_module(f"b{4 << level}", block)
-        self.b4 = Verdict(widths[0], deviation_group, clamp)
+            image_channels = channels + guided if level == len(widths) - 1 else 0
+            self._blocks.append(Block(image_channels, widths[level], widths[level - 1], clamp))
+            self.add_module(f"b{4 << level}", self._blocks[-1])
+        width = widths[0]
+        self.summary_dim = 4 * 4 * width
+        self.b4 = Verdict(width, width if classes else 1, deviation_group, clamp)
+        self.mapping = Mapping(0, classes, width, _LABEL_LAYERS, _LABEL_RATE) if classes else None
 
-    def forward(self, features: Features) -> Logits:
-        x = channels_last(features[0])
-        for block in self.children():
-            x = block(x)
+    def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
+        x = self.b4(self._last_map(features[0]))
+        if self.mapping:
+            x = (x * self.mapping(None, labels)).sum(1, keepdim=True) / math.sqrt(x.shape[1])
         return [x]
+
+    def summarize(self, images: Tensor) -> Tensor:
+        return self._last_map(images).flatten(1)
+
+    def _last_map(self, images: Tensor) -> Tensor:
+        x = channels_last(images)
+        for block in self._blocks:
+            x = block(x)
+        return x
 
 
 class Block(nn.Module):
@@ -57,11 +79,11 @@ class Block(nn.Module):
 
 
 class Verdict(nn.Module):
-    def __init__(self, width: int, deviation_group: int, clamp: float | None) -> None:
+    def __init__(self, width: int, outputs: int, deviation_group: int, clamp: float | None) -> None:
         super().__init__()
         self.conv = Conv(width + 1, width, 3)
         self.fc = Linear(width * 16, width)
-        self.out = Linear(width, 1)
+        self.out = Linear(width, outputs)
         self.deviation_group, self.clamp = deviation_group, clamp
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """StyleGAN2's generator (Karras et al., 2020). Tensors bear the names that NVIDIA's files use."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,15 +9,16 @@ from torch import Tensor, nn
 
 from gantrain.devices import full_precision
 from gantrain.networks import resample
-from gantrain.networks.base import Generator
+from gantrain.networks.base import Generator, Inputs
+from gantrain.networks.guidance import Guidance
 from gantrain.networks.layers import (
     ACTIVATION_GAIN,
     Linear,
     activate,
     channels_last,
     sizes_up_to,
-    unit_rms,
 )
+from gantrain.networks.mapping import Mapping
 from gantrain.networks.modulation import modulated_conv
 
 
@@ -31,68 +32,55 @@ class StyleGenerator(Generator):
         style_dim: int,
         mapping_layers: int,
         mapping_rate: float,
-        mixing_prob: float,
         clamp: float | None,
+        classes: int = 0,
+        guided: bool = False,
+        attention_layers: Sequence[int] = (),
+        learned_constant: bool = True,
     ) -> None:
-        super().__init__()
-        self.latent_dim, self.image_size = latent_dim, 2 ** (len(widths) + 1)
-        self.mixing_prob = mixing_prob
-        self.slots = 2 * len(widths)
-        self.mapping = Mapping(latent_dim, style_dim, mapping_layers, mapping_rate)
+        super().__init__(
+            latent_dim=latent_dim,
+            image_size=2 ** (len(widths) + 1),
+            channels=channels,
+            slots=2 * len(widths),
+            classes=classes,
+            guided=guided,
+        )
+        self.mapping = Mapping(latent_dim, classes, style_dim, mapping_layers, mapping_rate)
+        self.mapping.register_buffer("w_avg", torch.zeros(style_dim))
         self.synthesis = nn.ModuleDict(
             {
-                f"b{size}": Block(inputs, outputs, size, channels, style_dim, clamp)
+                f"b{size}": Block(inputs, outputs, size, channels, style_dim, clamp, guided)
                 for size, inputs, outputs in zip(
                     sizes_up_to(self.image_size), [0, *widths], widths, strict=False
                 )
             }
         )
 
-    def forward(self, z: Tensor, truncation: float = 1.0) -> Tensor:
-        return self.synthesize(self.styles(z, truncation))
-
-    def styles(self, z: Tensor, truncation: float = 1.0) -> Tensor:
-        """[N, slots, style_dim]. In training, the later slots may come from a second latent."""
-        w = self.mapping(z)
+    def styles(self, z: Tensor, labels: Tensor | None = None, truncation: float = 1.0) -> Tensor:
+        w = self.mapping(z, labels)
         if truncation != 1:
-            w = torch.lerp(self.mapping.w_avg, w, truncation)
+            w = torch.lerp(self.mapping.get_buffer("w_avg"), w, truncation)
         styles = w[:, None].repeat(1, self.slots, 1)
         if self.training and self.mixing_prob:
             cutoff = torch.randint(1, self.slots, (), device=z.device)
             mixes = torch.rand((), device=z.device) < self.mixing_prob
             is_late = mixes & (torch.arange(self.slots, device=z.device) >= cutoff)
-            other = self.mapping(torch.randn_like(z))
+            other = self.mapping(torch.randn_like(z), labels)
             styles = torch.where(is_late[:, None], other[:, None], styles)
         return styles
 
-    def synthesize(self, styles: Tensor) -> Tensor:
+    def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
         slots, x, image = styles.unbind(1), None, None
         for index, block in enumerate(self.synthesis.values()):
             # A block's last slot, which colours its output, is also the next block's first.
-            x, image = block(x, image, slots[max(0, 2 * index - 1) : 2 * index + 2])
+            x, image = block(x, image, slots[max(0, 2 * index - 1) : 2 * index + 2], guides)
         assert image is not None
         return image
 
-    def calibrate(self, batches: Iterable[Tensor]) -> None:
-        self.mapping.w_avg.copy_(torch.cat([self.mapping(z) for z in batches]).mean(0))
-
-
-class Mapping(nn.Module):
-    w_avg: Tensor
-
-    def __init__(self, latent_dim: int, style_dim: int, layers: int, rate: float) -> None:
-        super().__init__()
-        for index in range(layers):
-            inputs = style_dim if index else latent_dim
-            self.add_module(f"fc{index}", Linear(inputs, style_dim, rate=rate))
-        self.register_buffer("w_avg", torch.zeros(style_dim))
-
-    def forward(self, z: Tensor) -> Tensor:
-        with full_precision(z.device):
-            x = unit_rms(z)
-            for layer in self.children():
-                x = activate(layer(x, gain=ACTIVATION_GAIN))
-        return x
+    def calibrate(self, batches: Iterable[Inputs]) -> None:
+        styles = torch.cat([self.mapping(z, labels) for z, labels, _ in batches])
+        self.mapping.get_buffer("w_avg").copy_(styles.mean(0))
 
 
 class Block(nn.Module):
@@ -106,22 +94,30 @@ class Block(nn.Module):
         channels: int,
         style_dim: int,
         clamp: float | None,
+        guided: bool,
     ) -> None:
         super().__init__()
         if inputs:
             self.conv0 = StyledConv(inputs, outputs, size, style_dim, clamp, enlarges=True)
         else:
             self.const = nn.Parameter(torch.randn(outputs, size, size))
+        self.guidance = Guidance(outputs) if guided else None
         self.conv1 = StyledConv(outputs, outputs, size, style_dim, clamp, enlarges=False)
         self.torgb = ToImage(outputs, channels, style_dim, clamp)
 
     def forward(
-        self, x: Tensor | None, image: Tensor | None, slots: tuple[Tensor, ...]
+        self,
+        x: Tensor | None,
+        image: Tensor | None,
+        slots: tuple[Tensor, ...],
+        guides: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         if x is None:
-            x = channels_last(self.const.expand(len(slots[0]), -1, -1, -1))
+            x = channels_last(self.const.expand(slots[0].shape[0], -1, -1, -1))
         else:
             x = self.conv0(x, slots[0])
+        if self.guidance:
+            x = self.guidance(x, guides)
         x = self.conv1(x, slots[-2])
         detail = self.torgb(x, slots[-1]).float()
         if image is None:

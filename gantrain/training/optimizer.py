@@ -22,7 +22,9 @@ class Optimizer:
     ) -> None:
         self._group = group
         self._named = dict(network.named_parameters())
-        self._parameters: list[Tensor] = list(self._named.values())
+        # Frozen weights keep their moments, so that a run can freeze and thaw them as it goes.
+        self._trained = [name for name, weight in self._named.items() if weight.requires_grad]
+        self._parameters: list[Tensor] = [self._named[name] for name in self._trained]
         self._scaler = LossScaler(enabled=scales_loss)
 
         # Every gradient is a view of one buffer, which crosses between processes in one piece.
@@ -36,9 +38,9 @@ class Optimizer:
 
         self.learning_rate, self.betas = learning_rate, betas
         self._moments = {
-            "step": [torch.zeros((), device=group.device) for _ in self._parameters],
-            "exp_avg": [torch.zeros_like(parameter) for parameter in self._parameters],
-            "exp_avg_sq": [torch.zeros_like(parameter) for parameter in self._parameters],
+            "step": {name: torch.zeros((), device=group.device) for name in self._named},
+            "exp_avg": {name: torch.zeros_like(weight) for name, weight in self._named.items()},
+            "exp_avg_sq": {name: torch.zeros_like(weight) for name, weight in self._named.items()},
         }
 
     def accumulate(self, loss: Tensor) -> None:
@@ -64,7 +66,9 @@ class Optimizer:
     def _adam(self) -> None:
         # The kernel behind torch.optim.Adam(fused=True). That class makes its state late and
         # replaces it on loading, and its first use imports the compiler, which takes seconds.
-        steps, first, second = self._moments.values()
+        steps, first, second = (
+            [tensors[name] for name in self._trained] for tensors in self._moments.values()
+        )
         torch._foreach_add_(steps, 1)
         torch._fused_adam_(
             *(self._parameters, self._views, first, second, [], steps),
@@ -81,7 +85,7 @@ class Optimizer:
         moments = {
             f"{name}.{key}": tensor
             for key, tensors in self._moments.items()
-            for name, tensor in zip(self._named, tensors, strict=True)
+            for name, tensor in tensors.items()
         }
         return moments | self._scaler.state_dict(prefix="loss_scaler.")
 

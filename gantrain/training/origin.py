@@ -23,8 +23,9 @@ from gantrain.training.trainer import DISCRIMINATOR_PARTS, Trainer
 DIGESTS = "data.digests"
 # These belong to the run, and stay as they are when it goes on from another checkpoint.
 _OF_THE_RUN = (
-    *("data", "num_train_steps", "keep_last"),
+    *("data", "attn_data", "num_train_steps", "keep_last"),
     *("save_every", "save_minutes", "evaluate_every", "log_every"),
+    *("extractor", "calculate_fid_every", "calculate_fid_num_images"),
 )
 
 

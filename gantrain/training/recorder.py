@@ -23,7 +23,6 @@ class Recorder:
         self.head: int | None = None  # the checkpoint from which the present state descends
         self._events: list[dict[str, Any]] = []
         self._applied_once: dict[str, Any] = {}
-        self._tiles = grid_side(trainer.settings.image_size) ** 2
         self._drawn: tuple[int, bytes] | None = None  # a step, and its grid
 
     def begin(self, origin: Origin) -> None:
@@ -42,7 +41,8 @@ class Recorder:
         if origin.once or not origin.found:
             self._write_checkpoint()
         self.history.set_aside_after(step)
-        reals = self._loader.batch(range(self._tiles), read_ahead=False)
+        tiles = grid_side(self.trainer.settings.image_size) ** 2
+        reals = self._loader.batch(range(tiles), read_ahead=False).pixels
         write_atomically(self.folder.samples / "reals.png", png(grid(reals)), durable=False)
         if skipped := self._loader.catalog.survey.skipped:
             lines = "".join(f"{line}\n" for line in sorted(skipped))
@@ -71,7 +71,7 @@ class Recorder:
             parent=self.head,
             settings=trainer.settings.of_kind(MODEL, TRAINING),
             architecture=dict(trainer.architecture),
-            classes=catalog.classes,
+            classes=self._loader.classes,
             data_fingerprint=catalog.fingerprint,
             events=self._events,
             applied_once=self._applied_once,
@@ -106,8 +106,8 @@ class Recorder:
     def _draw(self, path: Path) -> None:
         step = self.trainer.progress.step
         if not self._drawn or self._drawn[0] != step:
-            sampler = Sampler(self.trainer.generator_ema)
-            self._drawn = step, png(grid(list(sampler.pictures(range(self._tiles)))))
+            settings, sampler = self.trainer.settings, Sampler(self.trainer.generator_ema)
+            self._drawn = step, png(sampler.preview(settings.num_image_tiles, settings.trunc_psi))
         write_atomically(path, self._drawn[1], durable=False)
 
     def note(self, event: str, **details: Any) -> None:

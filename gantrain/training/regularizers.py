@@ -2,16 +2,28 @@
 
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from gantrain.config import Settings
-from gantrain.networks.base import Generator, Logits
-from gantrain.networks.stylegan2_generator import StyleGenerator
+from gantrain.networks.base import Discriminator, Generator
+from gantrain.training.augment import Augmentation
+from gantrain.training.batches import MicroBatch
+from gantrain.training.contrast import another_view, matching_loss
 
 Measurements = dict[str, Tensor]
-Judge = Callable[[Tensor], Logits]  # augmentation and the whole discriminator
+
+
+class Scene(NamedTuple):
+    """What a penalty may look at. The networks are not compiled, and so have second derivatives."""
+
+    generator: Generator
+    discriminator: Discriminator
+    augmentation: Augmentation
+    settings: Settings
+    step: int
 
 
 class Regularizer(nn.Module):
@@ -21,9 +33,7 @@ class Regularizer(nn.Module):
         super().__init__()
         self.every = every
 
-    def forward(
-        self, generator: Generator, judge: Judge, reals: Tensor, settings: Settings
-    ) -> tuple[Tensor, Measurements]:
+    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
         """The penalty on one micro-batch, and what to log."""
         raise NotImplementedError
 
@@ -40,11 +50,11 @@ class R1(Regularizer):
         super().__init__(every)
         self.gamma_scale = gamma_scale
 
-    def forward(
-        self, generator: Generator, judge: Judge, reals: Tensor, settings: Settings
-    ) -> tuple[Tensor, Measurements]:
-        reals = reals.detach().requires_grad_()
-        verdict = torch.stack([head.float().sum() for head in judge(reals)]).sum()
+    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
+        settings, reals = scene.settings, batch.reals.detach().requires_grad_()
+        features = scene.discriminator.perceive(*scene.augmentation(reals, batch.guides))
+        logits = scene.discriminator(features, batch.labels)
+        verdict = torch.stack([head.float().sum() for head in logits]).sum()
         [slope] = torch.autograd.grad(verdict, reals, create_graph=True)
         steepness = slope.square().sum((1, 2, 3)).mean()
         gamma = settings.r1_gamma
@@ -64,12 +74,11 @@ class PathLength(Regularizer):
         self.weight, self.rate = weight, rate
         self.register_buffer("mean_length", torch.zeros(()))
 
-    def forward(
-        self, generator: Generator, judge: Judge, reals: Tensor, settings: Settings
-    ) -> tuple[Tensor, Measurements]:
-        assert isinstance(generator, StyleGenerator)
-        styles = generator.styles(generator.random_latents(len(reals) // 2))
-        images = generator.synthesize(styles)
+    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
+        generator, half = scene.generator, len(batch.reals) // 2
+        labels, guides = (None if x is None else x[:half] for x in (batch.labels, batch.guides))
+        styles = generator.styles(generator.random_latents(half), labels)
+        images = generator.synthesize(styles, guides)
         direction = torch.randn_like(images) / math.sqrt(images[0, 0].numel())
         [slope] = torch.autograd.grad((images * direction).sum(), styles, create_graph=True)
         lengths = slope.square().sum(2).mean(1).sqrt()
@@ -78,6 +87,27 @@ class PathLength(Regularizer):
 
     def observe(self, measured: Mapping[str, float]) -> None:
         self.mean_length += self.rate * (measured["path_length"] - self.mean_length)
+
+
+class Contrastive(Regularizer):
+    """Has the discriminator's head match two views of each picture; in time, of each fake too."""
+
+    network = "discriminator"
+    fakes_from_step = 20_000  # Before that, fakes are too much alike to be told apart.
+
+    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
+        generator, discriminator = scene.generator, scene.discriminator
+        images, guides = batch.reals, batch.guides
+        if scene.step >= self.fakes_from_step:
+            with torch.no_grad():
+                fakes = generator(generator.random_latents(len(images)), batch.labels, guides)
+            images = torch.cat([images, fakes])
+            guides = None if guides is None else torch.cat([guides, guides])
+        views = (discriminator.perceive(*another_view(images, guides))[0] for _ in range(2))
+        loss = matching_loss(
+            *(discriminator.contrast_head(discriminator.summarize(x)) for x in views)
+        )
+        return loss, {"contrastive_loss": loss}
 
 
 REGULARIZERS: dict[str, Callable[..., Regularizer]] = {"r1": R1, "path_length": PathLength}

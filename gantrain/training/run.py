@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 from retry.api import retry_call
 
 from gantrain import checkpoint, console, devices, distributed, signals
 from gantrain.cluster import Seat
 from gantrain.config import Settings
+from gantrain.data.loader import Batch
 from gantrain.data.order import share_of_step
 from gantrain.errors import GantrainError, NanException, OutOfMemory, Stopped
 from gantrain.reporting.forecast import forecast
@@ -106,23 +106,23 @@ class Run:
     def _loop(self) -> int:
         """Train until there is a reason to stop. Returns the signal, if that was one."""
         while True:
-            began, pixels = time.monotonic(), None
+            began, batch = time.monotonic(), None
             if not (self._is_finished or self._is_out_of_time() or self._obstacle):
                 with self._noting_obstacles():
-                    pixels = self._next_pixels()
+                    batch = self._next_batch()
             waited = time.monotonic() - began
 
             # Clocks and signals differ from rank to rank, so what they ask for is agreed.
             signal_number, must_end, save_is_due = self.group.largest(
-                [self._request.signal_number, int(pixels is None), int(self._save_is_due())],
+                [self._request.signal_number, int(batch is None), int(self._save_is_due())],
                 "the other processes to end the step",
             )
             if (signal_number or must_end or save_is_due) and self._has_unsaved_steps:
                 self._save()
             if signal_number or must_end:
                 return signal_number
-            assert pixels is not None
-            self._step(pixels, waited)
+            assert batch is not None
+            self._step(batch, waited)
 
     @contextmanager
     def _noting_obstacles(self) -> Iterator[None]:
@@ -131,7 +131,7 @@ class Run:
         except GantrainError as error:
             self._obstacle = error
 
-    def _next_pixels(self) -> np.ndarray:
+    def _next_batch(self) -> Batch:
         seen, per_step = self.trainer.progress.images_seen, self.settings.images_per_step
         return self.loader.batch(share_of_step(seen, per_step, self.group.rank, self.group.size))
 
@@ -148,10 +148,10 @@ class Run:
         by_clock = time.monotonic() - self._saved_at >= 60 * self.settings.save_minutes
         return by_clock or self.trainer.progress.step % self.settings.save_every == 0
 
-    def _step(self, pixels: np.ndarray, waited: float) -> None:
+    def _step(self, batch: Batch, waited: float) -> None:
         began = time.monotonic()
         try:
-            means = retry_call(self._attempt, [pixels], exceptions=NanException, tries=TRIES)
+            means = retry_call(self._attempt, [batch], exceptions=NanException, tries=TRIES)
         except NanException as failure:
             self._roll_back(failure)
             return
@@ -182,9 +182,9 @@ class Run:
         if progress.step % self.settings.evaluate_every == 0:
             recorder.preview()
 
-    def _attempt(self, pixels: np.ndarray) -> dict[str, float]:
+    def _attempt(self, batch: Batch) -> dict[str, float]:
         try:
-            return self.trainer.train(pixels)
+            return self.trainer.train(batch)
         except NanException as failure:
             console.warn(f"{failure}; undone (try {self.trainer.progress.retries} of {TRIES}).")
             raise

@@ -19,9 +19,8 @@ from gantrain.errors import UsageError
 from gantrain.flags import shown, spelled
 from gantrain.networks.backbone import Backbone
 from gantrain.networks.pretrained import load_pretrained
-from gantrain.randomness import drawing_from
 from gantrain.recipes import RECIPES, backbone_input_size
-from gantrain.resolve import Given, changes, resolve, resume_command
+from gantrain.resolve import Given, changes, resolve, resume_command, selectors
 from gantrain.runs.folder import RunFolder
 from gantrain.training import origin as origins
 from gantrain.training.origin import Origin
@@ -29,6 +28,7 @@ from gantrain.training.recorder import Recorder
 from gantrain.training.trainer import Progress, Trainer
 
 _CALIBRATION_IMAGES = 256
+_CALIBRATION_PIXELS = 256 * 256**2  # Large pictures have patches enough, and take memory.
 _SAME_COMMAND = "Start all of them with the same command, versions and data."
 
 
@@ -60,11 +60,19 @@ def set_up(given: Given, group: Group) -> Iterator[Ready]:
                     backbone = load_backbone(settings, stored)
                     loader = stack.enter_context(open_loader(settings))
         loader.catalog.survey.announce()
-        architecture = stored.architecture if stored else new_architecture(settings, backbone)
+        if stored:
+            loader.use_classes(stored.classes)
+        elif chosen_by := selectors(given):
+            console.say(f"{spelled(chosen_by[0])} selects --recipe {settings.recipe}.")
+        classes = len(loader.classes) * settings.conditional
+        architecture = (
+            stored.architecture if stored else new_architecture(settings, backbone, classes)
+        )
         held = {
             "their data": "{pictures} pictures (hash {sha256:.12})".format(
                 **loader.catalog.fingerprint
             ),
+            "their classes": settings.conditional and shown(loader.classes),
             "their backbone": backbone and f"hash {backbone.sha256:.12}",
         }
         group.require_same(held, _SAME_COMMAND)
@@ -94,7 +102,13 @@ def share_state(trainer: Trainer, recorder: Recorder | None) -> None:
 
 def _facts(given: Given, precision: str) -> dict[str, Any]:
     # Paths may differ from machine to machine. What they hold is compared later.
-    names = set(names_of_kind(MODEL, TRAINING, ONCE)) - {"data", "backbone"}
+    names = set(names_of_kind(MODEL, TRAINING, ONCE)) - {
+        "data",
+        "attn_data",
+        "backbone",
+        "extractor",
+        "init_from",
+    }
     return {
         "their gantrain": __version__,
         "their torch": torch.__version__.partition("+")[0],
@@ -123,9 +137,11 @@ def load_backbone(settings: Settings, stored: Header | None) -> Backbone | None:
     return backbone
 
 
-def new_architecture(settings: Settings, backbone: Backbone | None) -> dict[str, Any]:
+def new_architecture(
+    settings: Settings, backbone: Backbone | None, classes: int = 0
+) -> dict[str, Any]:
     pinned = backbone and {"sha256": backbone.sha256, "input_size": backbone.input_size}
-    return RECIPES[settings.recipe].architecture(settings) | {"backbone": pinned}
+    return RECIPES[settings.recipe].architecture(settings, classes) | {"backbone": pinned}
 
 
 def _fill(trainer: Trainer, origin: Origin, loader: Loader) -> None:
@@ -136,12 +152,8 @@ def _fill(trainer: Trainer, origin: Origin, loader: Loader) -> None:
         if header.settings["batch_size"] != trainer.settings.batch_size:
             trainer.progress.micro_batch_limit = None  # It may be a larger machine, too.
     else:
-        batches = (
-            trainer.as_images(loader.batch(range(start, start + 8), read_ahead=False))
-            for start in range(0, _CALIBRATION_IMAGES, 8)
-        )
-        with torch.no_grad(), drawing_from(trainer.settings.seed, "calibration"):
-            trainer.discriminator.calibrate(batches)
+        count = min(_CALIBRATION_IMAGES, _CALIBRATION_PIXELS // trainer.settings.image_size**2)
+        trainer.calibrate(loader.batch(range(count), read_ahead=False))
     if origin.donor:
         origins.swap_discriminator(trainer, origin.donor)
 

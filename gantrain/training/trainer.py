@@ -6,26 +6,34 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gantrain.checkpoint import Header
-from gantrain.config import SMALLEST_MICRO_BATCH, Settings
+from gantrain.config import Settings
+from gantrain.data.loader import Batch
 from gantrain.devices import autocast, compiled, is_out_of_memory
 from gantrain.distributed import Group
-from gantrain.errors import NanException, OutOfMemory
+from gantrain.errors import NanException, OutOfMemory, UsageError
 from gantrain.networks.backbone import Backbone
-from gantrain.networks.base import Features, Logits
+from gantrain.networks.base import EXAMPLE_GUIDES, Features, Logits
 from gantrain.networks.build import build, build_discriminator, build_generator
 from gantrain.randomness import drawing_from, reseed
 from gantrain.training.augment import Augmentation
 from gantrain.training.averaging import update_average
-from gantrain.training.losses import LOSSES, over_heads
+from gantrain.training.batches import MicroBatch, as_images, cut, even_sizes
+from gantrain.training.contrast import ContrastHead
+from gantrain.training.losses import Adversarial
 from gantrain.training.optimizer import Optimizer
-from gantrain.training.regularizers import REGULARIZERS, Measurements, Regularizer
+from gantrain.training.regularizers import (
+    REGULARIZERS,
+    Contrastive,
+    Measurements,
+    Regularizer,
+    Scene,
+)
 from gantrain.training.state import State
 
 # What --disc-load-from replaces.
@@ -52,11 +60,6 @@ class Progress:
         )
 
 
-class MicroBatch(NamedTuple):
-    number: int  # among those of all processes in this step
-    reals: Tensor
-
-
 Objective = Callable[[MicroBatch], tuple[Tensor, Measurements]]
 
 
@@ -72,36 +75,42 @@ class Trainer:
         self.settings, self.architecture = settings, architecture
         self.group, self.device, self.precision = group, group.device, precision
         self.progress = Progress()
+        self._micro_batch_sizes = even_sizes(settings.batch_size // group.size)
 
         with drawing_from(settings.seed, "first weights"):
             self.generator = build_generator(architecture)
             self.discriminator = build_discriminator(architecture, backbone)
-        self.regularizers = [
-            build(REGULARIZERS, description) for description in architecture["regularizers"]
-        ]
-        for module in (self.generator, self.discriminator, backbone, *self.regularizers):
+            if settings.cl_reg:
+                self.discriminator.contrast_head = ContrastHead(self.discriminator.summary_dim)
+        self.generator.mixing_prob = settings.mixed_prob
+        self._freeze(settings.freeze_d)
+        regularizers = {
+            row["kind"]: build(REGULARIZERS, row) for row in architecture["regularizers"]
+        }
+        dropped = "path_length" if settings.no_pl_reg else None  # Its state stays, for later.
+        self.regularizers = [r for kind, r in regularizers.items() if kind != dropped]
+        self.regularizers += [Contrastive(every=1)] * settings.cl_reg
+        for module in (self.generator, self.discriminator, backbone, *regularizers.values()):
             if module is not None:
                 module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.generator_ema = copy.deepcopy(self.generator).requires_grad_(False)
 
-        # Penalties call the networks directly: compiled graphs have no second derivative.
         passes: tuple[Callable[..., Any], ...] = (
             self.generator,
             self.discriminator.perceive,
-            self.discriminator,
+            self.discriminator.judge,
         )
         self._draw, self._perceive, self._verdict = (
             map(compiled, passes) if settings.compile else passes
         )
 
-        self.loss = LOSSES[architecture["loss"]]
+        self.loss = Adversarial(settings, architecture)
         fixed_prob = None if isinstance(settings.aug_prob, str) else settings.aug_prob
         self.augmentation = Augmentation(settings.aug_types, fixed_prob, **architecture["ada"])
         self.optimizers = {
             "generator": self._optimizer("generator", 1),
             "discriminator": self._optimizer("discriminator", settings.ttur_mult),
         }
-        kinds = [description["kind"] for description in architecture["regularizers"]]
         self.state = State(
             {
                 "generator": self.generator,
@@ -110,9 +119,17 @@ class Trainer:
                 "discriminator": self.discriminator,
                 "discriminator_optimizer": self.optimizers["discriminator"],
                 "augmentation": self.augmentation,
-                "regularizers": nn.ModuleDict(dict(zip(kinds, self.regularizers, strict=True))),
+                "regularizers": nn.ModuleDict(regularizers),
             }
         )
+
+    def _freeze(self, count: int) -> None:
+        layers = self.discriminator.layers_from_input() if count else []
+        if count > len(layers):
+            raise UsageError(f"--freeze-d is at most {len(layers)} for this model, not {count}.")
+        for layer in layers[:count]:
+            for parameter in layer:
+                parameter.requires_grad_(False)
 
     def _optimizer(self, network: str, rate_factor: float) -> Optimizer:
         # Lazy penalties add updates, so each update is made that much smaller.
@@ -126,7 +143,17 @@ class Trainer:
             scales_loss=self.precision == "fp16",
         )
 
-    def train(self, pixels: np.ndarray) -> dict[str, float]:
+    @torch.no_grad()
+    def calibrate(self, sample: Batch) -> None:
+        """Take from a sample of the data what a new run needs before its first step."""
+        with drawing_from(self.settings.seed, "calibration"):
+            parts = (sample.pixels[start : start + 8] for start in range(0, len(sample.pixels), 8))
+            self.discriminator.calibrate(as_images(part, self.device) for part in parts)
+        for examples in (self.generator.example_guides, self.generator_ema.example_guides):
+            if examples is not None and sample.guides is not None:
+                examples.copy_(as_images(sample.guides[:EXAMPLE_GUIDES], self.device))
+
+    def train(self, batch: Batch) -> dict[str, float]:
         """One step, on this process's share of the real images. Returns means over all processes.
 
         If anything is not finite on any process, all undo the step and raise NanException; and
@@ -134,7 +161,7 @@ class Trainer:
         """
         self.state.take_snapshot()
         try:
-            measured = self.update_networks(self.micro_batches(pixels))
+            measured = self.update_networks(self.micro_batches(batch))
         except OutOfMemory:
             self.state.restore_snapshot()
             raise
@@ -161,15 +188,17 @@ class Trainer:
                 kept.extend(self._perceive_fakes(batch))
             with torch.no_grad():
                 reals, fakes = self._perceive_reals(batch), kept or self._perceive_fakes(batch)
-            real, fake = self._judge(reals), self._judge([part.detach() for part in fakes])
-            loss = over_heads(self.loss.discriminator, real, fake)
-            return loss, {"discriminator_loss": loss, "real_sign": over_heads(torch.sign, real)}
+            real, own_real = self._judge(reals, batch)
+            fake, own_fake = self._judge([part.detach() for part in fakes], batch)
+            loss, sign = self.loss.discriminator(real, fake), self.loss.real_sign(real, fake)
+            return loss + own_real + own_fake, {"discriminator_loss": loss, "real_sign": sign}
 
         def generator_loss(batch: MicroBatch) -> tuple[Tensor, Measurements]:
-            fake = self._judge(kept or self._perceive_fakes(batch))
-            loss = over_heads(
-                self.loss.generator, fake, first_weight=self.architecture["pixel_weight"]
-            )
+            fake, real = self._judge(kept or self._perceive_fakes(batch), batch)[0], None
+            if self.loss.terms.compares:
+                with torch.no_grad():
+                    real = self._judge(self._perceive_reals(batch), batch)[0]
+            loss = self.loss.generator(real, fake, self.progress.images_seen / batch.epoch_length)
             return loss, {"generator_loss": loss}
 
         measured: Measurements = {}
@@ -218,26 +247,27 @@ class Trainer:
     def _perceive_reals(self, batch: MicroBatch) -> Features:
         self._reseed(batch, "reals")
         with autocast(self.device, self.precision):
-            return self._perceive(self.augmentation(batch.reals))
+            return self._perceive(*self.augmentation(batch.reals, batch.guides))
 
     def _perceive_fakes(self, batch: MicroBatch) -> Features:
         self._reseed(batch, "fakes")
         with autocast(self.device, self.precision):
-            fakes = self._draw(self.generator.random_latents(len(batch.reals)))
-            return self._perceive(self.augmentation(fakes))
+            z = self.generator.random_latents(len(batch.reals))
+            fakes = self._draw(z, batch.labels, batch.guides)
+            return self._perceive(*self.augmentation(fakes, batch.guides))
 
-    def _judge(self, features: Features) -> Logits:
+    def _judge(self, features: Features, batch: MicroBatch) -> tuple[Logits, Tensor | float]:
         with autocast(self.device, self.precision):
-            return self._verdict(features)
+            return self._verdict(features, batch.labels)
 
     def _penalty(self, regularizer: Regularizer, batch: MicroBatch) -> tuple[Tensor, Measurements]:
-        def judge(images: Tensor) -> Logits:
-            return self.discriminator(self.discriminator.perceive(self.augmentation(images)))
-
-        self._reseed(batch, f"penalty on the {regularizer.network}")
+        networks = (self.generator, self.discriminator, self.augmentation)
+        self._reseed(batch, type(regularizer).__name__)
         # Squared gradients leave the range of fp16, and penalties are rare enough to afford fp32.
         with autocast(self.device, "fp32" if self.precision == "fp16" else self.precision):
-            penalty, measured = regularizer(self.generator, judge, batch.reals, self.settings)
+            penalty, measured = regularizer(
+                Scene(*networks, self.settings, self.progress.step), batch
+            )
         return penalty * regularizer.every, measured
 
     def _due_regularizers(self) -> list[Regularizer]:
@@ -248,30 +278,17 @@ class Trainer:
         position = (self.settings.seed, at.step, batch.number, at.retries, at.rollbacks)
         reseed(self.device, *position, purpose)
 
-    def micro_batches(self, pixels: np.ndarray) -> list[MicroBatch]:
-        parts = self.as_images(pixels).split(self.micro_batch_size)
-        return [MicroBatch(*pair) for pair in enumerate(parts, self.group.rank * len(parts))]
+    def micro_batches(self, batch: Batch) -> list[MicroBatch]:
+        return cut(batch, self.micro_batch_size, self.group.rank, self.device)
 
     @property
     def micro_batch_size(self) -> int:
-        sizes, limit = self._micro_batch_sizes(), self.progress.micro_batch_limit
+        sizes, limit = self._micro_batch_sizes, self.progress.micro_batch_limit
         return next((size for size in sizes if limit is None or size <= limit), sizes[-1])
 
     def split_micro_batches(self) -> bool:
         """Use smaller micro-batches, and more of them, from now on. False if there are none."""
-        smaller = [size for size in self._micro_batch_sizes() if size < self.micro_batch_size]
+        smaller = [size for size in self._micro_batch_sizes if size < self.micro_batch_size]
         if smaller:
             self.progress.micro_batch_limit = smaller[0]
         return bool(smaller)
-
-    def _micro_batch_sizes(self) -> list[int]:
-        """The ways to cut this process's share of a batch evenly, the coarsest first."""
-        share = self.settings.batch_size // self.group.size
-        return [size for size in range(share, SMALLEST_MICRO_BATCH - 1, -1) if share % size == 0]
-
-    def as_images(self, pixels: np.ndarray) -> Tensor:
-        """Bytes [N, H, W, C] to channels-last images in [-1, 1] on the device."""
-        tensor = torch.from_numpy(pixels)
-        if self.device.type == "cuda":
-            tensor = tensor.pin_memory()
-        return tensor.to(self.device, non_blocking=True).permute(0, 3, 1, 2) / 127.5 - 1

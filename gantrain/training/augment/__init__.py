@@ -5,6 +5,7 @@ numbers are drawn on the CPU, where they can steer the work without waiting for 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +22,20 @@ TRANSFORMS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "brightness": colour.brightness,
     "saturation": colour.saturation,
     "contrast": colour.contrast,
+    "lightcolor": partial(colour.color, light=True),
+    "lightbrightness": partial(colour.brightness, reach=0.325),
+    "lightsaturation": partial(colour.saturation, reach=0.5),
+    "lightcontrast": partial(colour.contrast, reach=0.25),
+    "offset": geometry.offset,
+    "offset_h": partial(geometry.offset, down=False),
+    "offset_v": partial(geometry.offset, across=False),
     "translation": geometry.translation,
     "filter": texture.band_filter,
     "noise": texture.noise,
     "cutout": texture.cutout,
 }
+# These move a picture's guide along with it. The others leave the guide alone.
+_MOVING = {"blit", "geometry", "offset", "offset_h", "offset_v", "translation"}
 
 
 class Augmentation(nn.Module):
@@ -47,7 +57,7 @@ class Augmentation(nn.Module):
         ramp_images: int,
     ) -> None:
         super().__init__()
-        self.transforms = [transform for name, transform in TRANSFORMS.items() if name in types]
+        self.types = [name for name in TRANSFORMS if name in types]
         self.fixed_prob = fixed_prob
         self.target, self.every, self.ramp_images = target, every, ramp_images
         for name in ("adapted_prob", "sign_sum", "steps_summed"):
@@ -57,16 +67,20 @@ class Augmentation(nn.Module):
     def prob(self) -> float:
         return self.adapted_prob.item() if self.fixed_prob is None else self.fixed_prob
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
         images, prob = images.float(), self.prob
         with full_precision(images.device):
-            for transform in self.transforms if prob else ():
-                images = transform(images, prob)
-        return images
+            for name in self.types if prob else ():
+                if guides is not None and name in _MOVING:
+                    both = TRANSFORMS[name](torch.cat([images, guides], 1), prob)
+                    images, guides = both[:, :-1], both[:, -1:].detach()
+                else:
+                    images = TRANSFORMS[name](images, prob)
+        return images, guides
 
     def observe(self, real_sign: float, images: int) -> None:
         """Take in a step's mean sign of the verdicts on real images."""
-        if self.fixed_prob is not None or not self.transforms:
+        if self.fixed_prob is not None or not self.types:
             return
         self.sign_sum += real_sign
         self.steps_summed += 1

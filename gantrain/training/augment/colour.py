@@ -9,38 +9,39 @@ from torch import Tensor
 
 from gantrain.training.augment.draws import beside, sometimes, uniform
 
-Transform = Callable[[Tensor, float], Tensor]
+Transform = Callable[..., Tensor]
 
 
 def _sparing_alpha(transform: Transform) -> Transform:
     @wraps(transform)
-    def spare(images: Tensor, prob: float) -> Tensor:
+    def spare(images: Tensor, prob: float, **strength: float) -> Tensor:
         if images.shape[1] in (1, 3):
-            return transform(images, prob)
-        return torch.cat([transform(images[:, :-1], prob), images[:, -1:]], 1)
+            return transform(images, prob, **strength)
+        return torch.cat([transform(images[:, :-1], prob, **strength), images[:, -1:]], 1)
 
     return spare
 
 
 @_sparing_alpha
-def brightness(images: Tensor, prob: float) -> Tensor:
-    return images + beside(images, sometimes(prob, uniform(len(images), -0.5, 0.5)))
+def brightness(images: Tensor, prob: float, reach: float = 0.5) -> Tensor:
+    return images + beside(images, sometimes(prob, uniform(len(images), -reach, reach)))
 
 
 @_sparing_alpha
-def saturation(images: Tensor, prob: float) -> Tensor:
-    factor = beside(images, sometimes(prob, uniform(len(images), 0, 2), 1))
+def saturation(images: Tensor, prob: float, reach: float = 1.0) -> Tensor:
+    factor = beside(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
     return images * factor + images.mean(1, keepdim=True) * (1 - factor)
 
 
 @_sparing_alpha
-def contrast(images: Tensor, prob: float) -> Tensor:
-    factor = beside(images, sometimes(prob, uniform(len(images), 0.5, 1.5), 1))
+def contrast(images: Tensor, prob: float, reach: float = 0.5) -> Tensor:
+    factor = beside(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
     return images * factor + images.mean((1, 2, 3), keepdim=True) * (1 - factor)
 
 
-def color(images: Tensor, prob: float) -> Tensor:
-    return contrast(saturation(brightness(images, prob), prob), prob)
+def color(images: Tensor, prob: float, light: bool = False) -> Tensor:
+    images = brightness(images, prob, reach=0.325 if light else 0.5)
+    return contrast(saturation(images, prob, reach=0.5 if light else 1.0), prob)
 
 
 @_sparing_alpha

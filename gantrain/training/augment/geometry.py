@@ -28,6 +28,13 @@ def translation(images: Tensor, prob: float) -> Tensor:
     return _pick(F.pad(images, (1, 1, 1, 1)), sources.clamp(-1, size) + 1)
 
 
+def offset(images: Tensor, prob: float, down: bool = True, across: bool = True) -> Tensor:
+    """Shift by any number of pixels, wrapping around."""
+    size = images.shape[-1]
+    shifts = sometimes(prob, torch.randint(size, [len(images), 2])) * torch.tensor([down, across])
+    return _pick(images, (torch.arange(size) - shifts[:, :, None]) % size)
+
+
 def blit(images: Tensor, prob: float) -> Tensor:
     """Mirror, turn by quarters, and shift by whole pixels, reflecting at the edges."""
     count, size = len(images), images.shape[-1]

@@ -1,16 +1,23 @@
-"""The demo: an ordinary run, on pictures that we draw, with settings that show results soon."""
+"""`gantrain demo`: an ordinary run, on pictures that we draw, set to show results soon."""
 
 from pathlib import Path
 
 from gantrain import console
 from gantrain.config import Settings
 from gantrain.data.demo_pictures import draw_demo_pictures
+from gantrain.launch import launch
 from gantrain.recipes import RECIPES
 from gantrain.resolve import Given
 from gantrain.runs.folder import RunFolder
 
 _PICTURES = 500
 _SETTINGS = {"name": "demo", "image_size": 32, "max_minutes": 1.0}
+
+Options = Settings
+
+
+def run(given: Given) -> None:
+    launch(demo_settings(given))
 
 
 def demo_settings(given: Given) -> Given:

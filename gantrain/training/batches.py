@@ -1,0 +1,47 @@
+"""A process's share of a step's real images, on its device and cut into micro-batches."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gantrain.config import SMALLEST_MICRO_BATCH
+from gantrain.data.loader import Batch
+
+
+class MicroBatch(NamedTuple):
+    """Its fakes are drawn for the same labels and guides, which thus follow the data's."""
+
+    number: int  # among those of all processes in this step
+    reals: Tensor
+    labels: Tensor | None = None
+    guides: Tensor | None = None
+    epoch_length: int = 1
+
+
+def cut(batch: Batch, size: int, rank: int, device: torch.device) -> list[MicroBatch]:
+    count = len(batch.pixels) // size
+    columns = (
+        as_images(batch.pixels, device),
+        None if batch.labels is None else _sent(batch.labels, device),
+        None if batch.guides is None else as_images(batch.guides, device),
+    )
+    parts = ([None] * count if column is None else column.split(size) for column in columns)
+    numbers = range(rank * count, (rank + 1) * count)
+    return list(map(MicroBatch, numbers, *parts, [batch.epoch_length] * count))
+
+
+def even_sizes(share: int) -> list[int]:
+    """The ways to cut a share of a batch evenly, the coarsest first."""
+    return [size for size in range(share, SMALLEST_MICRO_BATCH - 1, -1) if share % size == 0]
+
+
+def as_images(pixels: np.ndarray, device: torch.device) -> Tensor:
+    """Bytes [N, H, W, C] to channels-last images in [-1, 1] on the device."""
+    return _sent(pixels, device).permute(0, 3, 1, 2) / 127.5 - 1
+
+
+def _sent(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
