@@ -20,7 +20,7 @@ TWINS = {
         fast_generator.plain_enlarge_and_convolve
     ),
     "gantrain.training.augment.geometry.sample": geometry.plain_sample,
-    "gantrain.networks.backbone.fold_batch_norms": lambda network: None,
+    "gantrain.networks.backbone.streamline": lambda network: None,
     "gantrain.devices._keep_freed_memory": lambda: None,
     "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),
     **{

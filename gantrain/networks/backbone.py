@@ -1,6 +1,5 @@
 """The frozen pretrained network through which the `fast` discriminator looks."""
 
-import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from gantrain import checkpoint
 from gantrain.errors import UsageError
 from gantrain.networks.base import Features
+from gantrain.networks.frozen import streamline
 from gantrain.networks.layers import channels_last
 
 _MOST_TAPS = 4
@@ -39,7 +38,7 @@ class Backbone(nn.Module):
         self.register_buffer("scale", 0.5 / deviation)
         self.register_buffer("shift", (0.5 - mean) / deviation)
         self.eval().requires_grad_(False)
-        fold_batch_norms(self.network)
+        streamline(self.network)
         self.shapes = [tuple(tap.shape[1:]) for tap in self(torch.zeros(1, 3, 8, 8))]
 
     def forward(self, images: Tensor) -> Features:
@@ -73,16 +72,3 @@ def _feature_network(model: str, weights: Mapping[str, Tensor], input_size: int)
             f"timm cannot make a feature network of {model} at {input_size} px ({reason}).\n"
             "Choose another --backbone."
         ) from None
-
-
-def fold_batch_norms(network: nn.Module) -> None:
-    """Merge each frozen batch norm into the convolution that alone feeds it."""
-    # In timm's ResNets, layers run in the order in which they are declared. Elsewhere that is not
-    # certain, so other families are left as they are.
-    if not any(type(part).__module__ == "timm.models.resnet" for part in network.modules()):
-        return
-    for part in list(network.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(part.named_children())):
-            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                part.add_module(conv_name, fuse_conv_bn_eval(conv, norm))
-                part.add_module(norm_name, nn.Identity())

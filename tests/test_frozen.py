@@ -1,0 +1,32 @@
+import copy
+
+import pytest
+import timm
+import torch
+from torch import nn
+
+from gantrain.networks.frozen import StemConv, WinogradConv, streamline
+from tests.test_networks import assert_twins
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 7, 8, 14, 17])
+def test_winograd_agrees_with_the_convolution(size):
+    plain = nn.Conv2d(3, 5, 3, padding=1).double().requires_grad_(False)
+    assert_twins(WinogradConv(plain), plain, (2, 3, size, size))
+
+
+@pytest.mark.parametrize("size", [4, 10, 12])
+def test_the_stems_adjoint_agrees_with_autograds(size):
+    plain = nn.Conv2d(3, 5, 7, 2, 3).double().requires_grad_(False)
+    assert_twins(StemConv(plain), plain, (2, 3, size, size))
+
+
+def test_a_streamlined_resnet_computes_the_same():
+    torch.manual_seed(0)
+    plain = timm.models.ResNet(timm.models.resnet.BasicBlock, (1, 1, 1, 1), zero_init_last=False)
+    plain(torch.randn(4, 3, 32, 32))  # so that the batch norms have something to fold
+    quick = copy.deepcopy(plain.double().eval().requires_grad_(False))
+    streamline(quick)
+    kinds = {type(layer) for layer in quick.modules()}
+    assert {StemConv, WinogradConv} <= kinds and nn.BatchNorm2d not in kinds
+    assert_twins(quick, plain, (1, 3, 40, 40))
