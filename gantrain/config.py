@@ -135,9 +135,7 @@ class Settings(Place):
     mirror: bool = flag(False, switch, "Also train on mirror images.", TRAINING)
     dataset_aug_prob: float = flag(0.0, probability, "How often to take a random crop.", TRAINING)
     seed: int = flag(42, whole(0), "Decides every random draw.", TRAINING)
-    batch_size: int = flag(
-        16, whole(SMALLEST_MICRO_BATCH), "Images at a time, over all processes.", TRAINING
-    )
+    batch_size: int = flag(16, whole(1), "Images at a time, over all processes.", TRAINING)
     gradient_accumulate_every: int = flag(1, whole(1), "Batches in a step.", TRAINING)
     learning_rate: float = flag(1e-3, positive, "The generator's learning rate.", TRAINING)
     ttur_mult: float = flag(1.0, positive, "The discriminator's, as a multiple of it.", TRAINING)

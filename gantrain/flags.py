@@ -52,7 +52,8 @@ def shown(value: Any) -> str:
 def field_name(typed: str, known: Collection[str]) -> str:
     """The field that a typed flag means. An unknown flag is refused, with the likeliest one."""
     name = typed.strip().lstrip("-").replace("-", "_").lower()
-    for field in (name, f"{name}_"):  # A field cannot be named `class`.
+    # No field can be named `class`, and stylegan2_pytorch's README misspells its top-k flags.
+    for field in (name, f"{name}_", name.replace("generate_top_k", "generator_top_k")):
         if field in known:
             return field
     begun = [other for other in known if len(name) > 1 and other.startswith(name)]

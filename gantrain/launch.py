@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from gantrain import console
 from gantrain.cluster import Seat, find_seat
-from gantrain.config import Settings
+from gantrain.config import SMALLEST_MICRO_BATCH, Settings
 from gantrain.data.sources import Source
 from gantrain.errors import UsageError
 from gantrain.resolve import Given, check_batch_is_shareable, resolve
@@ -16,11 +16,8 @@ if TYPE_CHECKING:
 
 
 def launch(given: Given) -> None:
+    given = _in_our_terms(given)
     settings = Settings(**given)
-    if settings.fp16:
-        if settings.precision not in ("auto", "fp16"):
-            raise UsageError(f"--fp16 contradicts --precision {settings.precision}. Drop one.")
-        given = {**given, "precision": "fp16"}
     seat = find_seat(settings, os.environ)
     if seat and seat.world_size == 1:
         seat = None  # A launcher's only process is free to spawn.
@@ -39,6 +36,23 @@ def launch(given: Given) -> None:
         spawn(given, [str(device) for device in chosen])
     else:
         run_training(given, seat or Seat(), str(chosen[0]))
+
+
+def _in_our_terms(given: Given) -> Given:
+    """Two things that stylegan2_pytorch's command lines say in another way."""
+    settings = Settings(**given)
+    if settings.fp16:
+        if settings.precision not in ("auto", "fp16"):
+            raise UsageError(f"--fp16 contradicts --precision {settings.precision}. Drop one.")
+        given = {**given, "precision": "fp16"}
+    if settings.batch_size < SMALLEST_MICRO_BATCH:
+        images = settings.images_per_step
+        sizes = (size for size in range(SMALLEST_MICRO_BATCH, images + 1) if images % size == 0)
+        if not (size := next(sizes, None)):
+            raise UsageError("--batch-size must be 2 or more: one image has no batch statistics.")
+        console.say(f"One image has no batch statistics, so a step takes {size} at a time.")
+        given = {**given, "batch_size": size, "gradient_accumulate_every": images // size}
+    return given
 
 
 def _check_early(given: Given, seat: Seat | None) -> None:

@@ -50,6 +50,17 @@ def draw_pictures(folder, seeds, **options):
     return folder
 
 
+def draw_classes(folder, names=("daisy", "roses", "tulips")):
+    for number, name in enumerate(names):
+        draw_pictures(folder / name, range(3 * number, 3 * number + 3))
+    return folder
+
+
+def draw_maps(pictures, folder=Path("maps")):
+    """A grey map for each picture, all in one folder."""
+    return draw_pictures(folder, [int(path.stem) for path in pictures.rglob("*.png")], mode="L")
+
+
 def catalog_of(*sources, **options):
     options = {"image_size": 32, "num_workers": 0} | options
     with open_loader(Settings(data=tuple(map(str, sources)), **options)) as loader:

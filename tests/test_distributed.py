@@ -14,6 +14,8 @@ from gantrain.distributed import Group
 from tests.support import (
     FAULTY,
     differing,
+    draw_classes,
+    draw_maps,
     draw_pictures,
     free_port,
     log_rows,
@@ -21,6 +23,7 @@ from tests.support import (
     saved,
     steps_saved,
 )
+from tests.test_switching import EVERY_LOSS
 
 pytestmark = needs_posix
 TORCHRUN = ("-m", "torch.distributed.run", "--local-addr", "127.0.0.1")
@@ -55,6 +58,10 @@ def test_two_processes_match_accumulation_under_spawn_and_torchrun(processes, ga
 def test_more_processes_give_the_same_gradients_and_resume_on_any_count(
     processes, gantrain, recipe, world
 ):
+    # With all that could come to depend on the rank: classes, guides, and losses over a batch.
+    classes = draw_classes(Path("classes"))
+    recipe += ["--data", classes, "--conditional", "--attn-data", draw_maps(classes), *EVERY_LOSS]
+    recipe += ["--cl-reg"] * ("stylegan2" in recipe)
     accumulating = [*recipe, "--batch-size", 2, "--gradient-accumulate-every", 2 * world]
     gantrain(*accumulating, "--num-train-steps", 1)
     shutil.copytree("checkpoints/default", "checkpoints/alone")

@@ -3,7 +3,7 @@
 import difflib
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +33,15 @@ def dispatch(words: list[str]) -> None:
         )
     if {"--help", "-h"} & set(words):
         return console.say(_help(name))
-    return command(name).run(parse(command(name).Options, words))
+    return command(name).run(parse(command(name).Options, words, _positionals(name)))
 
 
-def parse(options: type, words: list[str]) -> dict[str, Any]:
+def _positionals(name: str) -> tuple[str, ...]:
+    """The fields that bare words fill, in order."""
+    return getattr(command(name), "POSITIONAL", ())
+
+
+def parse(options: type, words: list[str], positionals: Iterable[str] = ()) -> dict[str, Any]:
     """The checked values that `words` give, over those of any config file."""
     values: dict[str, str] = {}
 
@@ -46,17 +51,22 @@ def parse(options: type, words: list[str]) -> dict[str, Any]:
     def collect(**collected: str) -> None:
         values.update(collected)
 
-    fire.Fire(collect, command=list(_spelled_out(words, flags_of(options))))
+    fire.Fire(collect, command=list(_spelled_out(words, flags_of(options), iter(positionals))))
     given = flags.parse_values(options, values)
     return read_config(Path(given["config"]), options) | given if "config" in given else given
 
 
-def _spelled_out(words: list[str], known: dict[str, Flag]) -> Iterator[str]:
+def _spelled_out(
+    words: list[str], known: dict[str, Flag], positionals: Iterator[str]
+) -> Iterator[str]:
     """Every flag as `--name=value`, the one form that fire cannot misread."""
     rest = words[::-1]
     while rest:
         word = rest.pop()
         if not _looks_like_a_flag(word):
+            if positional := next(positionals, None):
+                yield f"--{positional}={word}"
+                continue
             raise UsageError(
                 f"{word!r} belongs to no flag. Quote a value that has spaces in it, "
                 "and part several values with commas."
@@ -82,7 +92,8 @@ def _looks_like_a_flag(word: str) -> bool:
 
 
 def _help(name: str) -> str:
-    lines = [f"gantrain {name}: {COMMANDS[name]}"]
+    usage = " ".join(["gantrain", name, *map(str.upper, _positionals(name))])
+    lines = [f"{usage}: {COMMANDS[name]}"]
     if name == "train":
         lines += ["", "  gantrain --data ./images", "", "Commands (each has its own --help)"]
         lines += [f"  {other:<13}{about}" for other, about in COMMANDS.items()]
