@@ -44,11 +44,13 @@ def resolve(given: Given, stored: Mapping[str, Any] | None, world_size: int) -> 
                     f"The {settings.recipe} recipe has no use for {spelled(name)}. "
                     f"Drop it, or pass --recipe {owner}."
                 )
+    if not inherited and not settings.init_from:
+        _refuse_missing_layers(settings)
 
     batch_size = settings.batch_size
     if "batch_size" in given:
         check_batch_is_shareable(batch_size, world_size)
-    elif not inherited:
+    elif "batch_size" not in inherited:
         batch_size = max(batch_size, _NEW_RUN_MICRO_BATCH * world_size)
     # Stored paths are absolute, so that the run resumes from any working folder.
     return replace(
@@ -87,17 +89,34 @@ def _refuse_another_model(given: Given, inherited: Given) -> None:
             f"This run was started {'with' if had_maps else 'without'} --attn-data, and must go on "
             "so.\nDrop --attn-data to continue it, or start another run with --name or --new."
         )
+    if name := other_model_flag(given, inherited):
+        raise UsageError(
+            f"This run has {spelled(name)} {shown(inherited[name])}, and cannot change to "
+            f"{shown(given[name])}.\nDrop {spelled(name)} to continue it, or start another run "
+            "with --name or --new."
+        )
+
+
+def other_model_flag(given: Given, inherited: Given) -> str | None:
+    """The first flag that asks for another model than the inherited one."""
     for name in names_of_kind(MODEL):
         if name not in given or name not in inherited or given[name] == inherited[name]:
             continue
         values = (given[name], inherited[name])
         if name == "backbone" and "none" not in values and any(map(names_a_file, values)):
             continue  # A file may hold the same weights, which their hash will tell.
-        raise UsageError(
-            f"This run has {spelled(name)} {shown(inherited[name])}, and cannot change to "
-            f"{shown(given[name])}.\nDrop {spelled(name)} to continue it, or start another run "
-            "with --name or --new."
-        )
+        return name
+    return None
+
+
+def _refuse_missing_layers(settings: Settings) -> None:
+    blocks = settings.image_size.bit_length() - 3
+    for name in ("attn_layers", "fq_layers"):
+        if (last := max(getattr(settings, name), default=0)) > blocks:
+            raise UsageError(
+                f"{spelled(name)} names layer {last}, and at {settings.image_size} px the layers "
+                f"are 1 to {blocks}. Choose among those."
+            )
 
 
 def _nearest_shareable(batch_size: int, world_size: int) -> int:

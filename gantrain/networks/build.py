@@ -8,6 +8,8 @@ from gantrain.networks.backbone import Backbone
 from gantrain.networks.base import Discriminator, Generator
 from gantrain.networks.fast_discriminator import FastDiscriminator
 from gantrain.networks.fast_generator import FastGenerator
+from gantrain.networks.lucidrains_discriminator import LucidrainsDiscriminator
+from gantrain.networks.lucidrains_generator import LucidrainsGenerator
 from gantrain.networks.stylegan2_discriminator import ResidualDiscriminator
 from gantrain.networks.stylegan2_generator import StyleGenerator
 
@@ -15,10 +17,12 @@ T = TypeVar("T")
 
 GENERATORS: dict[str, Callable[..., Generator]] = {
     "fast": FastGenerator,
+    "lucidrains": LucidrainsGenerator,
     "stylegan2": StyleGenerator,
 }
 DISCRIMINATORS: dict[str, Callable[..., Discriminator]] = {
     "fast": FastDiscriminator,
+    "lucidrains": LucidrainsDiscriminator,
     "stylegan2": ResidualDiscriminator,
 }
 

@@ -23,7 +23,7 @@ class Mapping(nn.Module):
             self.add_module(f"fc{index}", layer)
 
     def forward(self, z: Tensor | None, labels: Tensor | None) -> Tensor:
-        with full_precision(self._layers[0].weight.device):
+        with full_precision(next(self.parameters()).device):
             parts = [z, self.embed(labels) if self.embed else None]
             x = torch.cat([unit_rms(part) for part in parts if part is not None], 1)
             for layer in self._layers:

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from gantrain.devices import full_precision
 from gantrain.networks import resample
+from gantrain.networks.attention import equalised_attention
 from gantrain.networks.base import Discriminator, Features, Logits
 from gantrain.networks.layers import ACTIVATION_GAIN, Conv, Linear, activate, channels_last
 from gantrain.networks.mapping import Mapping
-
-_LABEL_LAYERS, _LABEL_RATE = 8, 0.01
+from gantrain.networks.quantiser import Quantiser
 
 
 class ResidualDiscriminator(Discriminator):
@@ -25,57 +25,106 @@ class ResidualDiscriminator(Discriminator):
         clamp: float | None,
         classes: int = 0,
         guided: bool = False,
-        attention_layers: Sequence[int] = (),
+        attention_layers: Sequence[int] = (),  # blocks, counted from the first
         quantized_layers: Sequence[int] = (),
         codebook_size: int = 256,
+        # Only imported models differ in these.
+        residual: bool = True,
+        label_dim: int | None = None,
+        label_layers: int = 8,
+        label_rate: float = 0.01,
     ) -> None:
         super().__init__()
         self._blocks = []
-        for level in range(len(widths) - 1, 0, -1):
-            image_channels = channels + guided if level == len(widths) - 1 else 0
-            self._blocks.append(Block(image_channels, widths[level], widths[level - 1], clamp))
-            self.add_module(f"b{4 << level}", self._blocks[-1])
-        width = widths[0]
-        self.summary_dim = 4 * 4 * width
-        self.b4 = Verdict(width, width if classes else 1, deviation_group, clamp)
-        self.mapping = Mapping(0, classes, width, _LABEL_LAYERS, _LABEL_RATE) if classes else None
+        for number, level in enumerate(range(len(widths) - 1, 0, -1), 1):
+            block = Block(
+                *(channels + guided if number == 1 else 0, widths[level], widths[level - 1], clamp),
+                residual=residual,
+                attends=number in attention_layers,
+                codebook_size=codebook_size if number in quantized_layers else 0,
+            )
+            self._blocks.append(block)
+            self.add_module(f"b{4 << level}", block)
+        self.summary_dim = 4 * 4 * widths[0]
+        label_dim = label_dim or widths[0]
+        self.b4 = Verdict(widths[0], label_dim if classes else 1, deviation_group, clamp)
+        self.mapping = Mapping(0, classes, label_dim, label_layers, label_rate) if classes else None
 
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
-        x = self.b4(self._last_map(features[0]))
+        return self.judge(features, labels)[0]
+
+    def judge(self, features: Features, labels: Tensor | None) -> tuple[Logits, Tensor | float]:
+        x, own_loss = self._descend(features[0])
+        x = self.b4(x)
         if self.mapping:
-            x = (x * self.mapping(None, labels)).sum(1, keepdim=True) / math.sqrt(x.shape[1])
-        return [x]
+            x = (x * self.projection(labels)).sum(1, keepdim=True)
+        return [x], own_loss
+
+    def projection(self, labels: Tensor | None) -> Tensor:
+        """How much each output of the last layer counts, for each label."""
+        assert self.mapping
+        weights = self.mapping(None, labels)
+        return weights / math.sqrt(weights.shape[1])
 
     def summarize(self, images: Tensor) -> Tensor:
-        return self._last_map(images).flatten(1)
+        return self._descend(images)[0].flatten(1)
 
-    def _last_map(self, images: Tensor) -> Tensor:
-        x = channels_last(images)
+    def _descend(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        x, own_loss = channels_last(images), 0.0
         for block in self._blocks:
-            x = block(x)
-        return x
+            x, loss = block(x)
+            own_loss = own_loss + loss
+        return x, own_loss
+
+    def layers_from_input(self) -> list[list[nn.Parameter]]:
+        """As NVIDIA counts. Attention and a codebook go with the last layer of their block."""
+        layers: list[list[nn.Parameter]] = []
+        for block in self._blocks:
+            for child in block.children():
+                if isinstance(child, Conv):
+                    layers.append([])
+                layers[-1] += child.parameters()
+        return layers
 
 
 class Block(nn.Module):
     """Halves the size. The first also takes in the image."""
 
-    def __init__(self, image_channels: int, inputs: int, outputs: int, clamp: float | None) -> None:
+    def __init__(
+        self,
+        image_channels: int,
+        inputs: int,
+        outputs: int,
+        clamp: float | None,
+        *,
+        residual: bool,
+        attends: bool,
+        codebook_size: int,
+    ) -> None:
         super().__init__()
         self.fromrgb = Conv(image_channels, inputs, 1) if image_channels else None
         self.conv0 = Conv(inputs, inputs, 3)
         self.conv1 = Conv(inputs, outputs, 3)
-        self.skip = Conv(inputs, outputs, 1, bias=False)
+        self.skip = Conv(inputs, outputs, 1, bias=False) if residual else None
+        self.attention = equalised_attention(outputs) if attends else None
+        self.quantiser = Quantiser(outputs, codebook_size) if codebook_size else None
         self.clamp = clamp
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The smaller map, and its quantiser's loss."""
         if self.fromrgb:
             x = channels_last(activate(self.fromrgb(x, gain=ACTIVATION_GAIN), self.clamp))
-        half = math.sqrt(0.5)  # The sum of the two paths keeps the variance of one.
-        skip = self.skip(resample.correlate(x, resample.SMOOTH, (1, 1), (2, 2)), gain=half)
-        x = activate(self.conv0(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
-        x = resample.correlate(x, resample.SMOOTH, (2, 2))
-        x = self.conv1(x, stride=2, gain=ACTIVATION_GAIN * half)
-        return skip + activate(x, self.clamp and self.clamp * half)
+        share = math.sqrt(0.5) if self.skip else 1  # Two paths together keep the variance of one.
+        main = activate(self.conv0(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
+        main = resample.correlate(main, resample.SMOOTH, (2, 2))
+        main = self.conv1(main, stride=2, gain=ACTIVATION_GAIN * share)
+        main = activate(main, self.clamp and self.clamp * share)
+        if self.skip:
+            reduced = resample.correlate(x, resample.SMOOTH, (1, 1), (2, 2))
+            main = self.skip(reduced, gain=share) + main
+        if self.attention:
+            main = self.attention(main)
+        return self.quantiser(main) if self.quantiser else (main, 0.0)
 
 
 class Verdict(nn.Module):

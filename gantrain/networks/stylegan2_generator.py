@@ -1,7 +1,7 @@
 """StyleGAN2's generator (Karras et al., 2020). Tensors bear the names that NVIDIA's files use."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gantrain.devices import full_precision
 from gantrain.networks import resample
-from gantrain.networks.base import Generator, Inputs
+from gantrain.networks.attention import equalised_attention
 from gantrain.networks.guidance import Guidance
 from gantrain.networks.layers import (
     ACTIVATION_GAIN,
@@ -18,11 +18,12 @@ from gantrain.networks.layers import (
     channels_last,
     sizes_up_to,
 )
+from gantrain.networks.mapped import MappedGenerator
 from gantrain.networks.mapping import Mapping
 from gantrain.networks.modulation import modulated_conv
 
 
-class StyleGenerator(Generator):
+class StyleGenerator(MappedGenerator):
     def __init__(
         self,
         *,
@@ -35,7 +36,7 @@ class StyleGenerator(Generator):
         clamp: float | None,
         classes: int = 0,
         guided: bool = False,
-        attention_layers: Sequence[int] = (),
+        attention_layers: Sequence[int] = (),  # blocks, counted from the last, that attend first
         learned_constant: bool = True,
     ) -> None:
         super().__init__(
@@ -48,43 +49,30 @@ class StyleGenerator(Generator):
         )
         self.mapping = Mapping(latent_dim, classes, style_dim, mapping_layers, mapping_rate)
         self.mapping.register_buffer("w_avg", torch.zeros(style_dim))
-        self.synthesis = nn.ModuleDict(
-            {
-                f"b{size}": Block(inputs, outputs, size, channels, style_dim, clamp, guided)
-                for size, inputs, outputs in zip(
-                    sizes_up_to(self.image_size), [0, *widths], widths, strict=False
-                )
-            }
-        )
-
-    def styles(self, z: Tensor, labels: Tensor | None = None, truncation: float = 1.0) -> Tensor:
-        w = self.mapping(z, labels)
-        if truncation != 1:
-            w = torch.lerp(self.mapping.get_buffer("w_avg"), w, truncation)
-        styles = w[:, None].repeat(1, self.slots, 1)
-        if self.training and self.mixing_prob:
-            cutoff = torch.randint(1, self.slots, (), device=z.device)
-            mixes = torch.rand((), device=z.device) < self.mixing_prob
-            is_late = mixes & (torch.arange(self.slots, device=z.device) >= cutoff)
-            other = self.mapping(torch.randn_like(z), labels)
-            styles = torch.where(is_late[:, None], other[:, None], styles)
-        return styles
+        self.synthesis = nn.ModuleDict()
+        for index, size in enumerate(sizes_up_to(self.image_size)):
+            self.synthesis[f"b{size}"] = Block(
+                *(widths[index - 1] if index else 0, widths[index]),
+                *(size, channels, style_dim, clamp),
+                guided=guided,
+                attends=len(widths) - index in attention_layers,
+                learned_constant=learned_constant,
+            )
 
     def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
-        slots, x, image = styles.unbind(1), None, None
+        slots, x, image = styles.unbind(1), styles, None
         for index, block in enumerate(self.synthesis.values()):
             # A block's last slot, which colours its output, is also the next block's first.
             x, image = block(x, image, slots[max(0, 2 * index - 1) : 2 * index + 2], guides)
         assert image is not None
         return image
 
-    def calibrate(self, batches: Iterable[Inputs]) -> None:
-        styles = torch.cat([self.mapping(z, labels) for z, labels, _ in batches])
-        self.mapping.get_buffer("w_avg").copy_(styles.mean(0))
-
 
 class Block(nn.Module):
-    """Doubles the size, and adds its detail to the image. The first starts from a constant."""
+    """Doubles the size, and adds its detail to the image.
+
+    The first is given all the styles in place of a map, and starts from a constant or from them.
+    """
 
     def __init__(
         self,
@@ -94,12 +82,17 @@ class Block(nn.Module):
         channels: int,
         style_dim: int,
         clamp: float | None,
+        *,
         guided: bool,
+        attends: bool,
+        learned_constant: bool,
     ) -> None:
         super().__init__()
+        self.attention = equalised_attention(inputs) if attends else None
+        self.start = None if inputs or learned_constant else Linear(style_dim, outputs * size**2)
         if inputs:
             self.conv0 = StyledConv(inputs, outputs, size, style_dim, clamp, enlarges=True)
-        else:
+        elif learned_constant:
             self.const = nn.Parameter(torch.randn(outputs, size, size))
         self.guidance = Guidance(outputs) if guided else None
         self.conv1 = StyledConv(outputs, outputs, size, style_dim, clamp, enlarges=False)
@@ -107,15 +100,17 @@ class Block(nn.Module):
 
     def forward(
         self,
-        x: Tensor | None,
+        x: Tensor,
         image: Tensor | None,
         slots: tuple[Tensor, ...],
         guides: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        if x is None:
-            x = channels_last(self.const.expand(slots[0].shape[0], -1, -1, -1))
+        if image is not None:
+            x = self.conv0(self.attention(x) if self.attention else x, slots[0])
+        elif self.start:
+            x = channels_last(self.start(x.mean(1)).unflatten(1, (-1, 4, 4)))
         else:
-            x = self.conv0(x, slots[0])
+            x = channels_last(self.const.expand(x.shape[0], -1, -1, -1))
         if self.guidance:
             x = self.guidance(x, guides)
         x = self.conv1(x, slots[-2])

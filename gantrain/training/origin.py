@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from gantrain.console import counted
 from gantrain.data.catalog import Catalog
 from gantrain.errors import UsageError
 from gantrain.flags import shown, spelled
+from gantrain.importers.read import read_model
 from gantrain.resolve import Given
 from gantrain.runs.checkpoints import Found
 from gantrain.runs.folder import RunFolder
+from gantrain.training import fine_tuning
 from gantrain.training.trainer import DISCRIMINATOR_PARTS, Trainer
 
 DIGESTS = "data.digests"
@@ -32,6 +35,7 @@ _OF_THE_RUN = (
 @dataclass(frozen=True)
 class Origin:
     found: Found | None  # None for a fresh start
+    start: Found | None  # trained networks to begin from: --init-from, or `found` if imported
     donor: Found | None  # of the discriminator
     once: dict[str, Any]  # the "once" flags to obey now
     applied_once: dict[str, Any]  # as checkpoints will record it
@@ -47,6 +51,10 @@ def find_origin(folder: RunFolder, given: Given) -> Origin:
         for name in names_of_kind(ONCE)
         if given.get(name) is not None and given[name] is not False
     }
+    # It is spent as soon as the run has a checkpoint, so nothing need remember it.
+    init_from = once.pop("init_from", None)
+    if init_from and "load_from" in once:
+        raise UsageError("--init-from starts a run, and --load-from continues one. Pass one.")
     job = find_job(os.environ)
 
     current = _quietly_load(folder) if once and newest is not None else None
@@ -58,15 +66,39 @@ def find_origin(folder: RunFolder, given: Given) -> Origin:
     if "load_from" in once or (newest is not None and "new" not in once):
         found = checkpoints.load(once.get("load_from"))
     donor = checkpoints.load(once["disc_load_from"]) if "disc_load_from" in once else None
+    _refuse_lone_generator(donor)
+    if found and found.number is None:
+        _refuse_lone_generator(found)
     before = current or found
     settings_before = dict(before.checkpoint.header.settings) if before else {}
+
+    start = None
+    if found and not has_seen_data(found.checkpoint):
+        found = start = fine_tuning.as_start(found)
+    if init_from and found:
+        console.say(f"The run {folder.name!r} has already begun, so --init-from does not apply.")
+    elif init_from:
+        start = fine_tuning.as_start(Found(read_model(Path(init_from)), None, Path(init_from)))
     if found and "load_from" in once:
         _adopt(found, current)
 
     applied = {"flags": once, "job": job.names}
     if found and not once:
         applied = found.checkpoint.header.applied_once
-    return Origin(found, donor, once, applied, newest, settings_before)
+    return Origin(found, start, donor, once, applied, newest, settings_before)
+
+
+def has_seen_data(saved: Checkpoint) -> bool:
+    """False for what `gantrain import` writes, which holds networks and nothing else."""
+    return DIGESTS in saved.arrays
+
+
+def _refuse_lone_generator(found: Found | None) -> None:
+    if found and not found.checkpoint.part("discriminator"):
+        raise UsageError(
+            f"{found.path} holds only a generator, with no discriminator.\n"
+            "Pass one of its run's checkpoints, or start a new run from it with --init-from."
+        )
 
 
 def _quietly_load(folder: RunFolder) -> Found | None:
@@ -89,18 +121,20 @@ def _adopt(found: Found, current: Found | None) -> None:
         header.settings["keep_last"] = Settings.keep_last  # Deleting is never inherited.
         return
     ours = current.checkpoint.header
-    if header.architecture != ours.architecture:
+    # The run's own import is its model, though training has since added to the architecture.
+    is_own_import = found.number is not None and not has_seen_data(found.checkpoint)
+    if header.architecture != ours.architecture and not is_own_import:
         difference = _other_flag(header.settings, ours.settings) or "its architecture differs"
         raise UsageError(
             f"{found.path} holds another model: {difference}.\nContinue it under another --name."
         )
-    header.settings.update({name: ours.settings[name] for name in _OF_THE_RUN})
+    header.settings.update({n: ours.settings[n] for n in _OF_THE_RUN if n in ours.settings})
 
 
 def _other_flag(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> str | None:
     for name in names_of_kind(MODEL):
         other, own = (side.get(name, getattr(Settings, name)) for side in (theirs, ours))
-        if other != own:
+        if shown(other) != shown(own):  # JSON has made lists of tuples.
             return f"it has {spelled(name)} {shown(other)}, and this run has {shown(own)}"
     return None
 
@@ -114,7 +148,7 @@ def _as_typed(once: dict[str, Any]) -> str:
 
 def check_data(origin: Origin, catalog: Catalog, name: str) -> None:
     """Announce pictures that have come or gone, and refuse data that is mostly other data."""
-    if not origin.found:
+    if not origin.found or origin.start:
         return
     before, now = (np.unique(d) for d in (origin.found.checkpoint.arrays[DIGESTS], catalog.digests))
     kept = len(np.intersect1d(before, now, assume_unique=True))
@@ -143,16 +177,28 @@ def load_state(trainer: Trainer, found: Found) -> None:
     trainer.state.load(found.checkpoint.arrays)
 
 
-def swap_discriminator(trainer: Trainer, donor: Found) -> None:
+def fresh_discriminator_state(trainer: Trainer) -> dict[str, np.ndarray]:
+    """Of a trainer that nothing has been loaded into."""
+    return {
+        name: np.array(array)
+        for name, array in trainer.state.arrays().items()
+        if name.partition(".")[0] in DISCRIMINATOR_PARTS
+    }
+
+
+def swap_discriminator(trainer: Trainer, donor: Found, fresh: dict[str, np.ndarray]) -> None:
+    arrays = dict(donor.checkpoint.arrays)
+    if not has_seen_data(donor.checkpoint):  # An imported one has no optimiser or augmentation.
+        arrays = fresh | arrays
     misfit = _other_model(trainer, donor.checkpoint) or trainer.state.misfit(
-        donor.checkpoint.arrays, DISCRIMINATOR_PARTS
+        arrays, DISCRIMINATOR_PARTS
     )
     if misfit:
         raise UsageError(
             f"The discriminator of {donor.path} does not fit this run: {misfit}.\n"
             "Choose a checkpoint of a run with the same model flags."
         )
-    trainer.state.load(donor.checkpoint.arrays, DISCRIMINATOR_PARTS)
+    trainer.state.load(arrays, DISCRIMINATOR_PARTS)
 
 
 def _other_model(trainer: Trainer, donor: Checkpoint) -> str | None:
@@ -160,4 +206,8 @@ def _other_model(trainer: Trainer, donor: Checkpoint) -> str | None:
     if all(ours[part] == theirs[part] for part in ("discriminator", "backbone")):
         return None
     other_backbone = "its backbone has other weights" * (ours["backbone"] != theirs["backbone"])
-    return _other_flag(donor.header.settings, trainer.settings.of_kind(MODEL)) or other_backbone
+    other_kind = "it is another trainer's" * (
+        ours["discriminator"]["kind"] != theirs["discriminator"]["kind"]
+    )
+    other_flag = _other_flag(donor.header.settings, trainer.settings.of_kind(MODEL))
+    return other_flag or other_backbone or other_kind

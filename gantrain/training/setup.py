@@ -22,6 +22,7 @@ from gantrain.networks.pretrained import load_pretrained
 from gantrain.recipes import RECIPES, backbone_input_size
 from gantrain.resolve import Given, changes, resolve, resume_command, selectors
 from gantrain.runs.folder import RunFolder
+from gantrain.training import fine_tuning, reclassing
 from gantrain.training import origin as origins
 from gantrain.training.origin import Origin
 from gantrain.training.recorder import Recorder
@@ -49,8 +50,11 @@ def set_up(given: Given, group: Group) -> Iterator[Ready]:
             if group.is_main:
                 stack.enter_context(folder.claimed())
                 origin = origins.find_origin(folder, given)
-        stored = _shared_header(origin, group)
-        settings = resolve(given, stored.settings if stored else None, group.size)
+        stored, start_path = _shared_header(origin, group)
+        if stored and start_path:
+            settings = fine_tuning.settings_from(stored, start_path, given, group.size)
+        else:
+            settings = resolve(given, stored.settings if stored else None, group.size)
 
         # One process of each machine downloads and decodes, and the others find that done.
         for goes_first in (True, False):
@@ -58,16 +62,21 @@ def set_up(given: Given, group: Group) -> Iterator[Ready]:
                 if goes_first == (group.local_rank == 0):
                     folder.refuse_data_inside(settings.data)
                     backbone = load_backbone(settings, stored)
+                    if start_path and settings.conditional and not _has_classes(settings):
+                        settings = dataclasses.replace(settings, conditional=False)
                     loader = stack.enter_context(open_loader(settings))
         loader.catalog.survey.announce()
-        if stored:
+        architecture = new_architecture(
+            settings, backbone, len(loader.classes) * settings.conditional
+        )
+        if stored and start_path:
+            loader.use_classes(reclassing.class_order(stored.classes, loader.classes))
+            architecture = fine_tuning.architecture_from(stored, architecture)
+        elif stored:
             loader.use_classes(stored.classes)
+            architecture = stored.architecture
         elif chosen_by := selectors(given):
             console.say(f"{spelled(chosen_by[0])} selects --recipe {settings.recipe}.")
-        classes = len(loader.classes) * settings.conditional
-        architecture = (
-            stored.architecture if stored else new_architecture(settings, backbone, classes)
-        )
         held = {
             "their data": "{pictures} pictures (hash {sha256:.12})".format(
                 **loader.catalog.fingerprint
@@ -116,16 +125,24 @@ def _facts(given: Given, precision: str) -> dict[str, Any]:
     } | {spelled(name): shown(given[name]) for name in names if name in given}
 
 
-def _shared_header(origin: Origin | None, group: Group) -> Header | None:
-    own = dataclasses.asdict(origin.found.checkpoint.header) if origin and origin.found else None
-    fields = group.gather(own, "the run's settings from rank 0")[0]
-    return Header(**fields) if fields else None
+def _shared_header(origin: Origin | None, group: Group) -> tuple[Header | None, str | None]:
+    """That of the checkpoint to go on from; and its path, if only its networks are taken."""
+    own = None
+    if origin and (source := origin.start or origin.found):
+        own = [dataclasses.asdict(source.checkpoint.header), origin.start and str(source.path)]
+    shared = group.gather(own, "the run's settings from rank 0")[0]
+    return (Header(**shared[0]), shared[1]) if shared else (None, None)
+
+
+def _has_classes(settings: Settings) -> bool:
+    with open_loader(dataclasses.replace(settings, conditional=False, attn_data=None)) as loader:
+        return len(loader.classes) > 1
 
 
 def load_backbone(settings: Settings, stored: Header | None) -> Backbone | None:
     if settings.backbone == "none":
         return None
-    pinned = stored.architecture["backbone"] if stored else None
+    pinned = stored.architecture.get("backbone") if stored else None
     input_size = pinned["input_size"] if pinned else backbone_input_size(settings.image_size)
     backbone = Backbone(*load_pretrained(settings.backbone), input_size)
     if stored and pinned and backbone.sha256 != pinned["sha256"]:
@@ -145,7 +162,8 @@ def new_architecture(
 
 
 def _fill(trainer: Trainer, origin: Origin, loader: Loader) -> None:
-    if origin.found:
+    fresh = origins.fresh_discriminator_state(trainer) if origin.donor else {}
+    if origin.found and not origin.start:
         origins.load_state(trainer, origin.found)
         header = origin.found.checkpoint.header
         trainer.progress = Progress.at(header)
@@ -154,14 +172,18 @@ def _fill(trainer: Trainer, origin: Origin, loader: Loader) -> None:
     else:
         count = min(_CALIBRATION_IMAGES, _CALIBRATION_PIXELS // trainer.settings.image_size**2)
         trainer.calibrate(loader.batch(range(count), read_ahead=False))
+    if origin.start:
+        fine_tuning.load_networks(trainer, origin.start, loader.classes)
     if origin.donor:
-        origins.swap_discriminator(trainer, origin.donor)
+        origins.swap_discriminator(trainer, origin.donor, fresh)
 
 
 def _begin(recorder: Recorder, origin: Origin, given: Given) -> None:
     """Make the folders agree with where the run begins, and say what happened."""
     trainer, found = recorder.trainer, origin.found
-    if found:
+    if origin.start:
+        recorder.note("took its first weights", source=str(origin.start.path.absolute()))
+    elif found:
         console.say(f"Resuming from {found.path}, at step {trainer.progress.step:,}.")
         for change in changes(trainer.settings, origin.settings_before):
             console.say(change)
@@ -181,5 +203,7 @@ def _begin(recorder: Recorder, origin: Origin, given: Given) -> None:
     if origin.donor:
         console.say(f"Swapped in the discriminator of {origin.donor.path}.")
     recorder.begin(origin)
+    if found and origin.start and not origin.once:
+        recorder.save()  # An import has no optimisers, and so is no place to roll back to.
     if found and origin.once and origin.newest is not None:
         console.say(f"To undo this: {resume_command(given, load_from=origin.newest)}")

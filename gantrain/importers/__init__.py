@@ -1,0 +1,1 @@
+"""Other trainers' files, read as checkpoints that hold networks and nothing else."""

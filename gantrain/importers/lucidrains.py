@@ -1,0 +1,171 @@
+"""stylegan2_pytorch's model_N.pt, and the .config.json beside it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gantrain import console
+from gantrain.checkpoint import Checkpoint
+from gantrain.importers.containers import Unsupported
+from gantrain.importers.model import Weights, assemble, count_of, renamed
+from gantrain.networks.quantiser import CODE_RATE
+
+NAME = "stylegan2_pytorch"
+KIND = "lucidrains"  # of its networks
+_CONFIG_FILE = ".config.json"
+_DEFAULT_LR_MLP = 0.1
+
+# Its weights have no equalised learning rate, so they go on at the rates that it gives them. Its
+# penalty is 10 x the squared slope every fourth step, over pixels in [0, 1]: our gamma of 20.
+TRAINING_FLAGS = {"learning_rate": 2e-4, "ttur_mult": 1.5, "r1_gamma": 20.0}
+
+_ATTENTION = [
+    (r"attention\.0\.fn\.norm", "attention.norm"),
+    (r"attention\.1\.fn\.norm", "attention.second_norm"),
+    (r"norm\.g$", "norm.weight"),
+    (r"norm\.b$", "norm.bias"),
+    (r"0\.fn\.fn\.to_q", "queries"),
+    (r"0\.fn\.fn\.to_kv\.net\.0", "surroundings"),
+    (r"0\.fn\.fn\.to_kv\.net\.1", "keys_and_values"),
+    (r"0\.fn\.fn\.to_out", "out"),
+    (r"1\.fn\.fn\.0", "widen"),
+    (r"1\.fn\.fn\.2", "narrow"),
+]
+_GENERATOR = [
+    (r".*\.f$", ""),  # the blur's taps
+    (r"^initial_block", "const"),
+    (r"^to_initial_block", "start"),
+    (r"^initial_conv", "first_conv"),
+    (r"to_style(\d)", r"conv\1.affine"),
+    (r"to_noise(\d)\.weight", r"conv\1.noise_strength"),
+    (r"to_noise(\d)\.bias", r"conv\1.bias"),
+    (r"to_rgb\.to_style", "image_affine"),
+    (r"to_rgb\.conv", "to_image"),
+    (r"^attns\.(\d+)", r"blocks.\1.attention"),
+    *_ATTENTION,
+]
+_DISCRIMINATOR = [
+    (r".*\.(f|cluster_size|embed_avg)$", ""),
+    (r"(?<=\d)\.net\.0", ".conv0"),
+    (r"(?<=\d)\.net\.2", ".conv1"),
+    (r"downsample\.1", "halve"),
+    (r"conv_res", "skip"),
+    (r"^final_conv", "last_conv"),
+    (r"^to_logit", "out"),
+    (r"^quantize_blocks\.(\d+)\.fn\.embed", r"blocks.\1.quantiser.codes"),
+    (r"^attn_blocks\.(\d+)", r"blocks.\1.attention"),
+    *_ATTENTION,
+]
+
+
+def convert(content: dict[str, Any], path: Path) -> Checkpoint:
+    # D_aug and D_cl repeat D. The head of --cl-reg is left behind: it was never trained there.
+    state = content["GAN"]
+    generator, averaged = _generator(state, "S.", "G."), _generator(state, "SE.", "GE.")
+    discriminator = renamed(_under("D.", state), _DISCRIMINATOR)
+    for name in discriminator:
+        if name.endswith(".codes"):
+            discriminator[name] = discriminator[name].T / CODE_RATE
+
+    blocks = count_of(r"blocks\.\d+\.conv1\.weight", averaged)
+    widths = [len(averaged[f"blocks.{index}.conv1.weight"]) for index in range(blocks)]
+    judging = [len(discriminator[f"blocks.{index}.conv0.weight"]) for index in range(blocks + 1)]
+    channels = len(averaged["blocks.0.to_image.weight"])
+    codebooks = _layers_with("quantiser.codes", discriminator)
+    flags = {
+        "image_size": 2 << blocks,
+        "transparent": channels == 4,
+        "no_const": "const" not in averaged,
+        "attn_layers": list(_layers_with("attention.out.weight", discriminator)),
+        "fq_layers": list(codebooks),
+    }
+    config = _config(path, flags)
+    capacity = config.get("network_capacity", max(1, widths[-1] // 2))
+    flags |= {
+        "network_capacity": capacity,
+        # Its config file leaves this out. 512 is its default, wherever that explains the widths.
+        "fmap_max": 512 if judging[-1] == min(512, 4 * capacity << blocks) else judging[-1],
+        "fq_dict_size": next(map(len, codebooks.values()), config.get("fq_dict_size", 256)),
+        "lr_mlp": config.get("lr_mlp", _DEFAULT_LR_MLP),
+    }
+    described = {
+        "kind": KIND,
+        "widths": widths,
+        "channels": channels,
+        "latent_dim": len(averaged["mapping.layers.0.weight"]),
+        "mapping_layers": count_of(r"mapping\.layers\.\d+\.weight", averaged),
+        "mapping_rate": float(flags["lr_mlp"]),
+        "attention_layers": flags["attn_layers"],
+        "learned_constant": not flags["no_const"],
+    }
+    return assemble(
+        NAME,
+        {"generator": described, **opponent_and_methods(described, flags)},
+        flags | TRAINING_FLAGS,
+        generator=generator,
+        generator_ema=averaged,
+        discriminator=discriminator,
+    )
+
+
+def opponent_and_methods(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The rest of the architecture, for a generator of this kind."""
+    blocks = range(len(generator["widths"]) + 1)
+    return {
+        "discriminator": {
+            "kind": KIND,
+            "widths": [min(4 * flags["network_capacity"] << n, flags["fmap_max"]) for n in blocks],
+            "channels": generator["channels"],
+            "attention_layers": flags["attn_layers"],
+            "quantized_layers": flags["fq_layers"],
+            "codebook_size": flags["fq_dict_size"],
+        },
+        "loss": "hinge",
+        "betas": [0.5, 0.9],
+        "regularizers": [
+            {"kind": "r1", "every": 4, "gamma_scale": 0.0002},
+            # Its weight is 1 on every 32nd step, for paths that are half as long as ours.
+            {"kind": "path_length", "every": 32, "weight": 1 / 128, "rate": 0.01},
+        ],
+    }
+
+
+def _generator(state: Weights, mapping: str, synthesis: str) -> Weights:
+    weights = renamed(_under(synthesis, state), _GENERATOR)
+    for name, tensor in _under(f"{mapping}net.", state).items():
+        place, _, kind = name.partition(".")  # An activation takes every other place.
+        weights[f"mapping.layers.{int(place) // 2}.{kind}"] = tensor
+    if "start.weight" in weights:  # a transposed convolution of one pixel
+        weights["start.weight"] = weights["start.weight"].flatten(1).T
+    return weights
+
+
+def _under(prefix: str, state: Weights) -> Weights:
+    return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
+
+
+def _layers_with(suffix: str, weights: Weights) -> dict[int, Any]:
+    """By the layer's number, as its flags count."""
+    return {int(name.split(".")[1]) + 1: x for name, x in weights.items() if name.endswith(suffix)}
+
+
+def _config(model: Path, shown_by_weights: Mapping[str, Any]) -> dict[str, Any]:
+    path = model.with_name(_CONFIG_FILE)
+    if not path.exists():
+        console.warn(
+            f"There is no {path}, so --lr-mlp is taken to have been {_DEFAULT_LR_MLP}. If it was "
+            "not, the pictures will be wrong: bring that hidden file along, and begin again."
+        )
+        return {}
+    try:
+        config = dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError):
+        raise Unsupported(f"needs {path}, which cannot be read as its settings.") from None
+    for name in ("image_size", "transparent", "no_const"):
+        if config.get(name, shown_by_weights[name]) != shown_by_weights[name]:
+            raise Unsupported(
+                f"has {name} {shown_by_weights[name]}, and {path} says {config[name]}.\n"
+                "Put the model beside the config file of its own run."
+            )
+    return config

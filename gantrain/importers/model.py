@@ -1,0 +1,134 @@
+"""What every importer ends with: weights checked against our networks, under a header."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gantrain.checkpoint import Arrays, Checkpoint, Header
+from gantrain.config import IMAGE_SIZES, MODEL, TRAINING, Settings
+from gantrain.errors import UsageError
+from gantrain.flags import parse_values
+from gantrain.importers.containers import Unsupported
+from gantrain.networks.base import Inputs
+from gantrain.networks.build import build_discriminator, build_generator
+from gantrain.randomness import drawing_from
+from gantrain.recipes import RECIPES
+
+Weights = dict[str, Tensor]
+
+_MEAN_STYLE = "mapping.w_avg"
+_LATENTS_FOR_THE_MEAN = 10_000
+
+
+def renamed(weights: Mapping[str, Tensor], rules: Iterable[tuple[str, str]]) -> Weights:
+    """Rewrite each name by every rule in turn. A name that becomes empty is dropped."""
+    result = dict(weights)
+    for pattern, replacement in rules:
+        result = {re.sub(pattern, replacement, name): tensor for name, tensor in result.items()}
+    result.pop("", None)
+    return result
+
+
+def count_of(pattern: str, weights: Weights) -> int:
+    return sum(bool(re.fullmatch(pattern, name)) for name in weights)
+
+
+def assemble(
+    format_name: str,
+    architecture: dict[str, Any],
+    flags: dict[str, Any],
+    *,
+    generator: Weights | None,
+    generator_ema: Weights,
+    discriminator: Weights | None,
+) -> Checkpoint:
+    """`flags` are those that differ from the stylegan2 recipe's, but for size and channels."""
+    described = architecture["generator"]
+    settings = _settings(described, flags)
+    architecture = architecture | {"backbone": None, "imported": format_name}
+    parts = {}
+    for part, weights in (("generator_ema", generator_ema), ("generator", generator)):
+        weights = weights or generator_ema
+        with drawing_from("noise that a file lacks"):
+            network = build_generator(architecture).eval()
+            _load(network, weights, "generator")
+            if _MEAN_STYLE not in weights:
+                with torch.no_grad():
+                    network.calibrate([Inputs(network.random_latents(_LATENTS_FOR_THE_MEAN))])
+        parts[part] = network.state_dict()
+    if discriminator:
+        with drawing_from("weights that are replaced at once"):
+            judge = build_discriminator(architecture, None)
+        _load(judge, discriminator, "discriminator")
+        parts["discriminator"] = judge.state_dict()
+    arrays = {
+        f"{part}.{name}": tensor.numpy()
+        for part, tensors in parts.items()
+        for name, tensor in tensors.items()
+    }
+    classes = [str(number) for number in range(described.get("classes", 0))]
+    return at_the_start(settings, architecture, classes, arrays)
+
+
+def at_the_start(
+    settings: Mapping[str, Any], architecture: dict[str, Any], classes: list[str], arrays: Arrays
+) -> Checkpoint:
+    header = Header(
+        step=0,
+        images_seen=0,
+        seconds=0.0,
+        rollbacks=0,
+        micro_batch_limit=None,
+        parent=None,
+        settings={name: value for name, value in settings.items() if name != "data"},
+        architecture=architecture,
+        classes=classes,
+        data_fingerprint={"pictures": 0},
+        events=[],
+        applied_once={"flags": {}, "job": []},
+    )
+    return Checkpoint(header, arrays)
+
+
+def _settings(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    size, channels = 2 << len(generator["widths"]), generator["channels"]
+    if size not in IMAGE_SIZES or channels > 4:
+        raise Unsupported(
+            f"draws {channels} channels at {size} px, and gantrain takes up to 4 channels at "
+            f"{IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]} px."
+        )
+    values = {
+        "recipe": "stylegan2",
+        "image_size": size,
+        "greyscale": channels < 3,
+        "transparent": channels in (2, 4),
+        "lr_mlp": generator["mapping_rate"],
+    }
+    try:
+        checked = parse_values(Settings, {**RECIPES["stylegan2"].defaults, **values, **flags})
+    except UsageError as error:
+        raise Unsupported(f"describes a model that gantrain cannot build: {error}") from None
+    return Settings(**checked).of_kind(MODEL, TRAINING)
+
+
+def _load(network: nn.Module, weights: Weights, what: str) -> None:
+    """Like `load_state_dict`, but sizes of 1 do not count, and the stored noise may be missing."""
+    own = network.state_dict()
+    if unknown := sorted(weights.keys() - own.keys()):
+        raise Unsupported(f"holds a {what} of another design: gantrain's has no {unknown[0]}.")
+    for name, tensor in own.items():
+        if name not in weights:
+            if name != _MEAN_STYLE and not name.endswith("noise_const"):
+                raise Unsupported(f"holds a {what} of another design: it has no {name}.")
+        elif weights[name].squeeze().shape != tensor.squeeze().shape:
+            raise Unsupported(
+                f"holds a {what} of another design: its {name} has shape "
+                f"{list(weights[name].shape)}, not {list(tensor.shape)}."
+            )
+        elif not tensor.copy_(weights[name].detach().reshape(tensor.shape)).isfinite().all():
+            raise Unsupported(
+                f"holds a {what} whose {name} is NaN or infinite.\nChoose an earlier checkpoint."
+            )

@@ -1,0 +1,49 @@
+"""gantrain's own files: a run's checkpoint, or an exported generator."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gantrain.checkpoint import Checkpoint
+from gantrain.config import MODEL, TRAINING, Settings
+from gantrain.flags import parse_values
+from gantrain.importers import lucidrains
+from gantrain.importers.model import at_the_start
+from gantrain.recipes import RECIPES
+
+# The mean path length is a fact about the generator. All else belongs to the old run.
+_PARTS = ("generator.", "generator_ema.", "discriminator.", "regularizers.")
+
+
+def is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(10)[8:] == b'{"'  # after the length of its JSON
+
+
+def convert(saved: Checkpoint) -> Checkpoint:
+    header = saved.header
+    arrays = {f"generator.{name}": array for name, array in saved.part("generator_ema").items()}
+    arrays |= {name: array for name, array in saved.arrays.items() if name.startswith(_PARTS)}
+    architecture = dict(header.architecture)
+    if header.step:
+        architecture.pop("imported", None)  # Training has outdated the mean style that it had.
+    settings = header.settings
+    if "discriminator" not in architecture:
+        settings = _settings_of_a_lone(architecture["generator"], settings)
+        if architecture["generator"]["kind"] == lucidrains.KIND:
+            architecture |= lucidrains.opponent_and_methods(architecture["generator"], settings)
+    return at_the_start(settings, architecture, header.classes, arrays)
+
+
+def _settings_of_a_lone(generator: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """An export keeps few settings, and leaves the choice of a backbone open."""
+    implied = {
+        "attn_layers": generator.get("attention_layers", ()),
+        "no_const": not generator.get("learned_constant", True),
+        "lr_mlp": generator.get("mapping_rate", Settings.lr_mlp),
+    }
+    if generator["kind"] == lucidrains.KIND:
+        implied |= lucidrains.TRAINING_FLAGS
+    values = {**RECIPES[stored["recipe"]].defaults, **implied, **stored}
+    settings = Settings(**parse_values(Settings, values)).of_kind(MODEL, TRAINING)
+    return {name: value for name, value in settings.items() if name != "backbone"}

@@ -1,0 +1,75 @@
+"""The .pkl of NVIDIA's stylegan2-ada-pytorch, and the StyleGAN2 ones of its stylegan3."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gantrain.checkpoint import Checkpoint
+from gantrain.importers.containers import Unsupported
+from gantrain.importers.model import Weights
+from gantrain.importers.stylegan2 import Details, from_nvidias_names
+from gantrain.networks import resample
+
+NAME = "NVIDIA"
+
+Module = dict[str, Any]  # the attributes of one of its modules
+
+
+def convert(content: dict[str, Any], path: Path) -> Checkpoint:
+    averaged, judge = content["G_ema"], content.get("D")
+    if "input" in _child(averaged, "synthesis")["_modules"]:
+        raise Unsupported(
+            "holds a StyleGAN3 (alias-free) generator, which is another network than StyleGAN2's. "
+            "gantrain cannot import it."
+        )
+    first_block = _child(averaged, "synthesis.b4")
+    if (layout := first_block.get("architecture", "skip")) != "skip":
+        raise Unsupported(f"holds a generator of the {layout!r} layout, and gantrain's is 'skip'.")
+    details = Details(
+        mapping_rate=_mapping_rate(averaged), clamp=_clamp(_child(first_block, "conv1"))
+    )
+    if judge:
+        details = details._replace(
+            discriminator_clamp=_clamp(_child(judge, "b4.conv")),
+            # None stands for the whole batch.
+            deviation_group=int(_child(judge, "b4.mbstd")["group_size"] or 4096),
+            label_rate=_mapping_rate(judge),
+        )
+    return from_nvidias_names(
+        NAME,
+        details,
+        generator=_weights(content["G"]) if content.get("G") else None,
+        generator_ema=_weights(averaged),
+        discriminator=_weights(judge) if judge else None,
+    )
+
+
+def _child(module: Module, path: str) -> Module:
+    for name in path.split("."):
+        module = module["_modules"][name]
+    return module
+
+
+def _mapping_rate(network: Module) -> float:
+    layers = (network["_modules"].get("mapping") or {}).get("_modules", {})
+    return float(layers["fc0"]["bias_gain"]) if "fc0" in layers else 0.01
+
+
+def _clamp(layer: Module) -> float | None:
+    return None if layer.get("conv_clamp") is None else float(layer["conv_clamp"])
+
+
+def _weights(module: Module, prefix: str = "") -> Weights:
+    """The state dict. Layers that were frozen keep their weights among the buffers."""
+    if module.get("activation", "linear") not in ("linear", "lrelu"):
+        raise Unsupported(f"uses the activation {module['activation']}, which gantrain's lack.")
+    own = {**module["_parameters"], **module["_buffers"]}
+    taps = own.pop("resample_filter", None)
+    if taps is not None and taps.tolist() != torch.tensor(resample.SMOOTH).tolist():
+        raise Unsupported("resamples with another filter than StyleGAN2's 1, 3, 3, 1.")
+    weights = {prefix + name: tensor for name, tensor in own.items() if tensor is not None}
+    for name, child in module["_modules"].items():
+        if child is not None:
+            weights |= _weights(child, f"{prefix}{name}.")
+    return weights

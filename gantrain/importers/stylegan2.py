@@ -1,0 +1,78 @@
+"""From tensors that bear NVIDIA's names to the networks that their shapes describe."""
+
+from typing import Any, NamedTuple
+
+from gantrain.checkpoint import Checkpoint
+from gantrain.importers.model import Weights, assemble, count_of
+
+
+class Details(NamedTuple):
+    """What shapes cannot tell."""
+
+    mapping_rate: float
+    clamp: float | None
+    discriminator_clamp: float | None = None
+    deviation_group: int = 4
+    label_rate: float = 0.01
+
+
+def from_nvidias_names(
+    format_name: str,
+    details: Details,
+    *,
+    generator: Weights | None,
+    generator_ema: Weights,
+    discriminator: Weights | None,
+) -> Checkpoint:
+    drawing = _generator(generator_ema, details)
+    architecture = {"generator": drawing}
+    if discriminator:
+        architecture["discriminator"] = _discriminator(discriminator, drawing, details)
+    flags = {
+        # The nearest flags, for show. The widths themselves are stored.
+        "network_capacity": max(1, drawing["widths"][-1] // 2),
+        "fmap_max": max(drawing["widths"]),
+        "conditional": drawing["classes"] > 0,
+    }
+    return assemble(
+        format_name,
+        architecture,
+        flags,
+        generator=generator,
+        generator_ema=generator_ema,
+        discriminator=discriminator,
+    )
+
+
+def _generator(weights: Weights, details: Details) -> dict[str, Any]:
+    sizes = [4 << level for level in range(count_of(r"synthesis\.b\d+\.conv1\.weight", weights))]
+    style_dim, inputs = weights["mapping.fc0.weight"].shape
+    classes = weights["mapping.embed.weight"].shape[1] if "mapping.embed.weight" in weights else 0
+    return {
+        "kind": "stylegan2",
+        "channels": len(weights["synthesis.b4.torgb.weight"]),
+        "classes": classes,
+        "widths": [len(weights[f"synthesis.b{size}.conv1.weight"]) for size in sizes],
+        "clamp": details.clamp,
+        "latent_dim": inputs - style_dim if classes else inputs,
+        "style_dim": style_dim,
+        "mapping_layers": count_of(r"mapping\.fc\d+\.weight", weights),
+        "mapping_rate": details.mapping_rate,
+    }
+
+
+def _discriminator(weights: Weights, generator: dict[str, Any], details: Details) -> dict[str, Any]:
+    sizes = [4 << level for level in range(1, len(generator["widths"]))]
+    first_layers = ["b4.conv", *(f"b{size}.conv0" for size in sizes)]
+    return {
+        "kind": "stylegan2",
+        "channels": generator["channels"],
+        "classes": generator["classes"],
+        "widths": [len(weights[f"{layer}.weight"]) for layer in first_layers],
+        "clamp": details.discriminator_clamp,
+        "deviation_group": details.deviation_group,
+        "residual": "b8.skip.weight" in weights,
+        "label_dim": len(weights["b4.out.weight"]),
+        "label_layers": count_of(r"mapping\.fc\d+\.weight", weights),
+        "label_rate": details.label_rate,
+    }
