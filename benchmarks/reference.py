@@ -20,6 +20,8 @@ TWINS = {
         fast_generator.plain_enlarge_and_convolve
     ),
     "gantrain.training.augment.geometry.sample": geometry.plain_sample,
+    "gantrain.training.augment.geometry._LARGEST_DENSE_SIZE": 0,
+    "gantrain.networks.convolve._LARGEST_UNFOLDED_MAP": 0,
     "gantrain.networks.backbone.streamline": lambda network: None,
     "gantrain.devices._keep_freed_memory": lambda: None,
     "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),

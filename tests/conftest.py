@@ -10,6 +10,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from gantrain import cli
+from tests.models import model  # noqa: F401
 from tests.support import Outcome, Processes, draw_pictures
 
 settings.register_profile(

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from gantrain.networks.convolve import is_eager_fp32_on_a_cpu
+
 # Winograd's transforms cost in proportion to the map, and save in proportion to the channels.
 _FEWEST_WINOGRAD_CHANNELS, _LARGEST_WINOGRAD_MAP = 256, 16
 
@@ -38,11 +40,6 @@ def _quickest(conv: nn.Conv2d) -> nn.Module:
     return WinogradConv(conv) if is_wide and shape == ((3, 3), *[(1, 1)] * 3, 1) else conv
 
 
-def _is_eager_fp32_on_a_cpu(x: Tensor) -> bool:
-    """A GPU's library and the compiler have such tricks of their own, and 16 bits are too few."""
-    return x.is_cpu and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
-
-
 class WinogradConv(nn.Module):
     """A 3x3 convolution as products of polynomials (Lavin and Gray, 2016).
 
@@ -57,7 +54,7 @@ class WinogradConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         count, channels, size, width = x.shape
-        if not _is_eager_fp32_on_a_cpu(x) or size != width or size > _LARGEST_WINOGRAD_MAP:
+        if not is_eager_fp32_on_a_cpu(x) or size != width or size > _LARGEST_WINOGRAD_MAP:
             return self.plain(x)
         # With one large tile for each image, reading the kernels would take longer than using them.
         tile = 2 if size <= 4 else 4
@@ -117,7 +114,7 @@ class StemConv(nn.Module):
         self.plain = plain
 
     def forward(self, x: Tensor) -> Tensor:
-        fits = _is_eager_fp32_on_a_cpu(x) and x.shape[2] % 4 == x.shape[3] % 4 == 0
+        fits = is_eager_fp32_on_a_cpu(x) and x.shape[2] % 4 == x.shape[3] % 4 == 0
         return _StemPass.apply(x, self) if fits else self.plain(x)
 
     @cached_property

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gantrain.devices import full_precision
 from gantrain.networks import resample
+from gantrain.networks.convolve import convolve
 from gantrain.networks.layers import channels_last
 
 
@@ -25,7 +26,7 @@ def modulated_conv(x: Tensor, weight: Tensor, style: Tensor, enlarges: bool, gai
         x = F.conv_transpose2d(x, channels_last(weight.transpose(0, 1) / fan_in_root), stride=2)
         x = resample.correlate(x, resample.SMOOTH_ENLARGING, (1, 1))
     else:
-        x = F.conv2d(x, weight / fan_in_root, padding=1)
+        x = convolve(x, weight, gain=1 / fan_in_root, padding=1)
     return x * demodulation.to(x.dtype)[:, :, None, None]
 
 

@@ -1,6 +1,7 @@
 """Transforms that move pixels. They are built on gathers, which CUDA can do deterministically."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ _SYM6 = (
 )
 _ALONG_ROWS, _ALONG_COLUMNS = resample.outer((1.0,), _SYM6), resample.outer(_SYM6, (1.0,))
 _OVERHANG = len(_SYM6) // 2 - 1  # Enlarged samples that the filter reaches beyond each edge.
+# Up to this size, a dense matrix for each axis is quicker than filters on so few channels.
+_LARGEST_DENSE_SIZE = 256
 
 
 def translation(images: Tensor, prob: float) -> Tensor:
@@ -69,9 +72,11 @@ def affine(images: Tensor, linear: Tensor, offset: Tensor) -> Tensor:
     """Output pixel (x, y), counted from the centre, shows the input at linear @ (x, y) + offset."""
     size = images.shape[-1]
     reach = (linear.abs().sum(2) * (size + _OVERHANG) / 2 + offset.abs()).max().item()
-    margin = min(size - 1, max(0, math.ceil(reach - size / 2 + _OVERHANG)))
-    x = resample.spread(reflect_pad(images, margin), _ALONG_ROWS, (0, _OVERHANG), (1, 2))
-    x = resample.spread(x, _ALONG_COLUMNS, (_OVERHANG, 0), (2, 1))
+    # In sixteenths of the size, as every new shape has a price in kernels and matrices.
+    sixteenths = math.ceil(16 * max(0, reach - size / 2 + _OVERHANG) / size)
+    margin = min(size - 1, math.ceil(sixteenths * size / 16))
+    is_small = size <= _LARGEST_DENSE_SIZE
+    x = (enlarge if is_small else plain_enlarge)(images, margin)
 
     # Sample at twice the resolution, in units where the padded image spans [-1, 1].
     linear, offset = (part.to(x.device) / (size / 2 + margin) for part in (linear, offset))
@@ -82,9 +87,39 @@ def affine(images: Tensor, linear: Tensor, offset: Tensor) -> Tensor:
     grid = across[:, None] + down[:, :, None]
     has_fast_adjoint = x.is_cpu or (x.is_cuda and not torch.are_deterministic_algorithms_enabled())
     x = sample(x, grid) if has_fast_adjoint else plain_sample(x, grid)
+    return (reduce if is_small else plain_reduce)(x)
 
+
+def plain_enlarge(images: Tensor, margin: int) -> Tensor:
+    x = resample.spread(reflect_pad(images, margin), _ALONG_ROWS, (0, _OVERHANG), (1, 2))
+    return resample.spread(x, _ALONG_COLUMNS, (_OVERHANG, 0), (2, 1))
+
+
+def plain_reduce(x: Tensor) -> Tensor:
     x = resample.correlate(x, _ALONG_ROWS, (0, 0), (1, 2))
     return resample.correlate(x, _ALONG_COLUMNS, (0, 0), (2, 1))
+
+
+def enlarge(images: Tensor, margin: int) -> Tensor:
+    matrix = _enlarging(images.shape[-1], margin, images.dtype, images.device)
+    return matrix.T @ images.contiguous() @ matrix
+
+
+def reduce(x: Tensor) -> Tensor:
+    matrix = _reducing(x.shape[-1], x.dtype, x.device)
+    return matrix.T @ (x @ matrix)
+
+
+@lru_cache(maxsize=32)
+def _enlarging(size: int, margin: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    rows = torch.eye(size, dtype=dtype)[:, _reflected(torch.arange(-margin, size + margin), size)]
+    return resample.spread(rows[None, None], _ALONG_ROWS, (0, _OVERHANG), (1, 2))[0, 0].to(device)
+
+
+@lru_cache(maxsize=4)
+def _reducing(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    rows = torch.eye(size, dtype=dtype)
+    return resample.correlate(rows[None, None], _ALONG_ROWS, (0, 0), (1, 2))[0, 0].to(device)
 
 
 def reflect_pad(images: Tensor, margin: int) -> Tensor:

@@ -1,11 +1,16 @@
+"""The shortcuts that only a CPU takes, against their plain twins."""
+
 import copy
+from functools import partial
 
 import pytest
 import timm
 import torch
 from torch import nn
 
+from gantrain.networks.convolve import convolve, plain_convolve
 from gantrain.networks.frozen import StemConv, WinogradConv, streamline
+from gantrain.training.augment import geometry
 from tests.test_networks import assert_twins
 
 
@@ -19,6 +24,23 @@ def test_winograd_agrees_with_the_convolution(size):
 def test_the_stems_adjoint_agrees_with_autograds(size):
     plain = nn.Conv2d(3, 5, 7, 2, 3).double().requires_grad_(False)
     assert_twins(StemConv(plain), plain, (2, 3, size, size))
+
+
+@pytest.mark.parametrize(
+    ("size", "side", "stride", "padding"),
+    [(4, 3, 1, 1), (9, 3, 2, 0), (8, 4, 2, 1), (4, 1, 1, 0), (6, 3, 1, 1)],
+)
+def test_unfolding_a_small_map_agrees_with_the_convolution(size, side, stride, padding):
+    options = {"stride": stride, "padding": padding, "gain": 0.3}
+    shapes = [(2, 3, size, size), (5, 3, side, side), (5,)]
+    assert_twins(partial(convolve, **options), partial(plain_convolve, **options), *shapes)
+
+
+@pytest.mark.parametrize("margin", [0, 3, 7])
+def test_resampling_by_matrices_agrees_with_the_filters(margin):
+    enlargers = (partial(way, margin=margin) for way in (geometry.enlarge, geometry.plain_enlarge))
+    assert_twins(*enlargers, (2, 3, 8, 8))
+    assert_twins(geometry.reduce, geometry.plain_reduce, (2, 3, 26, 26))
 
 
 def test_a_streamlined_resnet_computes_the_same():
