@@ -8,30 +8,36 @@ Results gather in OUT/scores.jsonl. A contender that is there already is not run
 import argparse
 import json
 import os
-import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
+import psutil
 
 from benchmarks.common import machine, table
 
 PLAN = ["fast=5,15,30", "baseline=5,15,30,90", "stylegan2=5,15,30", "stylegan2_pytorch=15"]
-SAMPLES = 1000
 # What gantrain sets for itself, and the baseline asks for.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
-def run(*command, **environment) -> tuple[list[str], int]:
-    """Its lines of output, and its peak megabytes."""
-    words = list(map(str, command))
-    process = subprocess.Popen(
-        words, stdout=subprocess.PIPE, text=True, env=os.environ | environment
-    )
-    lines = process.stdout.read().splitlines()
-    _, status, usage = os.wait4(process.pid, 0)
+def run(*command, **environment) -> tuple[list[str], dict]:
+    """Its lines of output; its peak megabytes, and their growth from its middle third to its last."""
+    words, sizes = list(map(str, command)), [0, 0, 0]
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(words, stdout=output, env=os.environ | environment)
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            sizes.append(process.memory_info().rss >> 20)
+            time.sleep(0.25)
+        output.seek(0)
+        lines = output.read().splitlines()
+    _, status, usage = ended
     if status:
         raise SystemExit(f"This failed: {' '.join(words)}")
-    return lines, usage.ru_maxrss // 1024
+    _, middle, last = (np.median(third) for third in np.array_split(sizes, 3))
+    return lines, {"peak_rss_mb": usage.ru_maxrss // 1024, "growth_mb": last - middle}
 
 
 def training(program, arguments) -> list:
@@ -44,36 +50,45 @@ def training(program, arguments) -> list:
 def train_gantrain(recipe, marks, folder, arguments):
     program = [sys.executable, "-m", "gantrain"]
     place = ["--models-dir", folder / "checkpoints", "--results-dir", folder / "samples"]
-    flags = ["--data", arguments.data, "--image-size", arguments.image_size, "--seed", arguments.seed]
+    flags = [
+        "--data",
+        arguments.data,
+        "--image-size",
+        arguments.image_size,
+        "--seed",
+        arguments.seed,
+    ]
     for before, minutes in zip([0, *marks], marks, strict=False):
         more = ["--recipe", recipe, "--max-minutes", minutes - before, "--new", not before]
-        _, peak = run(*training("gantrain", arguments), *place, *flags, *more)
+        _, memory = run(*training("gantrain", arguments), *place, *flags, *more)
         facts = json.loads("".join(run(*program, "info", "--json", *place)[0]))
         drawn = folder / f"{minutes:g}-{int(time.time())}"
-        seeds = ["--seeds", f"0-{SAMPLES - 1}", "--trunc-psi", 1, "--out", drawn]
+        seeds = ["--seeds", f"0-{arguments.count - 1}", "--trunc-psi", 1, "--out", drawn]
         run(*program, "generate", *place, *seeds)
         speed = facts["images_seen"] / (60 * minutes)
         overhead = max(0, 1 - facts["seconds"] / (60 * minutes))
-        yield drawn, {"images_per_second": speed, "peak_rss_mb": peak, "overhead": overhead}
+        yield drawn, {"images_per_second": speed, **memory, "overhead": overhead}
 
 
 def train_baseline(_, marks, folder, arguments):
     seconds = [60 * minutes for minutes in marks]
     flags = ["--seed", arguments.seed, "--seconds", *seconds]
     program = training(arguments.yardstick / "baseline.py", arguments)
-    lines, peak = run(*program, arguments.data, folder, *flags, **KEEP_MEMORY)
+    lines, memory = run(*program, arguments.data, folder, *flags, **KEEP_MEMORY)
     for mark, line in zip(seconds, lines, strict=True):
         speed = json.loads(line)["images_per_second"]
-        yield folder / f"{mark:g}", {"images_per_second": speed, "peak_rss_mb": peak}
+        yield folder / f"{mark:g}", {"images_per_second": speed, **memory}
 
 
 def train_peer(_, marks, folder, arguments):
     for minutes in marks:
         script, drawn = arguments.yardstick / "run_peer.py", folder / f"{minutes:g}"
         flags = ["--seed", arguments.seed, "--seconds", 60 * minutes]
-        lines, peak = run(arguments.peer_python, script, "stylegan2", arguments.data, drawn, *flags)
+        lines, memory = run(
+            arguments.peer_python, script, "stylegan2", arguments.data, drawn, *flags
+        )
         speed = json.loads(lines[-1])["images_per_second"]
-        yield drawn, {"images_per_second": speed, "peak_rss_mb": peak}
+        yield drawn, {"images_per_second": speed, **memory}
 
 
 TRAINERS = {
@@ -95,7 +110,8 @@ def measure(name: str, marks: list[float], arguments) -> list[dict]:
     trained = list(TRAINERS[name](name, marks, folder, arguments))
     scorer = arguments.yardstick / "score.py"
     folders = [arguments.data, *(drawn for drawn, _ in trained)]
-    scores, _ = run(sys.executable, scorer, *folders, "--image-size", arguments.image_size)
+    flags = ["--image-size", arguments.image_size, "--count", arguments.count]
+    scores, _ = run(sys.executable, scorer, *folders, *flags)
     return [
         {"name": name, "seed": arguments.seed, "minutes": minutes, **facts, **json.loads(score)}
         for minutes, (_, facts), score in zip(marks, trained, scores, strict=True)
@@ -125,6 +141,7 @@ def main() -> None:
     parser.add_argument("--peer-python", help="a Python that has the peers installed")
     parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--image-size", type=int, default=64, help="the others know only 64")
+    parser.add_argument("--count", type=int, default=1000, help="pictures to score on each side")
     parser.add_argument("--one-core", action="store_true", help="one thread, by its CPU time")
     arguments = parser.parse_args()
     if not (arguments.yardstick / "score.py").exists():
@@ -147,12 +164,13 @@ def main() -> None:
             *(row["name"], row["seed"], f"{row['minutes']:g}"),
             *(f"{row['fd']:.0f}", f"{row['kd']:.0f}", f"{row['coverage']:.2f}"),
             *(f"{row['images_per_second']:.1f}", f"{row['peak_rss_mb'] / 1000:.2f} GB"),
+            f"{row['growth_mb']:+.0f} MB" if "growth_mb" in row else "",
             f"{row['overhead']:.1%}" if "overhead" in row else "",
         ]
         for row in rows
     ]
     header = ["Trainer", "Seed", "Minutes", "fd", "kd", "Coverage", "Images a second"]
-    print(machine(), table([*header, "Peak memory", "Saving and drawing"], cells), sep="\n\n")
+    print(machine(), table([*header, "Peak memory", "Growth", "Not training"], cells), sep="\n\n")
     plot(rows, arguments.out / "learning.png")
 
 
