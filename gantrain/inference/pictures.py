@@ -23,11 +23,14 @@ def grid(pictures: Sequence[np.ndarray] | np.ndarray, columns: int | None = None
     return by_row.reshape(rows * size, columns * size, channels)
 
 
+def as_image(picture: np.ndarray) -> Image.Image:
+    return Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+
+
 def png(picture: np.ndarray, notes: Mapping[str, str] | None = None) -> bytes:
     text = PngImagePlugin.PngInfo()
     for key, value in (notes or {}).items():
         text.add_text(key, value)
     content = io.BytesIO()
-    image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    image.save(content, "PNG", pnginfo=text, compress_level=3)
+    as_image(picture).save(content, "PNG", pnginfo=text, compress_level=3)
     return content.getvalue()

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from gantrain.networks.base import Generator, Inputs
 from gantrain.networks.build import build_generator
 from gantrain.randomness import drawing_from
 
+T = TypeVar("T")
+
 _CALIBRATION_BATCHES = 8
 # A generator's alpha scatters around clear and opaque, which would leave a haze on the ground.
 _ALPHA_STRETCH = 9 / 8
@@ -23,10 +26,21 @@ _BATCH_PIXELS = 32 * 128**2
 _MOST_PREVIEWED_CLASSES = 32
 
 
+class Latent(NamedTuple):
+    """All that decides one picture, once class and truncation have had their say."""
+
+    styles: Tensor  # [slots, numbers]
+    guide: Tensor | None  # [1, size, size]
+
+
 def averaged_generator(saved: Checkpoint) -> Generator:
+    return _generator(saved, "generator_ema")
+
+
+def _generator(saved: Checkpoint, part: str) -> Generator:
     with drawing_from("weights that are replaced at once"):
         generator = build_generator(saved.header.architecture)
-    weights = {name: torch.from_numpy(array) for name, array in saved.part("generator_ema").items()}
+    weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
     try:
         generator.load_state_dict(weights)
     except RuntimeError:
@@ -37,34 +51,66 @@ def averaged_generator(saved: Checkpoint) -> Generator:
 class Sampler:
     """Draws from a calibrated copy of a generator, so that training is never disturbed."""
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: Generator, *, calibrate: bool = True) -> None:
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
-        self._device = next(generator.parameters()).device
         self._batch_size = max(4, min(32, _BATCH_PIXELS // generator.image_size**2))
-        with drawing_from("calibration"):
-            z = torch.randn(_CALIBRATION_BATCHES, self._batch_size, generator.latent_dim)
-        numbers = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
-        self.generator.calibrate(map(self._inputs, z.to(self._device), numbers))
+        if calibrate:
+            with drawing_from("calibration"):
+                z = torch.randn(_CALIBRATION_BATCHES, self._batch_size, generator.latent_dim)
+            numbers = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
+            self.generator.calibrate(map(self.completed, z.to(self.device), numbers))
 
-    def inputs(self, seeds: Sequence[int]) -> Inputs:
-        """Each seed's latent, with the class and the example guide that it has by default."""
-        return self._inputs(self.latents(seeds), seeds)
+    @classmethod
+    def of(
+        cls, saved: Checkpoint, device: torch.device | str = "cpu", part: str = "generator_ema"
+    ) -> "Sampler":
+        # Until it is trained, an imported generator draws just what it drew in its own program.
+        is_as_imported = saved.header.step == 0 and saved.header.architecture.get("imported")
+        return cls(_generator(saved, part).to(device), calibrate=not is_as_imported)
 
-    def _inputs(self, z: Tensor, numbers: Sequence[int]) -> Inputs:
-        classes, examples = self.generator.classes, self.generator.example_guides
-        turns = torch.tensor(numbers, device=self._device)
-        labels = F.one_hot(turns % classes, classes).float() if classes else None
-        return Inputs(z, labels, None if examples is None else examples[turns % len(examples)])
+    @property
+    def device(self) -> torch.device:
+        return next(self.generator.parameters()).device
 
     def latents(self, seeds: Iterable[int]) -> Tensor:
         # NumPy promises never to change this stream, and NVIDIA's seeds mean the same latents.
         rows = [np.random.RandomState(seed).randn(self.generator.latent_dim) for seed in seeds]
-        return torch.from_numpy(np.stack(rows)).float().to(self._device)
+        return torch.from_numpy(np.stack(rows)).float().to(self.device)
+
+    def inputs(self, seeds: Sequence[int], class_index: int | None = None) -> Inputs:
+        """Each seed's latent, with the class and the example guide that it has by default."""
+        inputs = self.completed(self.latents(seeds), seeds)
+        if class_index is None:
+            return inputs
+        return inputs._replace(labels=self.labels([class_index] * len(seeds)))
+
+    def completed(self, z: Tensor, numbers: Sequence[int]) -> Inputs:
+        """`z` with classes and example guides, which `numbers` take in turn."""
+        examples = self.generator.example_guides
+        guides = None if examples is None else examples[[n % len(examples) for n in numbers]]
+        return Inputs(z, self.labels(numbers), guides)
+
+    def labels(self, numbers: Sequence[int]) -> Tensor | None:
+        if not (classes := self.generator.classes):
+            return None
+        return F.one_hot(torch.tensor(numbers, device=self.device) % classes, classes).float()
 
     def pictures(self, seeds: Iterable[int], truncation: float = 1.0) -> Iterator[np.ndarray]:
-        remaining = iter(seeds)
-        while batch := list(itertools.islice(remaining, self._batch_size)):
+        for batch in self.batches(seeds):
             yield from as_bytes(self.generator(*self.inputs(batch), truncation))
+
+    def draw(self, latents: Iterable[Latent]) -> Iterator[np.ndarray]:
+        for batch in self.batches(latents):
+            guides = [latent.guide for latent in batch if latent.guide is not None]
+            styles = torch.stack([latent.styles for latent in batch])
+            yield from as_bytes(
+                self.generator.synthesize(styles, torch.stack(guides) if guides else None)
+            )
+
+    def batches(self, items: Iterable[T]) -> Iterator[list[T]]:
+        remaining = iter(items)
+        while batch := list(itertools.islice(remaining, self._batch_size)):
+            yield batch
 
     def preview(self, side: int | None = None, truncation: float = 1.0) -> np.ndarray:
         """A run's grid: always the same seeds, and a row for each class."""
@@ -76,8 +122,18 @@ class Sampler:
         return grid(list(self.pictures(seeds, truncation)), side)
 
 
-def as_bytes(images: Tensor) -> np.ndarray:
-    """Images [N, C, H, W] in [-1, 1] to bytes [N, H, W, C]."""
+def finished(images: Tensor) -> Tensor:
+    """A generator's output as it is shown: within [-1, 1], and with clean alpha."""
     if images.shape[1] in (2, 4):
         images = torch.cat([images[:, :-1], images[:, -1:] * _ALPHA_STRETCH], 1)
-    return (images * 127.5 + 128).clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+    return images.clamp(-1, 1)
+
+
+def as_bytes(images: Tensor) -> np.ndarray:
+    """A generator's output [N, C, H, W] to bytes [N, H, W, C]."""
+    return (finished(images) * 127.5 + 128).byte().permute(0, 2, 3, 1).cpu().numpy()
+
+
+def from_bytes(picture: np.ndarray, device: torch.device) -> Tensor:
+    """Bytes [H, W, C] to [C, H, W] in [-1, 1]."""
+    return torch.tensor(picture, device=device).permute(2, 0, 1) / 127.5 - 1

@@ -1,0 +1,73 @@
+"""`gantrain project PICTURE`."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gantrain import console, flags
+from gantrain.cli.options import ModelOptions
+from gantrain.config import device_choice
+from gantrain.errors import UsageError
+from gantrain.flags import flag
+from gantrain.resolve import Given
+from gantrain.runs.folder import RunFolder
+
+POSITIONAL = ("picture",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ModelOptions):
+    picture: str | None = flag(None, flags.path, "The picture to find.")
+    out: str | None = flag(None, flags.path, "A .safetensors file or a folder, for the latent.")
+    steps: int = flag(400, flags.whole(1, 100_000), "The most steps of the search.")
+    class_: str | None = flag(None, flags.text, "Search in this class. Default: in all.")
+    attn_data: str | None = flag(None, flags.path, "The picture's guide map.")
+    backbone: str | None = flag(
+        None, flags.path, "Compares the pictures: a timm name, a weights file or none."
+    )
+    device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
+
+
+def run(given: Given) -> None:
+    options = Options(**given)
+    if not options.picture:
+        raise UsageError("Say which picture to find, as in: gantrain project photo.jpg")
+    if not Path(options.picture).is_file():
+        raise UsageError(f"{options.picture} is no file. Give the path of one picture.")
+    folder = RunFolder(options)
+    found = folder.checkpoints.load(options.load_from)
+    latent_path, picture_path = _outputs(options.out, folder.samples, Path(options.picture).stem)
+
+    from gantrain.inference.model import Model
+    from gantrain.inference.project import write_projection
+
+    decibels = write_projection(
+        Model(found, options.device),
+        options.picture,
+        latent_path,
+        picture_path,
+        steps=options.steps,
+        class_name=options.class_,
+        maps=options.attn_data,
+        backbone=options.backbone,
+    )
+    console.say(f"The latent is {latent_path}")
+    console.say(f"It matches at {decibels:.1f} dB. The two side by side: {picture_path}")
+
+
+def _outputs(out: str | None, samples: Path, stem: str) -> tuple[Path, Path]:
+    from gantrain.inference.outputs import refuse_taken
+
+    def pair(latent: Path) -> tuple[Path, Path]:
+        return latent, latent.with_name(f"{latent.stem}_compared.png")
+
+    folder = Path(out or samples)
+    if out and folder.suffix.lower() == ".safetensors":
+        refuse_taken(*pair(folder))
+        return pair(folder)
+    if out and not folder.is_dir() and (folder.suffix[1:].isalpha() or os.path.lexists(folder)):
+        raise UsageError("--out must be a folder, or end in .safetensors.")
+    endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    pairs = (pair(folder / f"projected_{stem}{ending}.safetensors") for ending in endings)
+    return next(paths for paths in pairs if not any(map(os.path.lexists, paths)))

@@ -1,0 +1,37 @@
+"""A run's previews, as the frames of a film."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from gantrain import console
+from gantrain.errors import UsageError
+
+
+def previews_in(samples: Path) -> list[Path]:
+    matches = (re.fullmatch(r"step_([0-9]+)\.png", path.name) for path in samples.glob("step_*"))
+    by_step = sorted((int(match[1]), match[0]) for match in matches if match)
+    if len(by_step) < 2:
+        raise UsageError(
+            f"A time-lapse needs two previews, and {samples} has {len(by_step)}. A run draws one "
+            "every --evaluate-every steps: train on, or check --name and --results-dir."
+        )
+    return [samples / name for _, name in by_step]
+
+
+def frames_of(previews: Iterable[Path]) -> Iterator[np.ndarray]:
+    size = None
+    for path in previews:
+        try:
+            with Image.open(path, formats=["PNG"]) as preview:
+                size = size or preview.size  # A film has one size, and grids may change theirs.
+                frame = np.atleast_3d(np.asarray(preview.resize(size)))
+        except (OSError, SyntaxError):  # Previews are not made to outlive a power cut.
+            console.warn(f"{path} is damaged. Skipping it.")
+            continue
+        yield frame
+    if not size:
+        raise UsageError("None of the previews can be read. Train on, to draw new ones.")
