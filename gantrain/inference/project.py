@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from gantrain.data.pairing import UNPAIRED, pair
+from gantrain.data.conditions import UNPAIRED, pair
 from gantrain.errors import UsageError
 from gantrain.inference.latent_file import encode_latent
 from gantrain.inference.likeness import Likeness, decibels

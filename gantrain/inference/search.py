@@ -5,6 +5,7 @@ picture, the nearest of them race, and the winner is refined.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +17,9 @@ from gantrain.randomness import drawing_from
 
 _STYLES_MEASURED = 2048
 _SCOUTS_PER_STEP = 2
-# Each round: how many starts are left, and its share of the steps.
-_ROUNDS = ((8, 0.1), (3, 0.15), (1, 0.75))
+_SCOUT_TRUNCATION = 0.75
+# Each round: how many starts are left, and at what share of the steps it ends.
+_ROUNDS = ((8, 0.1), (3, 0.25), (1, 1.0))
 _RATE = 0.2  # in standard deviations of the model's own styles
 _SLOT_RATE = 0.05
 _SLOTS_PART_AT = 0.5  # of the steps
@@ -46,55 +48,76 @@ class StyleSpace:
         return self._mean + points @ self._to_styles
 
 
+class Candidates(NamedTuple):
+    points: Tensor  # [N, 1, axes], which all of a candidate's slots share
+    offsets: Tensor  # [N, slots, axes]
+    guides: Tensor | None
+
+    def at(self, rows: Tensor) -> "Candidates":
+        guides = None if self.guides is None else self.guides[rows]
+        return Candidates(self.points[rows].detach(), self.offsets[rows].detach(), guides)
+
+
 @torch.enable_grad()
 def search(
     sampler: Sampler, likeness: Likeness, steps: int, class_index: int | None, guide: Tensor | None
 ) -> Latent:
-    generator, scouts = sampler.generator, max(_SCOUTS_PER_STEP * steps, _ROUNDS[0][0])
-    count = max(_STYLES_MEASURED, scouts)
+    count = max(_SCOUTS_PER_STEP * steps, _ROUNDS[0][0])
+    space, candidates = _scouts(sampler, count, class_index, guide)
+
+    def styles_of(some: Candidates) -> Tensor:
+        return space.styles(some.points + some.offsets)
+
+    def draw(some: Candidates) -> Tensor:
+        return sampler.generator.synthesize(styles_of(some), some.guides)
+
+    def latent(some: Candidates, row: int) -> Latent:
+        guide = None if some.guides is None else some.guides[row]
+        return Latent(styles_of(some)[row].detach(), guide)
+
+    batches = (candidates.at(torch.tensor(rows)) for rows in sampler.batches(range(count)))
+    errors, done = torch.cat([likeness.pixel_error(draw(batch)) for batch in batches]), 0
+    with console.progress_bar("Searching", steps, " steps", leave=False) as bar:
+        for width, end in _ROUNDS:
+            candidates = candidates.at(errors.argsort()[:width].cpu())
+            parts = candidates.points, candidates.offsets
+            groups = [{"params": [part.requires_grad_()]} for part in parts]
+            optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
+            errors = errors.sort().values[:width]
+            while done < math.ceil(end * steps):
+                images = draw(candidates)
+                nearest = likeness.pixel_error(images.detach()).min(0)
+                if nearest.values < _SAME_ERROR:
+                    return latent(candidates, int(nearest.indices))
+                errors = likeness.distance(images)
+                rates = _rates(done / steps, has_slots=sampler.generator.slots > 1)
+                for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                    group["lr"] = rate
+                optimizer.zero_grad()
+                errors.sum().backward()
+                optimizer.step()
+                done += 1
+                bar.update()
+    return latent(candidates, 0)
+
+
+def _scouts(
+    sampler: Sampler, count: int, class_index: int | None, guide: Tensor | None
+) -> tuple[StyleSpace, Candidates]:
+    generator, measured = sampler.generator, max(_STYLES_MEASURED, count)
     with drawing_from("projection"):
-        z = torch.randn(count, generator.latent_dim).to(sampler.device)
-    labels = sampler.labels(range(count) if class_index is None else [class_index] * count)
+        z = torch.randn(measured, generator.latent_dim).to(sampler.device)
+    labels = sampler.labels(range(measured) if class_index is None else [class_index] * measured)
     styles = generator.styles(z, labels)
     space = StyleSpace(styles)
-    points = 0.75 * space.points(styles[:scouts])
-    guides = (
-        sampler.completed(z, range(scouts)).guides
-        if guide is None
-        else guide.expand(scouts, -1, -1, -1)
-    )
+    points = _SCOUT_TRUNCATION * space.points(styles[:count])
+    offsets = torch.zeros_like(points).expand(-1, generator.slots, -1)
+    if guide is None:
+        return space, Candidates(points, offsets, sampler.completed(z, range(count)).guides)
+    return space, Candidates(points, offsets, guide.expand(count, -1, -1, -1))
 
-    def draw(points: Tensor, starts: Tensor) -> Tensor:
-        return generator.synthesize(
-            space.styles(points), None if guides is None else guides[starts]
-        )
 
-    batches = map(torch.tensor, sampler.batches(range(scouts)))
-    errors = torch.cat([likeness.pixel_error(draw(points[batch], batch)) for batch in batches])
-    starts = torch.arange(scouts)
-    own = torch.zeros_like(points).expand(-1, generator.slots, -1)
-    done = 0
-    for width, share in _ROUNDS:
-        kept = errors.argsort()[:width].cpu()
-        starts, points, own = (
-            starts[kept],
-            points[kept].detach().requires_grad_(),
-            own[kept].detach().requires_grad_(),
-        )
-        optimizer = torch.optim.Adam([{"params": [points]}, {"params": [own]}], betas=(0.9, 0.99))
-        for _ in range(math.ceil(share * steps)):
-            t = done / steps
-            fade = min(1, max(0.02, (1 - t) / 0.5))
-            optimizer.param_groups[0]["lr"] = _RATE * fade
-            optimizer.param_groups[1]["lr"] = (
-                _SLOT_RATE * fade * (t >= _SLOTS_PART_AT and generator.slots > 1)
-            )
-            images = draw(points + own, starts)
-            errors = likeness.distance(images)
-            optimizer.zero_grad()
-            errors.sum().backward()
-            optimizer.step()
-            done += 1
-    return Latent(
-        space.styles(points + own)[0].detach(), None if guides is None else guides[starts[0]]
-    )
+def _rates(progress: float, *, has_slots: bool) -> tuple[float, float]:
+    """For points and for offsets. They fade over the second half."""
+    fade = min(1, max(0.02, 2 * (1 - progress)))
+    return _RATE * fade, _SLOT_RATE * fade * (has_slots and progress >= _SLOTS_PART_AT)

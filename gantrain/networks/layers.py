@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gantrain.networks.convolve import convolve
+
 LEAKY_SLOPE = 0.2
 ACTIVATION_GAIN = math.sqrt(2)
 
@@ -78,4 +80,4 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor, *, stride: int = 1, padding: int = 0, gain: float = 1) -> Tensor:
         bias = None if self.bias is None else self.bias * gain
-        return F.conv2d(x, self.weight * (self.gain * gain), bias, stride, padding)
+        return convolve(x, self.weight, bias, gain=self.gain * gain, stride=stride, padding=padding)

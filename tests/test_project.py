@@ -1,0 +1,86 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+
+from tests.models import both_recipes, gap, pixels, tiles
+from tests.support import draw_picture, files_under
+
+
+@pytest.fixture
+def project(gantrain):
+    """Returns the match in decibels."""
+    draw_picture(99).save("photo.jpg")
+
+    def run(path, picture, *words):
+        flags = "--load-from", path, "--backbone", "none", "--steps", 2
+        said = gantrain("project", picture, *flags, *words).out
+        return float(re.search(r"matches at (\S+) dB", said)[1])
+
+    return run
+
+
+@both_recipes
+def test_a_models_own_sample_is_found_again_and_can_be_drawn(gantrain, project, model, kind):
+    source = "--load-from", model(kind)
+    gantrain("generate", *source, "--seeds", 5, "--trunc-psi", 1, "--out", "own")
+    start = project(model(kind), "own/seed_5.png", "--steps", 1)
+    match = project(model(kind), "own/seed_5.png", "--steps", 100, "--out", "found.safetensors")
+    assert match >= max(25, start + 5)
+
+    ((target, found),) = tiles("found_compared.png")
+    assert gap(target, pixels("own/seed_5.png")) == 0
+    gantrain("generate", *source, "--latents", "found.safetensors", "--out", "again")
+    assert gap(found, pixels("again/found.png")) <= 1
+    loop = "--seeds", 1, "--interpolation-num-steps", 2, "--out", "frames"
+    gantrain("interpolate", *source, "--latents", "found.safetensors", *loop)
+    assert gap(found, pixels("frames/0000.png")) <= 1
+
+
+def test_the_backbone_the_class_and_the_map_steer_the_search(project, model, backbone):
+    path = model("fast", "conditional", "guided")
+    draw_picture(7, mode="L").save("map.png")
+    choices = [(), ("--backbone", backbone), ("--class", "roses"), ("--attn-data", "map.png")]
+    found = set()
+    for number, words in enumerate(choices):
+        project(path, "photo.jpg", "--out", f"{number}.safetensors", *words)
+        found.add(str(safetensors.torch.load_file(f"{number}.safetensors")["styles"].tolist()))
+    assert len(found) == len(choices)
+
+
+def test_a_second_projection_takes_another_name(project, model):
+    for _ in range(2):
+        project(model("fast"), "photo.jpg")
+    names = {path.stem for path in Path("samples/default").glob("*.safetensors")}
+    assert names == {"projected_photo", "projected_photo-2"}
+
+
+def test_a_latent_of_another_model_and_a_file_that_is_none_are_refused(gantrain, project, model):
+    project(model("fast"), "photo.jpg", "--out", "found.safetensors")
+    for latent, cure in (
+        ("found.safetensors", "project the picture again"),
+        ("photo.jpg", "is no latent"),
+        (model("fast"), "is no latent"),
+    ):
+        words = "--load-from", model("stylegan2"), "--latents", latent
+        assert cure in gantrain("generate", *words, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        ("", "gantrain project photo.jpg"),
+        ("missing.jpg", "is no file"),
+        ("mine.safetensors", "Cannot use"),
+        ("photo.jpg --out mine.safetensors", "choose another --out"),
+        ("photo.jpg --out found.png", ".safetensors"),
+        ("photo.jpg --class roses", "--conditional"),
+    ],
+)
+def test_bad_input_names_the_cure_and_writes_nothing(gantrain, project, model, words, cure):
+    shutil.copy(model("fast"), "mine.safetensors")
+    before = files_under(".")
+    assert cure in gantrain("project", *words.split(), "--load-from", model("fast"), status=2).err
+    assert files_under(".") == before
