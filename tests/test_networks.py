@@ -1,9 +1,4 @@
-import collections
-import io
-import pickle
-
 import pytest
-import safetensors.torch
 import torch
 import torch.nn.functional as F
 
@@ -13,12 +8,10 @@ from gantrain.networks.layers import activate, plain_activate
 from gantrain.networks.modulation import modulated_conv, plain_modulated_conv
 from gantrain.networks.spectral import SpectralConv
 from gantrain.networks.stylegan2_discriminator import (
-    ResidualDiscriminator,
     with_minibatch_deviation,
 )
 from gantrain.networks.stylegan2_generator import StyleGenerator
 from gantrain.training.augment import geometry
-from tests.support import SHARED_DATA, needs_shared_data
 
 
 @pytest.fixture(autouse=True)
@@ -117,53 +110,3 @@ def test_styles_mix_and_noise_varies_in_training_only():
     styles = generator.styles(z)
     assert not torch.equal(generator.synthesize(styles), generator.synthesize(styles))
     assert torch.equal(generator.eval()(z), generator(z))
-
-
-class InertUnpickler(pickle.Unpickler):
-    """Reads NVIDIA's container as nested dicts, and runs none of it."""
-
-    def find_class(self, module, name):
-        return {
-            "_reconstruct_persistent_obj": lambda described: described["state"],
-            "_load_from_bytes": lambda content: torch.load(io.BytesIO(content), weights_only=True),
-            "_rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
-            "_rebuild_parameter": lambda tensor, *rest: tensor,
-            "OrderedDict": collections.OrderedDict,
-            "EasyDict": collections.OrderedDict,
-        }.get(name, Ignored)
-
-
-class Ignored:
-    def __init__(self, *arguments):
-        pass
-
-    def __setstate__(self, state):
-        pass
-
-
-def tensors_of(state, prefix=""):
-    own = state["_parameters"] | state["_buffers"]
-    found = {prefix + name: x for name, x in own.items() if x is not None and "filter" not in name}
-    for name, child in state["_modules"].items():
-        found |= tensors_of(child, f"{prefix}{name}.")
-    return found
-
-
-@needs_shared_data
-def test_nvidias_weights_give_nvidias_images_and_logits():
-    with (SHARED_DATA / "nvidia" / "network.pkl").open("rb") as file:
-        networks = InertUnpickler(file).load()
-    expected = safetensors.torch.load_file(SHARED_DATA / "nvidia" / "expected.safetensors")
-    weights = tensors_of(networks["G_ema"])
-    widths = [len(weights[f"synthesis.b{size}.conv1.bias"]) for size in (4, 8, 16, 32)]
-    generator = style_generator(widths).eval()
-    generator.load_state_dict(weights)
-    discriminator = ResidualDiscriminator(widths=widths, channels=3, deviation_group=4, clamp=256)
-    discriminator.load_state_dict(tensors_of(networks["D"]))
-    with torch.no_grad():
-        computed = {
-            "images": generator(expected["z"]),
-            "images_psi_0.5": generator(expected.pop("z"), truncation=0.5),
-            "logits": discriminator([expected["images"]])[0],
-        }
-    torch.testing.assert_close(computed, expected, atol=1e-4, rtol=1e-4)

@@ -56,7 +56,7 @@ def prepare(source: Source, entry: Entry, framing: Framing) -> Prepared:
         image, size = decode(file, entry.name, framing.size)
         file.seek(0)
         digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
-    if framing.is_guide and image.mode == "RGBA" and np.min(image.getchannel("A")) < 255:
+    if framing.is_guide and image.mode == "RGBA" and np.asarray(image)[..., 3].min() < 255:
         image = image.getchannel("A")  # A cut-out is its own mask.
     image = _in_mode(image, framing.mode)
     pixels = _square(image, framing).tobytes()

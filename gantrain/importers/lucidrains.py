@@ -95,7 +95,7 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
         "channels": channels,
         "latent_dim": len(averaged["mapping.layers.0.weight"]),
         "mapping_layers": count_of(r"mapping\.layers\.\d+\.weight", averaged),
-        "mapping_rate": float(flags["lr_mlp"]),
+        "mapping_rate": float(config.get("lr_mlp", _DEFAULT_LR_MLP)),
         "attention_layers": flags["attn_layers"],
         "learned_constant": not flags["no_const"],
     }

@@ -52,8 +52,9 @@ class StyleGenerator(MappedGenerator):
         self.synthesis = nn.ModuleDict()
         for index, size in enumerate(sizes_up_to(self.image_size)):
             self.synthesis[f"b{size}"] = Block(
-                *(widths[index - 1] if index else 0, widths[index]),
-                *(size, channels, style_dim, clamp),
+                widths[index - 1] if index else 0,
+                *(widths[index], size, channels, style_dim),
+                clamp=clamp,
                 guided=guided,
                 attends=len(widths) - index in attention_layers,
                 learned_constant=learned_constant,
