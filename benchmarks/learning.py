@@ -24,7 +24,7 @@ KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_":
 
 
 def run(*command, **environment) -> tuple[list[str], dict]:
-    """Its lines of output; its peak megabytes, and their growth from its middle third to its last."""
+    """Its output; its peak megabytes, and their growth from its middle third to its last."""
     words, sizes = list(map(str, command)), [0, 0, 0]
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(words, stdout=output, env=os.environ | environment)

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from gantrain import cli
 from tests.models import model  # noqa: F401
+from tests.scoring_support import tiny_dinov2
 from tests.support import Outcome, Processes, draw_pictures
 
 settings.register_profile(
@@ -71,8 +72,6 @@ def backbone(tmp_path_factory):
 @pytest.fixture(scope="session")
 def extractor(tmp_path_factory):
     """A weights file for a very small, untrained DINOv2."""
-    from tests.scoring_support import tiny_dinov2
-
     return tiny_dinov2(tmp_path_factory.mktemp("extractor"))
 
 

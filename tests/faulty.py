@@ -9,21 +9,23 @@ import torch
 
 from gantrain import cli
 from gantrain.training.losses import LOSSES
+from gantrain.training.scorer import Scorer
 from gantrain.training.trainer import Trainer
 
 KIND, RANK, STEP = os.environ["FAULT"].split(":")
 honest_update, honest_replace = Trainer.update_networks, Path.replace
+honest_score = Scorer.after_save
 
 
 def update_networks(self, batches):
-    self.loss = LOSSES[self.architecture["loss"]]
+    self.loss.terms = LOSSES[self.architecture["loss"]]
     if (self.group.rank, self.progress.step) == (int(RANK), int(STEP)):
         if KIND == "raise":
             raise ZeroDivisionError("a planted bug")
         if KIND == "nan until rollback" and not self.progress.rollbacks:
             batches[0].reals.fill_(torch.nan)
         if KIND == "out of memory" and len(batches) == 1:
-            self.loss = self.loss._replace(generator=lambda fake: torch.empty(2**58))
+            self.loss.terms = self.loss.terms._replace(generator=lambda *_: torch.empty(2**58))
         if KIND == "drift":
             next(self.generator.parameters()).data.add_(1e-3)
         if KIND == "wait" and not Path("go on").exists():
@@ -47,7 +49,13 @@ def replace(self, target):
     return replaced
 
 
-Trainer.update_networks, Path.replace = update_networks, replace
+def after_save(self, number, **options):
+    if KIND == "score slowly" and number == int(STEP):
+        time.sleep(self._settings.dist_timeout + 2)
+    return honest_score(self, number, **options)
+
+
+Trainer.update_networks, Path.replace, Scorer.after_save = update_networks, replace, after_save
 
 if __name__ == "__main__":
     cli.main()

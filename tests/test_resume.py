@@ -56,7 +56,7 @@ def test_no_steps_from_one_picture(gantrain, recipe, pictures):
     gantrain(*recipe, "--data", pictures / "0.png", "--num-train-steps", 0)
     assert steps_saved() == [0]
     assert {path.name for path in Path("samples/default").iterdir()} == {
-        *("reals.png", "model_0.png", "log.jsonl")
+        *("reals.png", "model_0.png", "log.jsonl", "report.html")
     }
 
 

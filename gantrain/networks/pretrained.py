@@ -1,11 +1,12 @@
-"""Finding a backbone's weights: in a file, in Hugging Face's cache, or by a download."""
+"""Finding pretrained weights: in a file, in Hugging Face's cache, or by a download."""
 
 import difflib
 import json
 import pickle
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.resolve import names_a_file
 
 _HUB_FILE = "model.safetensors"
-_HUB_ANSWER_SECONDS = 6
+_ANSWER_SECONDS = 6
 _COMMON_MODELS = ("resnet18", "resnet34", "resnet50")
 
 
@@ -34,7 +35,7 @@ class Pretrained(NamedTuple):
 def load_pretrained(backbone: str) -> Pretrained:
     if names_a_file(backbone):
         return _from_file(Path(backbone))
-    return Pretrained(backbone, _read_weights(_from_hub(backbone))[0])
+    return Pretrained(backbone, read_weights(_from_hub(backbone))[0])
 
 
 def as_file(pretrained: Pretrained) -> bytes:
@@ -45,7 +46,7 @@ def as_file(pretrained: Pretrained) -> bytes:
 def _from_file(path: Path) -> Pretrained:
     import timm
 
-    weights, metadata = _read_weights(path)
+    weights, metadata = read_weights(path)
     named = [metadata.get("timm_model"), path.stem]
     with suppress(OSError, ValueError, KeyError, TypeError):
         named.append(json.loads(path.with_name("config.json").read_bytes())["architecture"])
@@ -73,7 +74,8 @@ def _fits(model: str, weights: dict[str, Tensor]) -> bool:
     return shapes[0] == shapes[1]
 
 
-def _read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+def read_weights(path: Path, flag: str = "--backbone") -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A file's tensors and metadata. Errors name the `flag` that gave it."""
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
@@ -84,37 +86,23 @@ def _read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         state = loaded.get("state_dict", loaded)
         return {name: tensor.detach() for name, tensor in state.items()}, {}
     except OSError as error:
-        raise UsageError(f"--backbone: cannot read {path}: {error.strerror}.") from None
+        raise UsageError(f"{flag}: cannot read {path}: {error.strerror}.") from None
     except (
         *(safetensors.SafetensorError, pickle.UnpicklingError),
         *(AttributeError, EOFError, IndexError, KeyError, RuntimeError, ValueError),
     ):
         raise UsageError(
-            f"--backbone: {path} is damaged, or holds something other than weights. Fetch it again."
+            f"{flag}: {path} is damaged, or holds something other than weights. Fetch it again."
         ) from None
 
 
 def _from_hub(model: str) -> Path:
-    import huggingface_hub
-
-    repository = _repository(model)
-    cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        _ask_hub(huggingface_hub.hf_hub_url(repository, _HUB_FILE))
-        console.say(f"Downloading the backbone {model}.")
-        return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE))
-    except Exception as error:  # The hub's client passes on those of whichever HTTP library it has.
-        reason = str(error).strip().partition("\n")[0][:150] or "no answer"
-        raise Unreachable(
-            f"Cannot fetch the backbone {model} from Hugging Face ({reason}).\n"
-            "Any of these will do:\n"
-            "  connect, and run the command again;\n"
-            f"  on another machine, run `gantrain fetch --backbone {model} --out FILE`, "
-            "copy FILE here, and pass --backbone FILE;\n"
-            "  pass --backbone none, which needs no download but learns more slowly."
-        ) from None
+    cures = (
+        f"  on another machine, run `gantrain fetch --backbone {model} --out FILE`, "
+        "copy FILE here, and pass --backbone FILE;\n"
+        "  pass --backbone none, which needs no download but learns more slowly."
+    )
+    return from_hub(_repository(model), f"the backbone {model}", cures)
 
 
 def _repository(model: str) -> str:
@@ -132,17 +120,56 @@ def _repository(model: str) -> str:
     return config.hf_hub_id
 
 
-def _ask_hub(url: str) -> None:
-    """Raise unless the hub answers soon. Left alone, its client retries for minutes."""
+def from_hub(repository: str, what: str, cures: str) -> Path:
+    """A repository's weights file, downloaded if it is not on this machine yet."""
     import huggingface_hub
 
-    answer: Future[object] = Future()
+    if cached := ask_for(repository, what, cures):
+        return cached
+    console.say(f"Downloading {what}.")
+    with fetching(f"{what} from Hugging Face", cures):
+        return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE))
 
-    def ask() -> None:
+
+def ask_for(repository: str, what: str, cures: str) -> Path | None:
+    """The weights file if it is here, and None if the hub offers it. Nothing is downloaded."""
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE)
+    if isinstance(cached, str):
+        return Path(cached)
+    with fetching(f"{what} from Hugging Face", cures):
+        url = huggingface_hub.hf_hub_url(repository, _HUB_FILE)
+        answered_soon(lambda: huggingface_hub.get_hf_file_metadata(url))
+    return None
+
+
+@contextmanager
+def fetching(what: str, cures: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # A client passes on those of whichever HTTP library it has.
+        reason = str(error).strip().partition("\n")[0][:150] or "no answer"
+        raise Unreachable(
+            f"Cannot fetch {what} ({reason}).\n"
+            f"Any of these will do:\n  connect, and run the command again;\n{cures}"
+        ) from None
+
+
+def answered_soon(ask: Callable[[], object]) -> None:
+    """Raise unless `ask` returns soon. Left alone, a client retries for minutes."""
+    in_background(ask).result(_ANSWER_SECONDS)
+
+
+def in_background(work: Callable[[], object]) -> Future[object]:
+    """Unlike an executor's thread, this one does not keep the process from ending."""
+    outcome: Future[object] = Future()
+
+    def do() -> None:
         try:
-            answer.set_result(huggingface_hub.get_hf_file_metadata(url))
+            outcome.set_result(work())
         except Exception as error:
-            answer.set_exception(error)
+            outcome.set_exception(error)
 
-    threading.Thread(target=ask, daemon=True).start()
-    answer.result(_HUB_ANSWER_SECONDS)
+    threading.Thread(target=do, daemon=True).start()
+    return outcome

@@ -12,9 +12,23 @@ class History:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.log_path = folder / "log.jsonl"
+        self.reals_path = folder / "reals.png"
+        self.report_path = folder / "report.html"
+
+    def grid_path(self, number: int) -> Path:
+        return self.folder / f"model_{number}.png"
+
+    def nearest_path(self, number: int) -> Path:
+        return self.folder / f"nearest_{number}.png"
 
     def preview_path(self, step: int) -> Path:
         return self.folder / f"step_{step}.png"
+
+    def previews(self) -> dict[int, Path]:
+        """By step."""
+        paths = self.folder.glob("step_*.png")
+        matches = ((re.fullmatch(r"step_([0-9]+)", path.stem), path) for path in paths)
+        return {int(match[1]): path for match, path in matches if match}
 
     def log(self, row: Mapping[str, float]) -> None:
         with writing(self.log_path):
@@ -30,11 +44,7 @@ class History:
             lines = self.log_path.read_bytes().splitlines(keepends=True)
             kept = [line for line in lines if _is_row_up_to(step, line)]
             dropped = [line for line in lines if not _is_row_up_to(step, line)]
-            previews = [
-                path
-                for path in self.folder.glob("step_*.png")
-                if (match := re.fullmatch(r"step_([0-9]+)", path.stem)) and int(match[1]) > step
-            ]
+            previews = [path for at, path in self.previews().items() if at > step]
             if not dropped and not previews:
                 return
             aside = unused_path(self.folder / "set_aside" / f"after_step_{max(step, 0)}")

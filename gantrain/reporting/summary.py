@@ -1,18 +1,23 @@
 """What `gantrain info` tells of a run."""
 
+import dataclasses
 from typing import Any
 
 from gantrain.console import counted, time_in_words
 from gantrain.flags import shown, spelled
+from gantrain.reporting.advice import figure
 from gantrain.runs.checkpoints import Checkpoints
+from gantrain.runs.scores import Score
 
 
 def summary(checkpoints: Checkpoints, choice: int | str | None) -> dict[str, Any]:
     found = checkpoints.load(choice)
     header, links = found.checkpoint.header, checkpoints.lineage()
     own = [number for number in checkpoints.numbers() if number in links]
+    series = checkpoints.scores.series(checkpoints.branch())
     listed = [
         {"number": number, **links[number]._asdict(), "path": str(checkpoints.path(number))}
+        | ({"score": dataclasses.asdict(series[number])} if number in series else {})
         for number in own
     ]
     if found.number is None:
@@ -20,13 +25,14 @@ def summary(checkpoints: Checkpoints, choice: int | str | None) -> dict[str, Any
     return {
         "checkpoint": str(found.path),
         "step": header.step,
-        "finished": header.step >= header.settings["num_train_steps"],
+        "finished": header.step >= header.settings.get("num_train_steps", 0),
         "images_seen": header.images_seen,
         "seconds": header.seconds,
-        "pictures": header.data_fingerprint["pictures"],
+        "pictures": header.data_fingerprint.get("pictures", 0),
         "classes": header.classes,
         "settings": header.settings,
         "events": header.events,
+        "best": None if found.number is None else next(iter(checkpoints.ranking()), None),
         "checkpoints": listed,
     }
 
@@ -42,8 +48,16 @@ def in_words(facts: dict[str, Any]) -> str:
         *(f"  {spelled(name)} {shown(value)}" for name, value in facts["settings"].items()),
         "",
         "Checkpoints",
-        *(f"  step {row['step']:>9,}  {row['path']}" for row in facts["checkpoints"]),
+        *(_checkpoint_in_words(row, facts["best"]) for row in facts["checkpoints"]),
     ]
     if notable := [event for event in facts["events"] if event["event"] != "resumed"]:
         lines += ["", "Events", *(f"  step {e['step']:>9,}  {e['event']}" for e in notable)]
     return "\n".join(lines)
+
+
+def _checkpoint_in_words(row: dict[str, Any], best: int | None) -> str:
+    line = f"  step {row['step']:>9,}  {row['path']}"
+    if "score" in row:
+        score = Score(**row["score"])
+        line += f"  {score.label('fd')} {figure(score.fd)}" + ", the best" * (row["number"] == best)
+    return line

@@ -11,6 +11,7 @@ from gantrain import checkpoint, console
 from gantrain.checkpoint import Checkpoint, DamagedCheckpoint
 from gantrain.errors import UsageError
 from gantrain.files import write_atomically, writing
+from gantrain.runs.scores import Scores, ranked
 
 
 class Link(NamedTuple):
@@ -27,6 +28,7 @@ class Found(NamedTuple):
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.scores = Scores(folder)
         self._lineage_path = folder / "lineage.json"
 
     def path(self, number: int) -> Path:
@@ -36,6 +38,11 @@ class Checkpoints:
         names = (path.name for path in self.folder.glob("model_*.safetensors"))
         matches = (re.fullmatch(r"model_(0|[1-9][0-9]*)\.safetensors", name) for name in names)
         return sorted(int(match[1]) for match in matches if match)
+
+    def require_some(self) -> list[int]:
+        if numbers := self.numbers():
+            return numbers
+        raise UsageError(f"There is no checkpoint in {self.folder}. {self._other_runs()}")
 
     def lineage(self) -> dict[int, Link]:
         """Each checkpoint's step and parent. Kept beside them, it outlives damage and pruning."""
@@ -57,6 +64,15 @@ class Checkpoints:
             parent = links[number].parent if number in links else number - 1
             number = parent if parent is None else min(parent, number - 1)
 
+    def branch(self) -> list[int]:
+        """The newest checkpoint and its ancestors, the oldest first, deleted ones too."""
+        return sorted(self.ancestry(max(self.numbers(), default=None)))
+
+    def ranking(self) -> list[int]:
+        """The branch's checkpoints that are scored and still there, the best first."""
+        numbers = set(self.numbers())
+        return [number for number in ranked(self.scores.series(self.branch())) if number in numbers]
+
     def last_shared_step(self, one: int | None, other: int | None) -> int:
         """The step up to which two checkpoints have one history; -1 if they have none."""
         links = self.lineage()
@@ -73,14 +89,14 @@ class Checkpoints:
         return number
 
     def load(self, choice: int | str | None = None) -> Found:
-        """A checkpoint by number or path; by default, the newest that is whole."""
-        if isinstance(choice, str):
+        """A checkpoint by number or path, or the best; by default, the newest that is whole."""
+        if isinstance(choice, str) and choice != "best":
             return self._load_file(Path(choice))
-        numbers = self.numbers()
-        if not numbers:
-            raise UsageError(f"There is no checkpoint in {self.folder}. {self._other_runs()}")
+        numbers = self.require_some()
         if choice is None:
             return self.nearest_whole(numbers[-1])
+        if isinstance(choice, str):
+            return self._load_best()
         if choice not in numbers:
             raise UsageError(
                 f"There is no checkpoint {choice} in {self.folder}. "
@@ -105,6 +121,26 @@ class Checkpoints:
             "Restore a copy, choose another with --load-from, or start over with --new."
         )
 
+    def _load_best(self) -> Found:
+        ranking = self.ranking()
+        for number in ranking:
+            try:
+                found = self._load_file(self.path(number))
+            except DamagedCheckpoint as damage:
+                console.warn(f"{damage} Skipping it.")
+                continue
+            links = self.lineage()
+            if links and links[max(links)].step > links.get(max(ranking), Link(0, None)).step:
+                console.warn(
+                    f"Checkpoint {number} is the best up to {max(ranking)}. "
+                    "To rank the later ones too, run `gantrain metrics --all` on this run."
+                )
+            return found
+        raise UsageError(
+            f"No checkpoint in {self.folder} has a score yet, so none is known to be the best.\n"
+            "Run `gantrain metrics --all` on this run, or choose one by its number."
+        )
+
     def _load_file(self, path: Path) -> Found:
         loaded, real = checkpoint.read(path), path.resolve()
         own = (number for number in self.numbers() if self.path(number).resolve() == real)
@@ -117,15 +153,21 @@ class Checkpoints:
         return "Train first (gantrain --data ./images), or check --name and --models-dir."
 
     def prune(self, keep_last: int) -> None:
-        """Delete all but the newest, sparing those that the run went back to or from."""
-        spared: set[int | None] = set()
+        """Delete all but the newest, sparing the best, and those gone back to or from."""
+        numbers = self.numbers()
+        # Each way of scoring has its own best, on this branch and on those that were left.
+        spared: set[int | None] = {
+            ranked(series)[0]
+            for among in (numbers, set(numbers) & set(self.branch()))
+            for series in self.scores.all_series(among)
+        }
         links = self.lineage()
         for number, link in links.items():
             before = links.get(number - 1)
             # With no step between two checkpoints, the second swapped the discriminator.
             if before and (link.parent != number - 1 or link.step == before.step):
                 spared |= {link.parent, number - 1}
-        for number in self.numbers()[:-keep_last]:
+        for number in numbers[:-keep_last]:
             if number not in spared:
                 with writing(self.path(number)):
                     self.path(number).unlink()

@@ -1,4 +1,4 @@
-"""What rank 0 writes as the run goes on: checkpoints, grids and the log."""
+"""What rank 0 writes as the run goes on: checkpoints, grids, scores and the log."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from gantrain.inference.pictures import grid, grid_side, png
 from gantrain.inference.sampler import Sampler
 from gantrain.reporting.history import History
 from gantrain.runs.folder import RunFolder
+from gantrain.training.bulletin import Bulletin
 from gantrain.training.origin import DIGESTS, Origin, load_state
+from gantrain.training.scorer import Scorer
 from gantrain.training.trainer import Progress, Trainer
 
 
@@ -24,13 +26,15 @@ class Recorder:
         self._events: list[dict[str, Any]] = []
         self._applied_once: dict[str, Any] = {}
         self._drawn: tuple[int, bytes] | None = None  # a step, and its grid
+        self.bulletin = Bulletin(trainer.settings, self._events)
+        self._scorer = Scorer(folder, trainer, loader.catalog)
 
     def begin(self, origin: Origin) -> None:
         self._applied_once = origin.applied_once
         step = self.trainer.progress.step
         if origin.found:
             self.head = origin.found.number
-            self._events = list(origin.found.checkpoint.header.events)
+            self._events += origin.found.checkpoint.header.events
             self.note("went back" if "load_from" in origin.once else "resumed")
             if self.head != origin.newest or self.head is None:
                 step = self.folder.checkpoints.last_shared_step(self.head, origin.newest)
@@ -43,17 +47,19 @@ class Recorder:
         self.history.set_aside_after(step)
         tiles = grid_side(self.trainer.settings.image_size) ** 2
         reals = self._loader.batch(range(tiles), read_ahead=False).pixels
-        write_atomically(self.folder.samples / "reals.png", png(grid(reals)), durable=False)
+        write_atomically(self.history.reals_path, png(grid(reals)), durable=False)
         if skipped := self._loader.catalog.survey.skipped:
             lines = "".join(f"{line}\n" for line in sorted(skipped))
             content = lines.encode(errors="backslashreplace")
             write_atomically(self.folder.samples / SKIPPED_FILE, content, durable=False)
         if not self.grid_path.exists():
             self._draw(self.grid_path)
+        self.bulletin.begin(is_new_run=not origin.found or origin.newest is None)
 
     @property
     def grid_path(self) -> Path:
-        return self.folder.samples / f"model_{self.head}.png"
+        assert self.head is not None
+        return self.history.grid_path(self.head)
 
     @property
     def checkpoint_path(self) -> Path:
@@ -78,12 +84,30 @@ class Recorder:
         )
         return Checkpoint(header, trainer.state.arrays() | {DIGESTS: catalog.digests})
 
+    def after_step(self, seconds: float) -> None:
+        self.bulletin.allowance.earn(seconds)
+        self._scorer.after_step(seconds)
+
+    def log(self, row: dict[str, float]) -> None:
+        self.history.log(row)
+        self.bulletin.logged(row)
+
     def save(self) -> None:
         self._write_checkpoint()
         self._draw(self.grid_path)
+        self.bulletin.drew(self.trainer.progress.step, self.grid_path)
+
+    def score(self, *, in_full: bool, seconds_left: float) -> None:
+        """Score the checkpoint that was just saved, if that was asked for or time allows."""
+        assert self.head is not None
+        scores = self._scorer.after_save(self.head, in_full=in_full, seconds_left=seconds_left)
+        if scores is not None:
+            self.bulletin.scored(self.head, self.trainer.progress.step, scores)
 
     def preview(self) -> None:
-        self._draw(self.history.preview_path(self.trainer.progress.step))
+        step = self.trainer.progress.step
+        self._draw(path := self.history.preview_path(step))
+        self.bulletin.drew(step, path)
 
     def roll_back(self, reason: str) -> None:
         """Return to the last checkpoint, from where other draws lead on."""
@@ -97,6 +121,7 @@ class Recorder:
         self.head, self._drawn = found.number, None
         self.note("rolled back", reason=reason)
         self.history.set_aside_after(self.trainer.progress.step)
+        self.bulletin.history_changed()
 
     def _write_checkpoint(self) -> None:
         self.head = self.folder.checkpoints.write(self.as_checkpoint())

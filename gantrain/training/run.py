@@ -1,10 +1,11 @@
 """The loop around the step: retries, rollbacks, saves and stopping."""
 
+import math
 import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from retry.api import retry_call
@@ -62,6 +63,20 @@ def _warn_of_idle_gpus(group: distributed.Group) -> None:
         )
 
 
+@contextmanager
+def _cut_short_by(request: signals.StopRequest) -> Iterator[None]:
+    """Work that is dropped as soon as a stop is requested. The request stands."""
+
+    def handle(number: int) -> None:
+        is_first = not request.signal_number
+        request(number)
+        if is_first:
+            raise Stopped(number)
+
+    with suppress(Stopped), signals.handled_by(handle):
+        yield
+
+
 class Run:
     def __init__(self, ready: Ready, request: signals.StopRequest, command: str) -> None:
         self.trainer, self.loader, self.recorder = ready
@@ -70,6 +85,7 @@ class Run:
         self._saved_step = self.trainer.progress.step
         self._started = self._saved_at = time.monotonic()
         self._first_step_seconds: list[float] = []
+        self._step_seconds = 0.0  # of the latest
         self._rollbacks, self._troubled_step = 0, 0
         self._obstacle: GantrainError | None = None  # It ends the run, but only after a save.
 
@@ -81,8 +97,13 @@ class Run:
             f"{settings.images_per_step} images a step, "
             f"on {self.group.device} in {self.trainer.precision}{processes}."
         )
-        with ProgressDisplay(settings, self.trainer.progress.step) as self._display:
-            signal_number = self._loop()
+        try:
+            with ProgressDisplay(settings, self.trainer.progress.step) as self._display:
+                signal_number = self._loop()
+        except GantrainError:
+            if self.recorder:  # The report of a run that failed is the one most wanted.
+                self.recorder.bulletin.end()
+            raise
 
         if self.recorder:
             console.say(
@@ -94,6 +115,8 @@ class Run:
         else:
             console.say(f"To continue: {self._command}")
         with self.group.together("the last save"):
+            if self.recorder:
+                self.recorder.bulletin.end()
             if self._obstacle:
                 raise self._obstacle
         if signal_number:
@@ -113,14 +136,25 @@ class Run:
             waited = time.monotonic() - began
 
             # Clocks and signals differ from rank to rank, so what they ask for is agreed.
-            signal_number, must_end, save_is_due = self.group.largest(
-                [self._request.signal_number, int(batch is None), int(self._save_is_due())],
-                "the other processes to end the step",
+            wishes = (
+                *(self._request.signal_number, batch is None, self._save_is_due()),
+                bool(self.recorder and self.recorder.bulletin.is_due),
+            )
+            signal_number, must_end, save_is_due, report_is_due = self.group.largest(
+                list(map(int, wishes)), "the other processes to end the step"
             )
             if (signal_number or must_end or save_is_due) and self._has_unsaved_steps:
                 self._save()
+                if not signal_number:
+                    self._score(is_last=bool(must_end))
+                    if not must_end:
+                        continue  # A signal may have come meanwhile.
             if signal_number or must_end:
                 return signal_number
+            if report_is_due:
+                with self.group.together("rank 0 to write the report"):
+                    if self.recorder:
+                        self.recorder.bulletin.publish()
             assert batch is not None
             self._step(batch, waited)
 
@@ -146,7 +180,18 @@ class Run:
 
     def _save_is_due(self) -> bool:
         by_clock = time.monotonic() - self._saved_at >= 60 * self.settings.save_minutes
-        return by_clock or self.trainer.progress.step % self.settings.save_every == 0
+        by_step = self.trainer.progress.step % self.settings.save_every == 0
+        return by_clock or by_step or self._full_score_is_due()
+
+    def _full_score_is_due(self) -> bool:
+        every = self.settings.calculate_fid_every
+        return every is not None and self.trainer.progress.step % every == 0
+
+    def _seconds_left(self) -> float:
+        progress, limit = self.trainer.progress, self.settings.max_minutes or math.inf
+        steps_left = self.settings.num_train_steps - progress.step
+        by_clock = 60 * limit - (time.monotonic() - self._started)
+        return min(by_clock, steps_left * self._step_seconds)
 
     def _step(self, batch: Batch, waited: float) -> None:
         began = time.monotonic()
@@ -163,7 +208,7 @@ class Run:
             if self.recorder:
                 self.recorder.note("split the batch", micro_batch_size=size)
             return
-        seconds = waited + time.monotonic() - began
+        seconds = self._step_seconds = waited + time.monotonic() - began
         progress = self.trainer.progress
         progress.seconds += seconds
 
@@ -174,11 +219,12 @@ class Run:
                 self._record(self.recorder)
 
     def _record(self, recorder: Recorder) -> None:
+        recorder.after_step(self._step_seconds)
         progress = self.trainer.progress
         if progress.step % self.settings.log_every == 0:
             row = {"step": progress.step, "images": progress.images_seen}
             extras = {"seconds": progress.seconds, "aug_prob": self.trainer.augmentation.prob}
-            recorder.history.log(row | extras | self._display.close_interval())
+            recorder.log(row | extras | self._display.close_interval())
         if progress.step % self.settings.evaluate_every == 0:
             recorder.preview()
 
@@ -228,6 +274,18 @@ class Run:
             if self.recorder:
                 self.recorder.save()
         self._saved_step, self._saved_at = step, time.monotonic()
+
+    def _score(self, *, is_last: bool) -> None:
+        with self.group.together("rank 0 to score"):
+            if self.recorder and not self._obstacle:
+                # The checkpoint is safe by now, so a signal need not wait for its score.
+                with self._noting_obstacles(), _cut_short_by(self._request):
+                    seconds_left = 0 if is_last else self._seconds_left()
+                    if not self._request.signal_number:
+                        self.recorder.score(
+                            in_full=self._full_score_is_due(), seconds_left=seconds_left
+                        )
+        self._saved_at = time.monotonic()
 
     def _forecast_once(self, seconds: float) -> None:
         if len(self._first_step_seconds) == _STEPS_TO_FORECAST:
