@@ -51,7 +51,8 @@ def test_density_coverage_and_neighbours_follow_their_definitions():
     assert numbers["density"] == pytest.approx(inside.sum() / (5 * 70))
     assert numbers["coverage"] == pytest.approx(inside.any(0).mean())
     assert nearest.tolist() == between.argmin(1).tolist()
-    assert closeness.numpy() == pytest.approx(between.min(1) / among[nearest, 1], rel=1e-3)
+    spacing = np.minimum(among[:, 1], np.sort(among[:, 1])[59])
+    assert closeness.numpy() == pytest.approx(between.min(1) / spacing[nearest], rel=1e-3)
 
 
 def test_no_more_than_a_block_of_pairs_is_ever_held(monkeypatch):

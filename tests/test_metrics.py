@@ -218,6 +218,15 @@ def test_the_best_is_on_the_present_branch_and_is_never_pruned(train):
     assert checkpoints_of().numbers() == [1, 2, 3, 7]
 
 
+def test_more_samples_decide_between_the_leader_and_the_newest(train):
+    train(3, "--save-every", 1, "--num-image-tiles", 2)
+    give_scores({0: 40.0, 1: 30.0, 2: 20.0, 3: 21.0})
+    give_scores({1: 9.0, 3: 10.0}, fake_count=256)
+    assert saved(number="best").header.step == 2
+    give_scores({2: 8.0, 3: 7.0}, fake_count=1000)
+    assert saved(number="best").header.step == 3
+
+
 def test_scores_taken_in_other_ways_are_not_compared(train):
     train(2, "--save-every", 1, "--num-image-tiles", 2)
     give_scores({1: 20.0, 2: 10.0})

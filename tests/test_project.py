@@ -15,7 +15,7 @@ def project(gantrain):
     draw_picture(99).save("photo.jpg")
 
     def run(path, picture, *words):
-        flags = "--load-from", path, "--backbone", "none", "--steps", 2
+        flags = "--load-from", path, "--backbone", "none", "--steps", 4
         said = gantrain("project", picture, *flags, *words).out
         return float(re.search(r"matches at (\S+) dB", said)[1])
 

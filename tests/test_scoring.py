@@ -44,11 +44,12 @@ def test_full_scores_come_when_asked_for_and_change_no_weight(scored):
     assert differing(saved(), saved("unscored")) == [] and score_rows("unscored") == []
 
 
-@pytest.mark.parametrize(("share", "steps"), [(0, []), (1e6, [1, 2])])
-def test_cheap_scores_come_after_saves_as_far_as_time_allows(share, steps, scored, monkeypatch):
-    monkeypatch.setattr(scorer, "_SHARE", share)
-    scored(2, "--save-every", 1)
-    assert [row["step"] for row in score_rows()] == steps
+@pytest.mark.parametrize(("seconds", "counts"), [(60, []), (100, [64]), (300, [64, 256])])
+def test_the_score_after_a_save_is_as_large_as_time_allows(seconds, counts, scored, monkeypatch):
+    monkeypatch.setattr(Allowance, "earn", lambda self, _: setattr(self, "seconds", seconds))
+    monkeypatch.setattr(scorer.Scorer, "_time_a_picture", lambda _: 1.0)
+    scored(1)
+    assert [row["fake_count"] for row in score_rows()] == counts
 
 
 def test_an_allowance_is_earned_by_training_and_spent_by_the_clock(monkeypatch):

@@ -20,8 +20,8 @@ from gantrain.reporting.history import History
 from gantrain.runs.folder import RunFolder
 from gantrain.runs.scores import Score
 
-# What the score after a save compares, on either side.
-QUICK_COUNT_ON_CPU, QUICK_COUNT_ON_GPU = 64, 1000
+# What the score after a save may compare, on either side.
+QUICK_COUNTS = (64, 256, 1000)
 # A faithful sample is about as near to its nearest real as the next real is: a closeness of 1.
 _COPY_CLOSENESS = 0.8
 _PAIRS_SHOWN = 12
@@ -56,7 +56,7 @@ class Assessment:
 
         They come almost free, and let this checkpoint be ranked among those that have no other.
         """
-        for count in (QUICK_COUNT_ON_CPU, QUICK_COUNT_ON_GPU):
+        for count in QUICK_COUNTS:
             real_count = min(count, self.reals.pictures.size)
             is_within = count <= self.fakes.size and real_count <= self.real_count
             if is_within and (count, real_count) != (self.fakes.size, self.real_count):

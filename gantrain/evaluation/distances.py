@@ -23,6 +23,8 @@ class Comparison(NamedTuple):
 def compare(reals: Tensor, fakes: Tensor) -> Comparison:
     real_radii, fake_radii = _radii(reals), _radii(fakes)
     (spacing, precision_radii, density_radii), recall_radii = real_radii, fake_radii[1]
+    # Anything at all is nearer to an outlier than the other reals are, so those get the median.
+    spacing = spacing.clamp_max(spacing.median()).clamp_min(1e-12)
     recalled, covered = torch.zeros(2, len(reals), dtype=torch.bool, device=reals.device)
     precise, within, nearest, closeness = 0, 0, [], []
     for rows in _blocks(fakes, reals):
@@ -34,7 +36,7 @@ def compare(reals: Tensor, fakes: Tensor) -> Comparison:
         covered |= inside.any(0)
         least = distances.min(1)
         nearest.append(least.indices)
-        closeness.append(least.values / spacing[least.indices].clamp_min(1e-12))
+        closeness.append(least.values / spacing[least.indices])
     numbers = {
         "fd": frechet_distance(reals, fakes),
         "kd": kernel_distance(reals, fakes),

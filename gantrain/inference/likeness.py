@@ -11,7 +11,7 @@ from gantrain.devices import CPU
 from gantrain.inference.sampler import finished, from_bytes
 from gantrain.networks.backbone import Backbone
 
-_FEATURE_WEIGHT = 0.3
+_FEATURE_WEIGHT = 0.03
 
 
 class Likeness:
@@ -23,11 +23,13 @@ class Likeness:
         """[N], for a generator's output."""
         return (_visible(finished(images)) - self._target).square().mean((1, 2, 3))
 
-    def distance(self, images: Tensor) -> Tensor:
+    def distance(self, images: Tensor, *, with_features: bool) -> Tensor:
         """[N], for a generator's output. Pixels alone would settle for a blur."""
         # The gradient passes the clamp, or a pixel that is too bright would be so for ever.
         shown = _visible(images + (finished(images) - images).detach())
         distance = (shown - self._target).square().mean((1, 2, 3))
+        if not with_features:
+            return distance
         for own, wanted in zip(self._features_of(shown), self._features, strict=True):
             weight = _FEATURE_WEIGHT / len(self._features)
             distance = distance + weight * (own - wanted).square().sum(1).mean((1, 2))

@@ -20,7 +20,9 @@ _SCOUTS_PER_STEP = 2
 _SCOUT_TRUNCATION = 0.75
 # Each round: how many starts are left, and at what share of the steps it ends.
 _ROUNDS = ((8, 0.1), (3, 0.25), (1, 1.0))
-_RATE = 0.2  # in standard deviations of the model's own styles
+_RATE = 0.08  # in standard deviations of the model's own styles
+# A pull towards typical styles, far from which lie most wrong valleys. It fades to nothing.
+_PULL, _PULL_ENDS_AT = 0.1, 0.7
 _SLOT_RATE = 0.05
 _SLOTS_PART_AT = 0.5  # of the steps
 _SAME_ERROR = (2 / 255) ** 2  # One grey level: nothing is left to find.
@@ -89,12 +91,14 @@ def search(
                 nearest = likeness.pixel_error(images.detach()).min(0)
                 if nearest.values < _SAME_ERROR:
                     return latent(candidates, int(nearest.indices))
-                errors = likeness.distance(images)
+                # Features make the ground rough, so they count only once the valley is chosen.
+                errors = likeness.distance(images, with_features=width == 1)
+                pull = _PULL * max(0, 1 - done / steps / _PULL_ENDS_AT)
                 rates = _rates(done / steps, has_slots=sampler.generator.slots > 1)
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate
                 optimizer.zero_grad()
-                errors.sum().backward()
+                (errors + pull * candidates.points.square().mean((1, 2))).sum().backward()
                 optimizer.step()
                 done += 1
                 bar.update()
@@ -118,6 +122,6 @@ def _scouts(
 
 
 def _rates(progress: float, *, has_slots: bool) -> tuple[float, float]:
-    """For points and for offsets. They fade over the second half."""
-    fade = min(1, max(0.02, 2 * (1 - progress)))
+    """For points and for offsets. They fade at the end."""
+    fade = min(1, 4 * (1 - progress))
     return _RATE * fade, _SLOT_RATE * fade * (has_slots and progress >= _SLOTS_PART_AT)

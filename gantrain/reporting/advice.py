@@ -12,7 +12,8 @@ _RECENT_IMAGES = 1500
 _LEAST_VARIETY, _LEAST_EARLY_VARIETY = 0.25, 0.01
 _MOST_COPIES = 0.25
 _WON_LOSS = {"hinge": 0.4, "logistic": 0.28}  # a fifth of what guessing would cost
-_MEMORISING_SIGN = 0.9  # Adaptive augmentation aims at 0.6.
+_MEMORISING_SIGN = 0.8  # Adaptive augmentation aims at 0.6.
+_MEMORISING_EPOCHS = 20
 _WORSE, _BETTER = 1.1, 0.98  # as factors of fd; between them lies the noise of a small count
 _SCORES_TO_BE_WORSE = 2
 
@@ -92,7 +93,9 @@ def _overpowering(story: Story) -> Concern | None:
             f"Try {restrain}a lower --ttur-mult, {augment}, or an earlier discriminator with "
             "--disc-load-from.",
         )
-    if sign > _MEMORISING_SIGN and not (is_adapting and rows[-1]["aug_prob"] < 0.95):
+    epochs = rows[-1]["images"] / max(1, story.header.data_fingerprint.get("pictures", 0))
+    can_adapt = is_adapting and rows[-1]["aug_prob"] < 0.95
+    if sign > _MEMORISING_SIGN and epochs > _MEMORISING_EPOCHS and not can_adapt:
         return Concern(
             "memorising",
             f"The discriminator is memorising the data: it knows {(1 + sign) / 2:.0%} of the real "

@@ -66,7 +66,8 @@ class Scores:
     def all_series(self, numbers: Collection[int]) -> list[Series]:
         """The scores of these checkpoints, with the series that ranks them best first.
 
-        That is one which has something to compare, reaches furthest, and covers most.
+        That is one which has something to compare, reaches furthest, and covers most; or a more
+        thorough one, if it also has the best and the newest of that one.
         """
         by_method: dict[object, Series] = defaultdict(dict)
         for row in self._rows(numbers):
@@ -78,7 +79,14 @@ class Scores:
         def merit(series: Series) -> tuple[int, ...]:
             return len(series) > 1, max(series), len(series), series[max(series)].fake_count
 
-        return sorted(by_method.values(), key=merit, reverse=True)
+        found = sorted(by_method.values(), key=merit, reverse=True)
+        finalists = {ranked(found[0])[0], max(found[0])} if found else set()
+
+        def thoroughness(series: Series) -> int:
+            is_fit = len(series) > 1 and finalists <= series.keys()
+            return series[max(series)].fake_count * is_fit
+
+        return sorted(found, key=thoroughness, reverse=True)
 
     def series(self, numbers: Collection[int]) -> Series:
         return next(iter(self.all_series(numbers)), {})

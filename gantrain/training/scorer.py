@@ -11,7 +11,7 @@ from gantrain.data.catalog import Catalog
 from gantrain.devices import is_out_of_memory
 from gantrain.errors import GantrainError, UsageError
 from gantrain.evaluation import extractors
-from gantrain.evaluation.assessment import QUICK_COUNT_ON_CPU, QUICK_COUNT_ON_GPU, Assessment
+from gantrain.evaluation.assessment import QUICK_COUNTS, Assessment
 from gantrain.evaluation.picture_sets import PictureSet, distinct_pictures_of
 from gantrain.evaluation.real_features import RealFeatures, forget_features
 from gantrain.evaluation.variety import variety
@@ -33,7 +33,8 @@ class Scorer:
         self._folder, self._trainer, self._catalog = folder, trainer, catalog
         self._settings = trainer.settings
         self.allowance = Allowance(_SHARE)
-        self._count = QUICK_COUNT_ON_CPU if trainer.device.type == "cpu" else QUICK_COUNT_ON_GPU
+        # A CPU could afford the largest only now and then, which would leave little to compare.
+        self._counts = QUICK_COUNTS[:-1] if trainer.device.type == "cpu" else QUICK_COUNTS
         self._is_on = self._settings.extractor != "none"
         self._reach: Future[object] | None = None
         self._picture_seconds: float | None = None
@@ -58,9 +59,9 @@ class Scorer:
         with self._giving_up_on_failure():
             if self._is_on and in_full:
                 return self._score(number, self._settings.calculate_fid_num_images)
-            if self._is_on and self._can_afford_a_score(seconds_left):
+            if self._is_on and (count := self._affordable_count(seconds_left)):
                 with self.allowance.spending():
-                    return self._score(number, self._count)
+                    return self._score(number, count)
         with self._giving_up_on_failure():
             if self._trainer.progress.images_seen >= SETTLING_IMAGES and self.allowance.seconds > 0:
                 with self.allowance.spending():
@@ -73,17 +74,20 @@ class Scorer:
             with self._giving_up_on_failure():
                 self._reach.result()
 
-    def _can_afford_a_score(self, seconds_left: float) -> bool:
+    def _affordable_count(self, seconds_left: float) -> int:
         if self._picture_seconds is None:
             if self.allowance.seconds < _SECONDS_TO_BEGIN:
-                return False
+                return 0
             with self.allowance.spending():
                 self._picture_seconds = self._time_a_picture()
-        usual = self._count * self._picture_seconds
-        cost = usual + len(self._reals.lacking(self._count)) * self._picture_seconds
-        # The last checkpoint matters most, so time for its score is held back.
-        held_back = max(0, usual - _SHARE * seconds_left) if seconds_left > 0 else 0
-        return self.allowance.seconds >= cost + held_back
+        for count in reversed(self._counts):
+            usual = count * self._picture_seconds
+            cost = usual + len(self._reals.lacking(count)) * self._picture_seconds
+            # The last checkpoint matters most, so time for its score is held back.
+            held_back = max(0, usual - _SHARE * seconds_left) if seconds_left > 0 else 0
+            if self.allowance.seconds >= cost + held_back:
+                return count
+        return 0
 
     def _time_a_picture(self) -> float:
         extractor = self._reals.extractor
@@ -102,7 +106,7 @@ class Scorer:
 
     def _record_variety(self, number: int) -> None:
         reals, _ = distinct_pictures_of(self._catalog)
-        if (found := variety(reals, self._samples(self._count))) is not None:
+        if (found := variety(reals, self._samples(QUICK_COUNTS[0]))) is not None:
             step = self._trainer.progress.step
             self._folder.checkpoints.scores.add(number, step, {"variety": found})
 
