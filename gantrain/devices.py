@@ -85,7 +85,7 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any
 
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
     """Suspend autocast, for sums that 16 bits would spoil."""
-    if not torch.amp.is_autocast_available(device.type):
+    if device.type == "meta":  # torch 2.11 cannot compile its own test for autocast.
         return nullcontext()
     return torch.autocast(device.type, enabled=False)
 

@@ -1,8 +1,9 @@
 import os
 import shutil
 
-# huggingface_hub reads these when it is first imported, which is before any fixture.
+# Libraries read these when they are first imported, which is before any fixture.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": os.path.join(os.devnull, "hub")}  # noqa: PTH118
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import pytest
 import safetensors.torch
