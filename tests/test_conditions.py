@@ -57,6 +57,14 @@ def test_each_class_is_learned_and_has_its_row(train, flags):
     assert redness[1] - redness[0] > 60
 
 
+def test_the_class_does_not_drown_the_latent(train):
+    draw_classes(Path("many"), "abcde")
+    train(100, "--data", "many", "--conditional", "--aug-prob", 0, "--batch-size", 8)
+    rows = np.asarray(Image.open("samples/default/model_1.png")).reshape(5, 32, 8, 32, 3)
+    within, between = rows.std(2).mean(), rows.mean(2).std(0).mean()
+    assert within > between
+
+
 def test_labels_go_with_their_pictures_and_numbers_keep_their_order():
     with zipfile.ZipFile("set.zip", "w") as archive:
         for label in range(12):

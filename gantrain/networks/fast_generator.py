@@ -12,6 +12,7 @@ from gantrain.networks.layers import channels_last, sizes_up_to, unit_rms
 
 _GATE_REACH = 4  # A map gates the channels of the one that is 2**4 times its size.
 _CLASS_DIM = 32
+_CLASS_GAIN = 1 / 8  # so that classes take hold after the latent has
 
 
 class FastGenerator(Generator):
@@ -34,7 +35,9 @@ class FastGenerator(Generator):
         )
         class_dim = _CLASS_DIM if classes else 0
         self.embedding = nn.Parameter(torch.randn(classes, class_dim)) if classes else None
-        self.stem = nn.Linear(latent_dim + class_dim, 4 * 4 * 2 * widths[0], bias=False)
+        # Only the latent may lay a picture out. Given the class too, the stem comes to ignore the
+        # latent, and draws one picture for each class.
+        self.stem = nn.Linear(latent_dim, 4 * 4 * 2 * widths[0], bias=False)
         self.stem_activation = GatedNorm(widths[0])
         self.blocks = nn.ModuleList(
             Block(inputs, outputs, size, class_dim, guided, is_noisy=size < self.image_size)
@@ -54,10 +57,11 @@ class FastGenerator(Generator):
         return style[:, None]
 
     def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
-        x = self.stem(styles[:, 0]).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+        z, embedded_class = styles[:, 0, : self.latent_dim], styles[:, 0, self.latent_dim :]
+        x = self.stem(z).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
         maps = [self.stem_activation(x)]
         for block in self.blocks:
-            x = block(maps[-1], styles[:, 0, self.latent_dim :], guides)
+            x = block(maps[-1], embedded_class, guides)
             if (source := len(maps) - _GATE_REACH) >= 0:
                 x = x * self.gates[source](maps[source])
             maps.append(x)
@@ -92,8 +96,6 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, embedded_class: Tensor, guides: Tensor | None) -> Tensor:
         x = enlarge_and_convolve(x, self.conv.weight)
-        if self.class_shift:
-            x = x + self.class_shift(embedded_class)[:, :, None, None]
         if self.guidance:
             x = self.guidance(x, guides)
         if self.noise_strength is not None:
@@ -101,7 +103,8 @@ class Block(nn.Module):
             if self.training:
                 noise = torch.randn(len(x), 1, *noise.shape, device=x.device)
             x = torch.addcmul(x, noise.to(x.dtype), self.noise_strength.to(x.dtype))
-        return self.activation(x)
+        shift = self.class_shift(_CLASS_GAIN * embedded_class) if self.class_shift else None
+        return self.activation(x, shift)
 
 
 def plain_enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -135,10 +138,13 @@ class GatedNorm(nn.Module):
         self.register_buffer("variance", torch.ones(2 * outputs), persistent=False)
         self.averaging_rate = 0.0  # above 0 only while calibrating
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
+        """`shift`, [N, channels], is added after the norm."""
         mean, variance = (None, None) if self.training else (self.mean, self.variance)
         uses_batch = self.training or self.averaging_rate > 0
         x = F.batch_norm(x, mean, variance, self.weight, self.bias, uses_batch, self.averaging_rate)
+        if shift is not None:
+            x = x + shift[:, :, None, None]
         # Split along the last axis, which keeps the gradient channels-last too. F.glu would take
         # the sigmoid of a strided half, which is several times slower on a CPU.
         values, gates = x.permute(0, 2, 3, 1).chunk(2, 3)
