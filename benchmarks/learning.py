@@ -1,6 +1,6 @@
 """Score against minutes of training, by an independent scorer, with a plot.
 
-python -m benchmarks.learning --data DIR --yardstick DIR --out DIR [fast=5,15,30 baseline=5,15 ...]
+python -m benchmarks.learning --data DIR --yardstick DIR --out DIR [fast=5,10,30 baseline=5,15 ...]
 
 Results gather in OUT/scores.jsonl. A contender that is there already is not run again.
 """
@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.common import machine, table
 
-PLAN = ["fast=5,15,30", "baseline=5,15,30,90", "stylegan2=5,15,30", "stylegan2_pytorch=15"]
+PLAN = ["fast=5,10,30", "baseline=5,15,30,60,90", "stylegan2=5,15,30", "stylegan2_pytorch=15"]
 # What gantrain sets for itself, and the baseline asks for.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
@@ -118,7 +118,7 @@ def measure(name: str, marks: list[float], arguments) -> list[dict]:
     ]
 
 
-def plot(rows: list[dict], path: Path) -> None:
+def plot(rows: list[dict], path: Path, *, one_core: bool) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(6, 3.4), layout="constrained")
@@ -127,7 +127,8 @@ def plot(rows: list[dict], path: Path) -> None:
         own = [row for row in rows if (row["name"], row["seed"]) == (name, seed)]
         points = sorted((row["minutes"], row["fd"]) for row in own)
         axes.plot(*zip(*points, strict=True), "o-", label=f"{name}, seed {seed}")
-    axes.set(xlabel="Minutes of training", ylabel="fd (lower is better)", xlim=0, ylim=0)
+    minutes = "Minutes of training" + " on one core" * one_core
+    axes.set(xlabel=minutes, ylabel="fd (lower is better)", xlim=0, ylim=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=130)
@@ -171,7 +172,7 @@ def main() -> None:
     ]
     header = ["Trainer", "Seed", "Minutes", "fd", "kd", "Coverage", "Images a second"]
     print(machine(), table([*header, "Peak memory", "Growth", "Not training"], cells), sep="\n\n")
-    plot(rows, arguments.out / "learning.png")
+    plot(rows, arguments.out / "learning.png", one_core=arguments.one_core)
 
 
 if __name__ == "__main__":
