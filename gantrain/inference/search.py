@@ -19,7 +19,8 @@ _STYLES_MEASURED = 2048
 _SCOUTS_PER_STEP = 2
 _SCOUT_TRUNCATION = 0.75
 # Each round: how many starts are left, and at what share of the steps it ends.
-_ROUNDS = ((8, 0.1), (3, 0.25), (1, 1.0))
+_ROUNDS = ((32, 0.1), (6, 0.25), (1, 1.0))
+_MOST_RACING_PIXELS = 32 * 128**2  # Their gradients are all in memory at once.
 _RATE = 0.08  # in standard deviations of the model's own styles
 # A pull towards typical styles, far from which lie most wrong valleys. It fades to nothing.
 _PULL, _PULL_ENDS_AT = 0.1, 0.7
@@ -80,7 +81,8 @@ def search(
     batches = (candidates.at(torch.tensor(rows)) for rows in sampler.batches(range(count)))
     errors, done = torch.cat([likeness.pixel_error(draw(batch)) for batch in batches]), 0
     with console.progress_bar("Searching", steps, " steps", leave=False) as bar:
-        for width, end in _ROUNDS:
+        for wanted, end in _ROUNDS:
+            width = min(wanted, max(2, _MOST_RACING_PIXELS // sampler.generator.image_size**2))
             candidates = candidates.at(errors.argsort()[:width].cpu())
             parts = candidates.points, candidates.offsets
             groups = [{"params": [part.requires_grad_()]} for part in parts]
