@@ -43,6 +43,7 @@ def train(
     from gantrain.cluster import find_seat
     from gantrain.config import Settings
     from gantrain.launch import launch
+    from gantrain.reporting.history import History
     from gantrain.runs.folder import RunFolder
 
     given = _checked({"data": data, **settings})
@@ -62,12 +63,13 @@ def train(
         return None
     folder = RunFolder(chosen)
     found = folder.checkpoints.load()
+    assert found.number is not None
     header = found.checkpoint.header
     return TrainingResult(
         step=header.step,
         finished=header.step >= {**header.settings, **given}["num_train_steps"],
         checkpoint=found.path,
-        grid=folder.samples / f"model_{found.number}.png",
+        grid=History(folder.samples).grid_path(found.number),
     )
 
 

@@ -11,6 +11,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from gantrain import cli
+from gantrain.evaluation.extractors import Extractor
 from tests.models import model  # noqa: F401
 from tests.scoring_support import tiny_dinov2
 from tests.support import Outcome, Processes, draw_pictures
@@ -74,6 +75,18 @@ def backbone(tmp_path_factory):
 def extractor(tmp_path_factory):
     """A weights file for a very small, untrained DINOv2."""
     return tiny_dinov2(tmp_path_factory.mktemp("extractor"))
+
+
+@pytest.fixture
+def looked_at(monkeypatch):
+    """Grows by one for each picture whose features are computed."""
+    seen, honest = [], Extractor.features
+
+    def features(self, pictures):
+        return honest(self, (seen.append(None) or picture for picture in pictures))
+
+    monkeypatch.setattr(Extractor, "features", features)
+    return seen
 
 
 @pytest.fixture

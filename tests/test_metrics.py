@@ -10,11 +10,10 @@ import torch
 from PIL import Image, ImageFilter
 
 from gantrain.evaluation import inception
-from gantrain.evaluation.extractors import Extractor
 from gantrain.runs.scores import NUMBERS
 from tests.models import gap, pixels
 from tests.scoring_support import give_scores, score_rows
-from tests.support import checkpoints_of, differing, draw_picture, draw_pictures, saved
+from tests.support import checkpoints_of, differing, draw_picture, draw_pictures, files_under, saved
 
 SQUARE = {"size": (32, 32)}
 
@@ -43,18 +42,6 @@ def score(metrics):
         return json.loads(outcome.out) | {"said": outcome.err}
 
     return run
-
-
-@pytest.fixture
-def looked_at(monkeypatch):
-    """Grows by one for each picture whose features are computed."""
-    seen, honest = [], Extractor.features
-
-    def features(self, pictures):
-        return honest(self, (seen.append(None) or picture for picture in pictures))
-
-    monkeypatch.setattr(Extractor, "features", features)
-    return seen
 
 
 def others():
@@ -99,6 +86,15 @@ def test_real_features_are_computed_once_until_cleared_or_damaged(score, looked_
     assert cost() == (fd, 25)
     draw_pictures(Path("real"), [50], **SQUARE)
     assert cost()[1] == 6
+
+
+def test_the_cache_goes_where_it_is_told_and_keeps_to_its_budget(score):
+    sizes = {}
+    for name, budget in (("roomy", 1), ("full", 0)):
+        score(others()[:2], "--cache-dir", name, "--cache-gb", budget)
+        assert list(Path(name).glob("features/*.sqlite"))
+        sizes[name] = sum(map(len, files_under(name).values()))
+    assert sizes["roomy"] >= sizes["full"] + 20 * 32 * 32 * 3 and not Path("cache").exists()
 
 
 def test_the_counts_and_the_size_can_be_chosen(score):

@@ -113,6 +113,8 @@ def test_a_missing_run_and_a_users_file_are_refused(short_run, gantrain):
     Path("mine.html").write_text("mine")
     assert "--out" in gantrain("report", "--out", "mine.html", status=2).err
     assert Path("mine.html").read_text() == "mine"
+    gantrain("report", "--out", "new.html")
+    assert Path("new.html").read_bytes() == REPORT.read_bytes()
 
 
 def test_runs_are_compared(short_run, gantrain):

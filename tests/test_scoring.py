@@ -76,18 +76,13 @@ def test_running_out_of_memory_ends_the_scores_and_not_the_run(scored, monkeypat
     assert saved().header.step == 2
 
 
-def test_clear_fid_cache_makes_a_run_compute_the_real_features_again(scored, monkeypatch):
-    seen, honest = [], extractors.Extractor.features
-
-    def features(self, pictures):
-        return honest(self, (seen.append(None) or picture for picture in pictures))
-
+def test_clear_fid_cache_makes_a_run_compute_the_real_features_again(scored, looked_at):
     scored(1, "--calculate-fid-every", 1)
-    monkeypatch.setattr(extractors.Extractor, "features", features)
+    looked_at.clear()
     scored(2)
-    assert len(seen) == 8
+    assert len(looked_at) == 8
     scored(3, "--clear-fid-cache")
-    assert len(seen) == 8 + 16
+    assert len(looked_at) == 8 + 16
 
 
 @needs_posix

@@ -82,12 +82,13 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     }
     config = _config(path, flags)
     capacity = config.get("network_capacity", max(1, widths[-1] // 2))
+    mapping_rate = config.get("lr_mlp", _DEFAULT_LR_MLP)
     flags |= {
         "network_capacity": capacity,
         # Its config file leaves this out. 512 is its default, wherever that explains the widths.
         "fmap_max": 512 if judging[-1] == min(512, 4 * capacity << blocks) else judging[-1],
         "fq_dict_size": next(map(len, codebooks.values()), config.get("fq_dict_size", 256)),
-        "lr_mlp": config.get("lr_mlp", _DEFAULT_LR_MLP),
+        "lr_mlp": mapping_rate,
     }
     described = {
         "kind": KIND,
@@ -95,7 +96,7 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
         "channels": channels,
         "latent_dim": len(averaged["mapping.layers.0.weight"]),
         "mapping_layers": count_of(r"mapping\.layers\.\d+\.weight", averaged),
-        "mapping_rate": float(config.get("lr_mlp", _DEFAULT_LR_MLP)),
+        "mapping_rate": float(mapping_rate),
         "attention_layers": flags["attn_layers"],
         "learned_constant": not flags["no_const"],
     }

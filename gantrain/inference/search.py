@@ -83,11 +83,11 @@ def search(
     with console.progress_bar("Searching", steps, " steps", leave=False) as bar:
         for wanted, end in _ROUNDS:
             width = min(wanted, max(2, _MOST_RACING_PIXELS // sampler.generator.image_size**2))
-            candidates = candidates.at(errors.argsort()[:width].cpu())
+            kept = errors.argsort()[:width].cpu()
+            candidates, errors = candidates.at(kept), errors[kept]
             parts = candidates.points, candidates.offsets
             groups = [{"params": [part.requires_grad_()]} for part in parts]
             optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
-            errors = errors.sort().values[:width]
             while done < math.ceil(end * steps):
                 images = draw(candidates)
                 nearest = likeness.pixel_error(images.detach()).min(0)

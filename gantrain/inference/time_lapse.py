@@ -1,6 +1,5 @@
 """A run's previews, as the frames of a film."""
 
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -9,17 +8,17 @@ from PIL import Image
 
 from gantrain import console
 from gantrain.errors import UsageError
+from gantrain.reporting.history import History
 
 
 def previews_in(samples: Path) -> list[Path]:
-    matches = (re.fullmatch(r"step_([0-9]+)\.png", path.name) for path in samples.glob("step_*"))
-    by_step = sorted((int(match[1]), match[0]) for match in matches if match)
+    by_step = History(samples).previews()
     if len(by_step) < 2:
         raise UsageError(
             f"A time-lapse needs two previews, and {samples} has {len(by_step)}. A run draws one "
             "every --evaluate-every steps: train on, or check --name and --results-dir."
         )
-    return [samples / name for _, name in by_step]
+    return [by_step[step] for step in sorted(by_step)]
 
 
 def frames_of(previews: Iterable[Path]) -> Iterator[np.ndarray]:

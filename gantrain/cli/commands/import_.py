@@ -8,6 +8,7 @@ from gantrain.config import Place
 from gantrain.errors import UsageError
 from gantrain.files import write_atomically
 from gantrain.flags import flag
+from gantrain.reporting.history import History
 from gantrain.resolve import Given, resume_command
 from gantrain.runs.folder import RunFolder
 
@@ -41,7 +42,7 @@ def run(given: Given) -> None:
     with folder.claimed():
         _refuse_a_taken_name(folder)
         number = folder.checkpoints.write(model)
-        grid_path = folder.samples / f"model_{number}.png"
+        grid_path = History(folder.samples).grid_path(number)
         if not grid_path.exists():
             write_atomically(grid_path, preview, durable=False)
 
