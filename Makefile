@@ -18,6 +18,7 @@ lint: .venv/all-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)

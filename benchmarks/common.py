@@ -28,21 +28,18 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
 
 
-def make_trainer(group=None, **given):
+def make_trainer(group=None, **overrides):
     """A fresh trainer with a recipe's defaults, outside any run."""
-    from gantrain import devices
-    from gantrain.cluster import Seat
-    from gantrain.distributed import Group
-    from gantrain.resolve import resolve
-    from gantrain.training.setup import load_backbone, new_architecture
-    from gantrain.training.trainer import Trainer
+    from gantrain.recipes.registry import choose_recipe, resolve
+    from gantrain.runtime import devices
+    from gantrain.runtime.cluster import RankInfo
+    from gantrain.runtime.distributed import ProcessGroup
 
-    settings = resolve({"data": ("unused",), **given}, None, group.size if group else 1)
-    group = group or Group(Seat(), devices.usable_devices(settings.device)[0])
-    devices.tune(group.device, deterministic=False)
-    backbone = load_backbone(settings, None)
-    precision = devices.choose_precision(settings.precision, group.device)
-    return Trainer(settings, new_architecture(settings, backbone), backbone, group, precision)
+    settings = resolve({"data": ("unused",), **overrides}, None, group.size if group else 1)
+    group = group or ProcessGroup(RankInfo(), devices.usable_devices(settings.device)[0])
+    devices.configure_torch(group.device, deterministic=False)
+    recipe = choose_recipe(overrides, None)(settings)
+    return recipe.trainer(group, devices.choose_precision(settings.precision, group.device))
 
 
 def random_pixels(trainer):
@@ -50,6 +47,6 @@ def random_pixels(trainer):
 
     from gantrain.data.loader import Batch
 
-    settings, size = trainer.settings, trainer.settings.image_size
-    shape = (settings.images_per_step // trainer.group.size, size, size, settings.channels)
+    generator, count = trainer.generator, trainer.images_per_step // trainer.group.size
+    shape = (count, generator.height, generator.width, generator.channels)
     return Batch(np.random.default_rng(0).integers(0, 256, shape, np.uint8))

@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 
 from benchmarks.common import machine, make_trainer, random_pixels, table
-from gantrain import devices, distributed
-from gantrain.cluster import find_seat
-from gantrain.config import Settings
-from gantrain.launch import device_for
+from gantrain.config.settings import Settings
+from gantrain.loop.launch import device_for
+from gantrain.runtime import devices, distributed
+from gantrain.runtime.cluster import find_rank
 
 CASES = (("fast", 128), ("stylegan2", 256))
 STEPS = 16  # one whole cycle of the lazy penalties
@@ -44,7 +44,7 @@ def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
     dist.all_reduce = record
     try:
         for _ in range(STEPS):
-            group.largest([0, 0, 0], "whether to stop")
+            group.all_reduce_max([0, 0, 0], "whether to stop")
             tiny.train(random_pixels(tiny))
     finally:
         dist.all_reduce = honest
@@ -52,22 +52,22 @@ def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
 
 
 def seconds_to_reduce(group, tensors: list[torch.Tensor]) -> float:
-    group.largest([0], "the start")
+    group.all_reduce_max([0], "the start")
     began = time.perf_counter()
     for tensor in tensors:
-        group.sum_(tensor, "the benchmark")
+        group.all_reduce_sum(tensor, "the benchmark")
     tensors[-1].tolist()  # Waits for the device.
     return time.perf_counter() - began
 
 
 def main() -> None:
-    seat = find_seat(Settings(), os.environ)
-    if seat is None or seat.world_size < 2:
+    rank_info = find_rank(Settings(), os.environ)
+    if rank_info is None or rank_info.world_size < 2:
         raise SystemExit(__doc__)
-    device = device_for(seat, devices.usable_devices("auto"))
-    devices.tune(device, deterministic=False)
+    device = device_for(rank_info, devices.usable_devices("auto"))
+    devices.configure_torch(device, deterministic=False)
     measured, projected = [], []
-    with distributed.joined(seat, device, None, 600) as group:
+    with distributed.joined(rank_info, device, None, 600) as group:
         for recipe, size in CASES:
             tensors = collectives_of(group, recipe, size)
             count, size_bytes = len(tensors) / STEPS, sum(t.nbytes for t in tensors) / STEPS
@@ -82,8 +82,8 @@ def main() -> None:
                 for n, rate, hop in FABRICS.values()
             )
             projected.append([name, *(f"{1e3 * seconds:.1f} ms" for seconds in ring)])
-    if seat.rank == 0:
-        print(f"{seat.world_size} processes on {device.type}; {machine()}\n")
+    if rank_info.rank == 0:
+        print(f"{rank_info.world_size} processes on {device.type}; {machine()}\n")
         print(table(["Measured, for each step", "Collectives", "Bytes", "Time"], measured))
         print(table(["Projected, for each step", *FABRICS], projected))
 

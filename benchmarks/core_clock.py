@@ -14,7 +14,7 @@ if __name__ == "__main__":
     del sys.argv[0]
     if sys.argv[0] == "gantrain":
         from gantrain import cli
-        from gantrain.training import run
+        from gantrain.loop import run
 
         run.time = SimpleNamespace(monotonic=time.process_time)
         cli.main()

@@ -16,13 +16,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.common import machine, make_trainer, table
-from gantrain.config import Settings
+from gantrain.config.settings import Settings
 from gantrain.data.loader import open_loader
 
 # In a process of its own, for its peak memory. Mapped pixels are not read, so don't count.
 OPEN_DATA = """
 import json, re, sys, time
-from gantrain.config import Settings
+from gantrain.config.settings import Settings
 from gantrain.data.loader import open_loader
 began = time.perf_counter()
 with open_loader(Settings(**json.loads(sys.argv[1]))):
@@ -33,8 +33,8 @@ with open_loader(Settings(**json.loads(sys.argv[1]))):
 
 def open_data(folder: Path, cache: Path, **settings) -> tuple[float, float]:
     """Seconds, and peak megabytes."""
-    given = json.dumps({"data": [str(folder)], "cache_dir": str(cache), **settings})
-    return json.loads(subprocess.check_output([sys.executable, "-c", OPEN_DATA, given]))
+    overrides = json.dumps({"data": [str(folder)], "cache_dir": str(cache), **settings})
+    return json.loads(subprocess.check_output([sys.executable, "-c", OPEN_DATA, overrides]))
 
 
 def write_photographs(folder: Path, count: int, size: tuple[int, int]) -> None:

@@ -5,33 +5,34 @@ from unittest import mock
 
 import torch
 
-from gantrain.networks import fast_generator, layers, modulation, resample
+from gantrain.networks.fast import generator as fast_generator
+from gantrain.networks.ops import layers, modulation, resample
 from gantrain.training.augment import geometry
 
 _honest_to = torch.nn.Module.to
 
 TWINS = {
-    "gantrain.networks.resample._filter": resample.plain_filter,
-    "gantrain.networks.stylegan2_generator.modulated_conv": modulation.plain_modulated_conv,
-    "gantrain.networks.stylegan2_generator.activate": layers.plain_activate,
-    "gantrain.networks.mapping.activate": layers.plain_activate,
-    "gantrain.networks.stylegan2_discriminator.activate": layers.plain_activate,
-    "gantrain.networks.fast_generator.enlarge_and_convolve": (
+    "gantrain.networks.ops.resample._filter": resample.plain_filter,
+    "gantrain.networks.stylegan2.generator.modulated_conv": modulation.plain_modulated_conv,
+    "gantrain.networks.stylegan2.generator.activate": layers.plain_activate,
+    "gantrain.networks.stylegan2.mapping.activate": layers.plain_activate,
+    "gantrain.networks.stylegan2.discriminator.activate": layers.plain_activate,
+    "gantrain.networks.fast.generator.enlarge_and_convolve": (
         fast_generator.plain_enlarge_and_convolve
     ),
     "gantrain.training.augment.geometry.sample": geometry.plain_sample,
     "gantrain.training.augment.geometry._LARGEST_DENSE_SIZE": 0,
-    "gantrain.networks.convolve._LARGEST_UNFOLDED_MAP": 0,
-    "gantrain.networks.backbone.streamline": lambda network: None,
-    "gantrain.devices._keep_freed_memory": lambda: None,
+    "gantrain.networks.ops.convolve._LARGEST_UNFOLDED_MAP": 0,
+    "gantrain.networks.backbone.features.streamline": lambda network: None,
+    "gantrain.runtime.devices._keep_freed_memory": lambda: None,
     "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),
     **{
         f"gantrain.networks.{module}.channels_last": torch.Tensor.contiguous
         for module in (
-            "backbone",
-            "fast_discriminator",
-            "stylegan2_generator",
-            "stylegan2_discriminator",
+            "backbone.features",
+            "fast.discriminator",
+            "stylegan2.generator",
+            "stylegan2.discriminator",
         )
     },
 }

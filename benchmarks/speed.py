@@ -40,12 +40,12 @@ def last_line(*command) -> str:
     return done.stdout.splitlines()[-1]
 
 
-def measure(plain: bool = False, **given) -> dict:
+def measure(plain: bool = False, **overrides) -> dict:
     """Run in a process of its own, for its peak memory and an untouched allocator."""
     from benchmarks.reference import plain_path
 
     with plain_path() if plain else nullcontext():
-        trainer = make_trainer(**given)
+        trainer = make_trainer(**overrides)
         pixels = random_pixels(trainer)
         trainer.train(pixels)
         began = time.perf_counter()
@@ -77,10 +77,10 @@ def steps(arguments) -> str:
     for name, case in CASES.items():
         if name.endswith("fp32") and results["`stylegan2`"]["precision"] == "fp32":
             continue
-        given = case | {"image_size": arguments.image_size}
+        overrides = case | {"image_size": arguments.image_size}
         if arguments.compile and "plain" not in case:
-            given["compile"] = True
-        program = f"import json, benchmarks.speed as s; print(json.dumps(s.measure(**{given})))"
+            overrides["compile"] = True
+        program = f"import json, benchmarks.speed as s; print(json.dumps(s.measure(**{overrides})))"
         results[name] = json.loads(last_line(sys.executable, "-c", program))
     if peer := measure_peer(arguments):
         results["stylegan2_pytorch"] = peer

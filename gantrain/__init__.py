@@ -1,7 +1,51 @@
 """Train a GAN on a folder of pictures, on any machine, and resume it exactly."""
 
-from gantrain.api import TrainingResult, load_generator, train
-from gantrain.errors import GantrainError, UsageError
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
-__all__ = ["GantrainError", "TrainingResult", "UsageError", "load_generator", "train"]
+from gantrain.errors import GantrainError, UsageError
+from gantrain.runtime.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from gantrain.api import load_generator
+    from gantrain.config.flags import flag
+    from gantrain.loop.train import TrainingResult, train
+    from gantrain.networks.base import Discriminator, Generator
+    from gantrain.recipes.base import Recipe
+    from gantrain.training.losses import Loss
+    from gantrain.training.regularizers import Penalty, Regularizer
+
+__all__ = [
+    "Discriminator",
+    "GantrainError",
+    "Generator",
+    "Loss",
+    "Penalty",
+    "Recipe",
+    "Regularizer",
+    "TrainingResult",
+    "UsageError",
+    "flag",
+    "load_generator",
+    "train",
+]
+
+# Imported on first use, so that `gantrain --help` and the data workers never import torch.
+_MODULES = {
+    "Discriminator": "networks.base",
+    "Generator": "networks.base",
+    "Loss": "training.losses",
+    "Penalty": "training.regularizers",
+    "Recipe": "recipes.base",
+    "Regularizer": "training.regularizers",
+    "TrainingResult": "loop.train",
+    "flag": "config.flags",
+    "load_generator": "api",
+    "train": "loop.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

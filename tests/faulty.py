@@ -8,8 +8,7 @@ from pathlib import Path
 import torch
 
 from gantrain import cli
-from gantrain.training.losses import LOSSES
-from gantrain.training.scorer import Scorer
+from gantrain.loop.scorer import Scorer
 from gantrain.training.trainer import Trainer
 
 KIND, RANK, STEP = os.environ["FAULT"].split(":")
@@ -18,7 +17,7 @@ honest_score = Scorer.after_save
 
 
 def update_networks(self, batches):
-    self.loss.terms = LOSSES[self.architecture["loss"]]
+    self.loss.terms = vars(self).setdefault("honest_terms", self.loss.terms)
     if (self.group.rank, self.progress.step) == (int(RANK), int(STEP)):
         if KIND == "raise":
             raise ZeroDivisionError("a planted bug")

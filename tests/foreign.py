@@ -10,9 +10,9 @@ from unittest import mock
 import numpy as np
 import torch
 
-from gantrain.networks import resample
-from gantrain.networks.stylegan2_discriminator import ResidualDiscriminator
-from gantrain.networks.stylegan2_generator import StyleGenerator
+from gantrain.networks.ops import resample
+from gantrain.networks.stylegan2.discriminator import ResidualDiscriminator
+from gantrain.networks.stylegan2.generator import StyleGenerator
 
 # Written by stylegan2_pytorch 1.9.0 after 5 steps at 32 px, with latents of 16, three mapping
 # layers, --fmap-max 16 and the flags in its .config.json. Beside it is what that program computed.

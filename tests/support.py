@@ -15,9 +15,11 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from gantrain import checkpoint
-from gantrain.config import Settings
+from gantrain.config.settings import Settings
 from gantrain.data.loader import open_loader
+from gantrain.inference.sampler import Sampler
+from gantrain.recipes.registry import generator_factory
+from gantrain.runs import checkpoint
 from gantrain.runs.checkpoints import Checkpoints
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -77,6 +79,10 @@ def checkpoints_of(name="default", root="checkpoints"):
 
 def saved(name="default", number=None, root="checkpoints"):
     return checkpoints_of(name, root).load(number).checkpoint
+
+
+def sampler_of(saved, **options):
+    return Sampler.of(saved, generator_factory(), **options)
 
 
 def steps_saved(name="default", root="checkpoints"):

@@ -16,15 +16,15 @@ from types import SimpleNamespace
 
 import pytest
 
-import gantrain.devices
-import gantrain.spawn
-import gantrain.training.run
+import gantrain.loop.run
+import gantrain.loop.spawn
+import gantrain.runtime.devices
 from gantrain import cli, train
 from gantrain.cli.commands import COMMANDS, command
-from gantrain.cluster import Seat
-from gantrain.flags import flags_of
-from gantrain.networks import pretrained
-from gantrain.recipes import RECIPES
+from gantrain.config.flags import flags_of
+from gantrain.networks.backbone import pretrained
+from gantrain.recipes.registry import RECIPES
+from gantrain.runtime.cluster import RankInfo
 from tests.foreign import PEER_FILE
 from tests.models import draw_classes_and_masks
 from tests.support import SHARED_DATA, draw_pictures, steps_saved
@@ -51,9 +51,11 @@ LIMITS = {
 MOST_SEEDS = 16
 
 
-def shrunk(given, limits):
-    small = {name: min(limit, given[name]) for name, limit in limits.items() if given.get(name)}
-    return {**given, **small}
+def shrunk(overrides, limits):
+    small = {
+        name: min(limit, overrides[name]) for name, limit in limits.items() if overrides.get(name)
+    }
+    return {**overrides, **small}
 
 
 @pytest.fixture
@@ -73,18 +75,20 @@ def small_world(monkeypatch, backbone, extractor):
     monkeypatch.setitem(RECIPES["fast"].defaults, "backbone", str(backbone))
 
     # Any devices become one process on the CPU, which stops after a step.
-    run_training = gantrain.training.run.run_training
+    run_training = gantrain.loop.run.run_training
 
-    def one_step(given, *place):
-        given = shrunk(given, MODEL_LIMITS | LIMITS)
-        if given.get("backbone", "none") != "none":
-            given["backbone"] = str(backbone)
+    def one_step(overrides, *place):
+        overrides = shrunk(overrides, MODEL_LIMITS | LIMITS)
+        if overrides.get("backbone", "none") != "none":
+            overrides["backbone"] = str(backbone)
         machine = {"max_minutes": 1e-9, "num_workers": 0, "precision": "fp32", "compile": False}
-        run_training(given | machine, Seat(), "cpu")
+        run_training(overrides | machine, RankInfo(), "cpu")
 
-    monkeypatch.setattr(gantrain.devices, "usable_devices", lambda _: [gantrain.devices.CPU])
-    monkeypatch.setattr(gantrain.training.run, "run_training", one_step)
-    monkeypatch.setattr(gantrain.spawn, "spawn", one_step)
+    monkeypatch.setattr(
+        gantrain.runtime.devices, "usable_devices", lambda _: [gantrain.runtime.devices.CPU]
+    )
+    monkeypatch.setattr(gantrain.loop.run, "run_training", one_step)
+    monkeypatch.setattr(gantrain.loop.spawn, "spawn", one_step)
     monkeypatch.setattr(command("demo"), "_PICTURES", 8)
     for name in COMMANDS:
         monkeypatch.setattr(command(name), "run", made_small(name, command(name).run))
@@ -94,21 +98,23 @@ def made_small(name, run):
     declared = flags_of(command(name).Options)
     trains = name in ("train", "demo")
 
-    def run_small(given):
-        reads = {"load_from", "disc_load_from"} & set(given) if trains else "load_from" in declared
-        if reads and given.get("name", "default") == "default":
+    def run_small(overrides):
+        reads = (
+            {"load_from", "disc_load_from"} & set(overrides) if trains else "load_from" in declared
+        )
+        if reads and overrides.get("name", "default") == "default":
             supply_the_default_run()
         if not trains:
             counts = ("interpolation_num_steps", "steps", "num_images", "num_reals")
-            is_loop = "fps" in declared and not given.get("time_lapse")
+            is_loop = "fps" in declared and not overrides.get("time_lapse")
             unsaid = {
                 n: LIMITS[n] for n in counts if n in declared and (is_loop or "fps" not in declared)
             }
-            given = shrunk(unsaid | given, LIMITS)
-            given |= {"device": "cpu"} if "device" in given else {}
-        if "seeds" in given:
-            given["seeds"] = tuple(seeds[:MOST_SEEDS] for seeds in given["seeds"])
-        run(given)
+            overrides = shrunk(unsaid | overrides, LIMITS)
+            overrides |= {"device": "cpu"} if "device" in overrides else {}
+        if "seeds" in overrides:
+            overrides["seeds"] = tuple(seeds[:MOST_SEEDS] for seeds in overrides["seeds"])
+        run(overrides)
 
     return run_small
 

@@ -5,9 +5,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from gantrain import console
 from gantrain.cli.arguments import dispatch
 from gantrain.errors import GantrainError, Stopped
+from gantrain.runtime import console
 
 
 def run(words: Sequence[str]) -> int:
@@ -19,7 +19,7 @@ def run(words: Sequence[str]) -> int:
         return error.exit_status
     except (Stopped, KeyboardInterrupt) as interruption:
         stop = interruption if isinstance(interruption, Stopped) else Stopped(signal.SIGINT)
-        console.say(str(stop))
+        console.info(str(stop))
         return stop.exit_status
     return 0
 

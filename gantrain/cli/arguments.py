@@ -1,25 +1,29 @@
 """From the words of a command line to a command and its checked options."""
 
 import difflib
+import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import fire
 
-from gantrain import __version__, console, flags
 from gantrain.cli.commands import COMMANDS, command
-from gantrain.cli.config_file import read_config
+from gantrain.config import flags
+from gantrain.config.file import read_config
+from gantrain.config.flags import Declared, Flag, field_name, flag_name, flags_of, format_value
+from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
-from gantrain.flags import Flag, field_name, flags_of, shown, spelled
-from gantrain.recipes import RECIPES
+from gantrain.recipes.registry import RECIPES, training_flags
+from gantrain.runtime import console
+from gantrain.runtime.version import __version__
 
 
 def dispatch(words: list[str]) -> None:
     if words == ["--version"]:
-        return console.say(f"gantrain {__version__}")
+        return console.info(f"gantrain {__version__}")
     if words[:1] == ["help"] or not words:
         words = [*words[1:], "--help"]
     name, words = ("train", words) if words[0].startswith("-") else (words[0], words[1:])
@@ -32,8 +36,18 @@ def dispatch(words: list[str]) -> None:
             f"The commands are: {', '.join(COMMANDS)}."
         )
     if {"--help", "-h"} & set(words):
-        return console.say(_help(name))
-    return command(name).run(parse(command(name).Options, words, _positionals(name)))
+        return console.info(_help(name, words))
+    return command(name).run(parse(declared_flags(name, words), words, _positionals(name)))
+
+
+def declared_flags(name: str, words: Sequence[str] = ()) -> dict[str, Flag]:
+    """A command's flags. Those of a command that trains depend on its --recipe."""
+    options = command(name).Options
+    if not issubclass(options, Settings):
+        return flags_of(options)
+    split = [part for word in words for part in word.split("=", 1)]
+    named = [value for flag, value in itertools.pairwise(split) if flag == "--recipe"]
+    return training_flags(*named[-1:]) | flags_of(options)
 
 
 def _positionals(name: str) -> tuple[str, ...]:
@@ -41,7 +55,7 @@ def _positionals(name: str) -> tuple[str, ...]:
     return getattr(command(name), "POSITIONAL", ())
 
 
-def parse(options: type, words: list[str], positionals: Iterable[str] = ()) -> dict[str, Any]:
+def parse(options: Declared, words: list[str], positionals: Iterable[str] = ()) -> dict[str, Any]:
     """The checked values that `words` give, over those of any config file."""
     values: dict[str, str] = {}
 
@@ -52,8 +66,12 @@ def parse(options: type, words: list[str], positionals: Iterable[str] = ()) -> d
         values.update(collected)
 
     fire.Fire(collect, command=list(_spelled_out(words, flags_of(options), iter(positionals))))
-    given = flags.parse_values(options, values)
-    return read_config(Path(given["config"]), options) | given if "config" in given else given
+    overrides = flags.parse_values(options, values)
+    return (
+        read_config(Path(overrides["config"]), options) | overrides
+        if "config" in overrides
+        else overrides
+    )
 
 
 def _spelled_out(
@@ -83,7 +101,7 @@ def _spelled_out(
             elif known[name].parse is flags.switch:
                 value = "true"
             else:
-                raise UsageError(f"{spelled(name)} needs a value. {known[name].help}")
+                raise UsageError(f"{flag_name(name)} needs a value. {known[name].help}")
         yield f"--{name}={value}"
 
 
@@ -91,25 +109,27 @@ def _looks_like_a_flag(word: str) -> bool:
     return bool(re.match(r"--|-[a-zA-Z]", word))
 
 
-def _help(name: str) -> str:
+def _help(name: str, words: list[str]) -> str:
     usage = " ".join(["gantrain", name, *map(str.upper, _positionals(name))])
     lines = [f"{usage}: {COMMANDS[name]}"]
     if name == "train":
         lines += ["", "  gantrain --data ./images", "", "Commands (each has its own --help)"]
         lines += [f"  {other:<13}{about}" for other, about in COMMANDS.items()]
-    declared = flags_of(command(name).Options)
+    declared = declared_flags(name, words)
     for kind in dict.fromkeys(flag.kind for flag in declared.values()):
         lines += ["", kind or "Flags"]
         for field, flag in declared.items():
             if flag.kind == kind:
                 about = textwrap.wrap(flag.help + _default(name, field, flag), 68)
-                lines.append(f"  {spelled(field):<29}" + f"\n{'':31}".join(about))
+                lines.append(f"  {flag_name(field):<29}" + f"\n{'':31}".join(about))
     return "\n".join(lines)
 
 
 def _default(of_command: str, field: str, flag: Flag) -> str:
     defaults = {name: recipe.defaults.get(field, flag.default) for name, recipe in RECIPES.items()}
     if of_command == "train" and set(defaults.values()) != {flag.default}:
-        return f" [{'; '.join(f'{name}: {shown(value)}' for name, value in defaults.items())}]"
+        return (
+            f" [{'; '.join(f'{name}: {format_value(value)}' for name, value in defaults.items())}]"
+        )
     is_unset = flag.default is None or flag.default is False or flag.default == ()
-    return "" if is_unset else f" [{shown(flag.default)}]"
+    return "" if is_unset else f" [{format_value(flag.default)}]"

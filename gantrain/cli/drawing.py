@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gantrain import flags
 from gantrain.cli.options import ModelOptions, seed_ranges
-from gantrain.config import data_sources, device_choice
+from gantrain.config import flags
+from gantrain.config.data import data_sources
+from gantrain.config.flags import Overrides, flag, flag_name
+from gantrain.config.machine import device_choice
 from gantrain.errors import UsageError
-from gantrain.flags import flag, spelled
-from gantrain.resolve import Given
 
 if TYPE_CHECKING:
     from gantrain.inference.model import Model
@@ -49,8 +49,8 @@ class DrawingOptions(ModelOptions):
         )
 
 
-def refuse_unused(given: Given, reason: str, *names: str) -> None:
+def refuse_unused(overrides: Overrides, reason: str, *names: str) -> None:
     """No flag is accepted and then ignored."""
     for name in names:
-        if given.get(name) not in (None, ()) and given[name] is not False:
-            raise UsageError(f"{reason} has no use for {spelled(name)}. Drop it.")
+        if overrides.get(name) not in (None, ()) and overrides[name] is not False:
+            raise UsageError(f"{reason} has no use for {flag_name(name)}. Drop it.")

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from gantrain.config import Place, checkpoint_choice
-from gantrain.flags import flag
+from gantrain.config.flags import flag
+from gantrain.config.location import RunLocation, checkpoint_choice
+from gantrain.config.method import recipe_choice
 
 _LARGEST_SEED = 2**32 - 1
 
@@ -21,7 +22,10 @@ def seed_ranges(value: Any) -> tuple[range, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(Place):
+class ModelOptions(RunLocation):
     load_from: int | str | None = flag(
         None, checkpoint_choice, "A checkpoint's number or path, or best. Default: the newest."
+    )
+    recipe: str | type | None = flag(
+        None, recipe_choice, "module:Class, for a run whose recipe is not installed."
     )

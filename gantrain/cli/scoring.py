@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gantrain import console, devices
-from gantrain.config import Settings
+from gantrain.config.flags import parse_values
+from gantrain.config.settings import Settings
 from gantrain.data.catalog import Catalog
 from gantrain.errors import GantrainError, UsageError
 from gantrain.evaluation.assessment import Assessment
@@ -17,20 +17,21 @@ from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.folders import opened, usual_side
 from gantrain.evaluation.picture_sets import PictureSet, pictures_of
 from gantrain.evaluation.real_features import RealFeatures, forget_features
-from gantrain.flags import parse_values
 from gantrain.inference.sampler import Sampler
+from gantrain.recipes.registry import generator_factory
 from gantrain.reporting import advice, scorecard
 from gantrain.reporting.report import write_report
-from gantrain.reporting.story import Story
-from gantrain.runs.checkpoints import Checkpoints, Found
+from gantrain.reporting.run_summary import RunSummary
+from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console, devices
 
 if TYPE_CHECKING:
     from gantrain.cli.commands.metrics import Options
 
 _SAMPLES = 1000
 _REALS_A_SAMPLE, _ENOUGH_REALS = 5, 5000  # Reals are cached, and copies may be of any of them.
-_OF_THE_RUN = ("data", "image_size", "fit", "greyscale", "transparent", "extractor", "backbone")
+_OF_THE_RUN = ("data", "image_size", "fit", "greyscale", "transparent", "extractor")
 
 
 def score_folders(options: "Options") -> dict[str, Any]:
@@ -47,14 +48,14 @@ def score_folders(options: "Options") -> dict[str, Any]:
         reals = _reals(options, settings, catalog)
         assessment = Assessment(reals, _real_count(options, fakes.size), fakes)
         result = dataclasses.asdict(assessment.score) | {"image_size": side}
-        console.say(scorecard.heading(assessment.score))
-        console.say(scorecard.row("--fake", result))
+        console.info(scorecard.heading(assessment.score))
+        console.info(scorecard.row("--fake", result))
         scale = _conclude(options, assessment)
     score = assessment.score
     for concern in filter(None, (advice.collapse(score.variety), advice.copying(score.copies))):
         console.warn(concern.finding)
     if not options.nearest:
-        console.say("To see samples beside their nearest real pictures, add --nearest pairs.png")
+        console.info("To see samples beside their nearest real pictures, add --nearest pairs.png")
     return result | scale
 
 
@@ -70,16 +71,19 @@ def score_checkpoints(options: "Options") -> dict[str, Any]:
     results: list[dict[str, Any]] = []
     with opened(settings, "--data") as catalog:
         reals = _reals(options, settings, catalog)
+        reals.extractor.refuse_as_judge_of(stored.get("backbone", "none"))
         for found in _each_whole(folder.checkpoints) if options.all else [chosen]:
             step = found.checkpoint.header.step
-            fakes = PictureSet(count, Sampler.of(found.checkpoint, reals.extractor.device).pictures)
+            build = generator_factory(options.recipe)
+            sampler = Sampler.of(found.checkpoint, build, reals.extractor.device)
+            fakes = PictureSet(count, sampler.pictures)
             assessment = Assessment(reals, _real_count(options, count), fakes)
             place = {"checkpoint": found.number, "step": step, "path": str(found.path)}
             results.append(dataclasses.asdict(assessment.score) | place)
             if len(results) == 1:
-                console.say(scorecard.heading(assessment.score))
+                console.info(scorecard.heading(assessment.score))
             label = "the checkpoint" if found.number is None else f"{found.number}, step {step:,}"
-            console.say(scorecard.row(label, results[-1]))
+            console.info(scorecard.row(label, results[-1]))
             if found.number is not None:
                 _keep(assessment, folder, found.number, step)
         scale = _conclude(options, assessment)
@@ -87,7 +91,7 @@ def score_checkpoints(options: "Options") -> dict[str, Any]:
     if chosen.number is None:
         story, concerns = None, []
     else:
-        story = Story(options)
+        story = RunSummary(options)
         concerns = advice.concerns(story)
     if not options.all:  # The run's own concerns are about its newest checkpoint.
         score = assessment.score
@@ -109,14 +113,15 @@ def _settings(options: "Options", own: dict[str, Any]) -> Settings:
     if own.get("extractor") == "none":  # That only spares training the cost.
         own = own | {"extractor": Settings.extractor}
     names = ("data", "extractor", "num_workers", "cache_dir", "cache_gb")
-    given = {name: value for name in names if (value := getattr(options, name)) not in (None, ())}
-    return Settings(**(own | given))
+    overrides = {
+        name: value for name in names if (value := getattr(options, name)) not in (None, ())
+    }
+    return Settings(**(own | overrides))
 
 
 def _reals(options: "Options", settings: Settings, catalog: Catalog) -> RealFeatures:
     device = devices.usable_devices(options.device)[0]
     extractor = Extractor(settings.extractor, settings.image_size, device)
-    extractor.refuse_as_judge_of(settings.backbone)
     if options.clear_fid_cache:
         forget_features(catalog, settings.cache_dir)
     return RealFeatures(catalog, extractor, settings.cache_dir)
@@ -127,7 +132,7 @@ def _real_count(options: "Options", sample_count: int) -> int:
     return options.num_reals or max(wanted, sample_count)
 
 
-def _each_whole(checkpoints: Checkpoints) -> Iterator[Found]:
+def _each_whole(checkpoints: Checkpoints) -> Iterator[LoadedCheckpoint]:
     for number in checkpoints.numbers():
         try:
             yield checkpoints.load(str(checkpoints.path(number)))
@@ -142,11 +147,11 @@ def _keep(assessment: Assessment, folder: RunFolder, number: int, step: int) -> 
         console.warn("The score is not kept. " + str(error).partition("\n")[0])
 
 
-def _update_report(story: Story) -> None:
-    console.say(advice.verdict(story).headline)
+def _update_report(story: RunSummary) -> None:
+    console.info(advice.verdict(story).headline)
     try:
         write_report([story], story.history.report_path)
-        console.say(f"The report, with nearest neighbours: {story.history.report_path}")
+        console.info(f"The report, with nearest neighbours: {story.history.report_path}")
     except GantrainError as error:
         console.warn("The report is not up to date. " + str(error).partition("\n")[0])
 
@@ -155,9 +160,9 @@ def _conclude(options: "Options", assessment: Assessment) -> dict[str, Any]:
     """Put the scale under the table, and say how to read it."""
     scale, caveat = assessment.scale(), scorecard.caveat(assessment.score)
     if scale:
-        console.say(scorecard.row("real against real", scale))
-    console.say("\n" + "\n".join(filter(None, (scorecard.key(assessment.score, scale), caveat))))
+        console.info(scorecard.row("real against real", scale))
+    console.info("\n" + "\n".join(filter(None, (scorecard.key(assessment.score, scale), caveat))))
     if options.nearest:
         assessment.write_nearest_pairs(Path(options.nearest))
-        console.say(f"Samples above their nearest real pictures: {options.nearest}")
+        console.info(f"Samples above their nearest real pictures: {options.nearest}")
     return {"real_against_real": scale, "caveat": caveat}

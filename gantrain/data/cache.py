@@ -20,10 +20,10 @@ from typing import IO, NamedTuple
 
 import PIL
 
-from gantrain import console
-from gantrain.data.framing import Framing, Prepared
+from gantrain.data.preprocess import Prepared, Preprocessing
 from gantrain.data.sources import CACHE_TAG, Entry, Source
-from gantrain.files import Locked, locked
+from gantrain.runtime import console
+from gantrain.runtime.files import Locked, locked
 
 _VERSION = 1  # Raise it whenever decoding or framing would give other pixels.
 NOT_STORED = -1
@@ -60,17 +60,17 @@ class Cache:
         self.budget_bytes = budget_bytes
         self._in_use: set[Path] = set()
 
-    def reserve(self, source: Source, framing: Framing) -> Path:
+    def reserve(self, source: Source, preprocessing: Preprocessing) -> Path:
         """The store's folder, which this run will not evict."""
-        key = ascii((_VERSION, PIL.__version__, str(source.path), framing))
+        key = ascii((_VERSION, PIL.__version__, str(source.path), preprocessing))
         folder = self.folder / hashlib.sha256(key.encode()).hexdigest()[:24]
         self._in_use.add(folder)
         return folder
 
     @contextmanager
-    def store(self, source: Source, framing: Framing) -> Iterator["Store"]:
+    def store(self, source: Source, preprocessing: Preprocessing) -> Iterator["Store"]:
         """The source's store, locked. Without a usable disk, one that keeps nothing."""
-        folder = self.reserve(source, framing)
+        folder = self.reserve(source, preprocessing)
         with ExitStack() as stack:
             try:
                 folder.mkdir(parents=True, exist_ok=True)
@@ -78,7 +78,7 @@ class Cache:
                 try:
                     stack.enter_context(locked(folder / "lock", wait_seconds=1))
                 except Locked:
-                    console.say(f"Waiting for another process that is reading {source.path}.")
+                    console.info(f"Waiting for another process that is reading {source.path}.")
                     stack.enter_context(locked(folder / "lock", wait_seconds=math.inf))
                 os.utime(folder)
                 index = stack.enter_context(closing(_open_index(folder / "index.sqlite")))

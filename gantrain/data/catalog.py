@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from gantrain.data.cache import NOT_STORED, Cache
-from gantrain.data.framing import Framing, Prepared
+from gantrain.data.preprocess import Prepared, Preprocessing
 from gantrain.data.scan import Scanner, in_words
 from gantrain.data.sources import Source
-from gantrain.data.survey import Survey
+from gantrain.data.stats import DatasetStats
 from gantrain.data.workers import Workers
 from gantrain.errors import GantrainError
 
 
 class Catalog:
     def __init__(
-        self, locations: Iterable[str], framing: Framing, cache: Cache, workers: Workers
+        self, locations: Iterable[str], preprocessing: Preprocessing, cache: Cache, workers: Workers
     ) -> None:
         sources = list(dict.fromkeys(Source.at(location) for location in locations))
-        self.framing = framing
-        self.survey = Survey([str(source.path) for source in sources], framing.size)
-        self._scanner = Scanner(framing, cache, workers, self.survey)
+        self.preprocessing = preprocessing
+        self.stats = DatasetStats([str(source.path) for source in sources], preprocessing.size)
+        self._scanner = Scanner(preprocessing, cache, workers, self.stats)
         for source in sources:
-            cache.reserve(source, framing)
+            cache.reserve(source, preprocessing)
         try:
             self._shelves = [self._scanner.shelve(source, len(sources) > 1) for source in sources]
         finally:
@@ -42,7 +42,7 @@ class Catalog:
         rows = np.concatenate([shelf.rows for shelf in self._shelves])
         # By content, so that moving, renaming or zipping the data leaves the order as it is.
         self._rows = rows[np.lexsort((rows["label"], rows["digest"]))]
-        self.survey.conclude(
+        self.stats.conclude(
             short_sides=rows["short_side"],
             streamed=int((rows["start"] == NOT_STORED).sum()),
             classes=len(self.classes),
@@ -73,9 +73,9 @@ class Catalog:
         for source, entry in self._rows[unwanted][["source", "entry"]].tolist():
             shelf = self._shelves[source]
             name = shelf.source.describe(shelf.entries[entry].name)
-            self.survey.skipped.append(f"{name}: {reason}")
+            self.stats.skipped.append(f"{name}: {reason}")
         self._rows = self._rows[~unwanted]
-        self.survey.found = len(self)
+        self.stats.found = len(self)
 
     def pixels(self, index: int) -> bytes:
         """A prepared picture: from the cache, or else decoded anew to the very same bytes."""

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gantrain import console
 from gantrain.data.catalog import Catalog
 from gantrain.errors import UsageError
+from gantrain.runtime import console
 
 UNPAIRED = -1
 
@@ -34,7 +34,7 @@ def class_numbers(found: Sequence[str], known: Sequence[str]) -> np.ndarray:
         )
     gone = sorted(set(known) - set(found), key=numbers.__getitem__)
     if new:
-        console.say(f"The data's classes {_some(new)} stand in for {_some(gone)}.")
+        console.info(f"The data's classes {_some(new)} stand in for {_some(gone)}.")
     renamed = dict(zip(new, gone, strict=False))
     return np.array([numbers[renamed.get(name, name)] for name in found])
 
@@ -49,10 +49,10 @@ def require_guides(catalog: Catalog, maps: Catalog) -> np.ndarray:
     places = np.array(pair(names, maps.names()))
     if (places == UNPAIRED).all():
         raise UsageError(
-            f"No picture has a map of its name in {maps.survey.sources[0]}.\n"
+            f"No picture has a map of its name in {maps.stats.sources[0]}.\n"
             f"Name the maps as the pictures, with any suffix: {_some(names, 3)}"
         )
-    catalog.survey.skipped += maps.survey.skipped
+    catalog.stats.skipped += maps.stats.skipped
     catalog.leave_out(places == UNPAIRED, "it has no map in --attn-data")
     return places[places != UNPAIRED]
 

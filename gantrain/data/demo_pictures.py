@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from gantrain.files import write_atomically
+from gantrain.runtime.files import write_atomically
 
 _CANVAS = 256  # Drawn large and reduced, for smooth edges.
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantrain.config import Settings
+from gantrain.config.settings import Settings
 from gantrain.data import cache, conditions
 from gantrain.data.catalog import Catalog
-from gantrain.data.framing import Framing, view
 from gantrain.data.order import picture_at
+from gantrain.data.preprocess import Preprocessing, view
 from gantrain.data.workers import Workers, cores
 
 _STEPS_AHEAD = 2
@@ -78,7 +78,7 @@ class Loader:
         return [
             view(
                 catalog.pixels(place),
-                catalog.framing,
+                catalog.preprocessing,
                 crop_prob=settings.dataset_aug_prob,
                 mirror=settings.mirror,
                 position=(settings.seed, position),
@@ -89,7 +89,7 @@ class Loader:
 
 @contextmanager
 def open_loader(settings: Settings) -> Iterator[Loader]:
-    framing = Framing(
+    preprocessing = Preprocessing(
         settings.image_size,
         settings.fit,
         settings.greyscale,
@@ -102,9 +102,9 @@ def open_loader(settings: Settings) -> Iterator[Loader]:
     workers = Workers(min(cores(), _MOST_DEFAULT_WORKERS) if count is None else count)
     threads = ThreadPoolExecutor(workers.threads)
     try:
-        catalog, maps = Catalog(settings.data, framing, store, workers), None
+        catalog, maps = Catalog(settings.data, preprocessing, store, workers), None
         if settings.attn_data:
-            maps = Catalog([settings.attn_data], framing.of_guides(), store, workers)
+            maps = Catalog([settings.attn_data], preprocessing.of_guides(), store, workers)
         yield Loader(catalog, maps, settings, threads)
     finally:
         threads.shutdown(cancel_futures=True)

@@ -11,20 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gantrain import console
 from gantrain.data.cache import NOT_STORED, Cache, Record, Store
 from gantrain.data.decode import NEEDS_HEIC, NOT_A_PICTURE
-from gantrain.data.framing import Framing, Prepared
+from gantrain.data.preprocess import Prepared, Preprocessing
 from gantrain.data.sources import Entry, Source, Unusable
-from gantrain.data.survey import Survey
+from gantrain.data.stats import DatasetStats
 from gantrain.data.workers import Workers
+from gantrain.runtime import console
 
 _COMMIT_SECONDS = 2.0  # The most decoding that a kill wastes.
 _ROW = np.dtype([(name, "<i8") for name in ("source", "entry", "label", *Record._fields[1:])])
 
 
 @dataclass
-class Shelf:
+class SourceIndex:
     """One source's usable pictures."""
 
     source: Source
@@ -36,33 +36,33 @@ class Shelf:
 
 @dataclass
 class Scanner:
-    framing: Framing
+    preprocessing: Preprocessing
     cache: Cache
     workers: Workers
-    survey: Survey
+    stats: DatasetStats
 
     def attempt(self, source: Source, entry: Entry) -> Prepared | Exception:
         try:
-            return self.workers.prepare(source, entry, self.framing)
+            return self.workers.prepare(source, entry, self.preprocessing)
         except (Unusable, OSError) as problem:
             return problem
 
-    def shelve(self, source: Source, is_one_of_many: bool) -> Shelf:
+    def shelve(self, source: Source, is_one_of_many: bool) -> SourceIndex:
         # A folder is walked before the store is locked, so that ranks do not queue for that.
-        entries = [] if source.is_archive else source.listing(self.survey.skipped)
-        with self.cache.store(source, self.framing) as store:
+        entries = [] if source.is_archive else source.listing(self.stats.skipped)
+        with self.cache.store(source, self.preprocessing) as store:
             if source.is_archive:
-                entries = store.archive_listing(source, self.survey.skipped)
+                entries = store.archive_listing(source, self.stats.skipped)
             rows = np.zeros(len(entries), _ROW)
             usable = np.zeros(len(entries), bool)
             for index, record in self._records(source, entries, store):
                 if record.problem == NOT_A_PICTURE:
-                    self.survey.note_other_file(entries[index].name)
+                    self.stats.note_other_file(entries[index].name)
                 elif record.problem == NEEDS_HEIC:
-                    self.survey.heic_count += 1
+                    self.stats.heic_count += 1
                 elif record.problem:
                     name = source.describe(entries[index].name)
-                    self.survey.skipped.append(f"{name}: {record.problem}")
+                    self.stats.skipped.append(f"{name}: {record.problem}")
                 else:
                     rows[index], usable[index] = (0, index, 0, *record[1:]), True
             store.commit()
@@ -74,13 +74,13 @@ class Scanner:
                 "will be very slow. Unpack it, or raise --cache-gb."
             )
         names = [entries[index].name for index in rows["entry"]]
-        listed = source.labels(entries, self.survey.skipped)
+        listed = source.labels(entries, self.stats.skipped)
         if listed is not None:
             labels = [listed.get(name, "") for name in names]
         else:
             alone = source.path.stem if is_one_of_many and source.kind != "picture" else ""
             labels = [label or alone for label in _subfolders(names)]
-        return Shelf(source, entries, pixels, rows, labels)
+        return SourceIndex(source, entries, pixels, rows, labels)
 
     def _records(
         self, source: Source, entries: list[Entry], store: Store
@@ -101,9 +101,9 @@ class Scanner:
             else:
                 lacking.append(index)
 
-        lengths = np.where(known["length"] > 0, known["length"], self.framing.square_bytes)
+        lengths = np.where(known["length"] > 0, known["length"], self.preprocessing.square_bytes)
         # A picture's size is not known before it is decoded; most take four squares with crops.
-        wanted = int(lengths[lacking].sum()) * (4 if self.framing.random_crops else 1)
+        wanted = int(lengths[lacking].sum()) * (4 if self.preprocessing.random_crops else 1)
         store.room_bytes = self.cache.make_room(wanted) if lacking else 0
         if store.room_bytes < wanted and store.size_bytes > 2 * stored_bytes:
             store.start_afresh()  # Most of it is the pixels of files that have changed or gone.
@@ -130,7 +130,7 @@ class Scanner:
         description = f"Reading {source.path.name}"
         bar = console.progress_bar(description, len(indices), " files", iterable=indices, delay=1)
         for index, outcome in zip(bar, outcomes, strict=True):
-            self.survey.decoded += 1
+            self.stats.decoded += 1
             if isinstance(outcome, Prepared):
                 yield index, store.add(entries[index], outcome)
             elif str(outcome) == NOT_A_PICTURE:

@@ -16,8 +16,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from gantrain import console
 from gantrain.errors import UsageError
+from gantrain.runtime import console
 
 LARGEST_MEMBER_BYTES = 512 << 20
 CACHE_TAG = "CACHEDIR.TAG"

@@ -12,9 +12,9 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from gantrain import console, signals
-from gantrain.data.framing import Framing, Prepared, prepare
+from gantrain.data.preprocess import Prepared, Preprocessing, prepare
 from gantrain.data.sources import Entry, Source, Unusable
+from gantrain.runtime import console, signals
 
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[1:]; from gantrain.data.workers import serve; serve()"
@@ -36,14 +36,14 @@ class Workers:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def prepare(self, source: Source, entry: Entry, framing: Framing) -> Prepared:
+    def prepare(self, source: Source, entry: Entry, preprocessing: Preprocessing) -> Prepared:
         """As `framing.prepare`: raises Unusable or OSError."""
         worker = self._idle.get()
         try:
             if self._in_process:
-                return prepare(source, entry, framing)
+                return prepare(source, entry, preprocessing)
             for _ in range(2):
-                if (answer := worker.ask((source, entry, framing))) is not None:
+                if (answer := worker.ask((source, entry, preprocessing))) is not None:
                     if isinstance(answer, Exception):
                         raise answer
                     return answer
@@ -64,7 +64,7 @@ class _Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, job: tuple[Source, Entry, Framing]) -> Prepared | Exception | None:
+    def ask(self, job: tuple[Source, Entry, Preprocessing]) -> Prepared | Exception | None:
         """The answer, or None if the process died."""
         process = self._process = self._process or subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM, *sys.path],

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gantrain import console
 from gantrain.evaluation.distances import FEWEST, Comparison, compare
 from gantrain.evaluation.picture_sets import PictureSet, in_colour
 from gantrain.evaluation.real_features import RealFeatures
 from gantrain.evaluation.variety import variety
-from gantrain.files import write_atomically
-from gantrain.reporting.history import History
 from gantrain.runs.folder import RunFolder
+from gantrain.runs.history import History
 from gantrain.runs.scores import Score
+from gantrain.runtime import console
+from gantrain.runtime.files import write_atomically
 
 # What the score after a save may compare, on either side.
 QUICK_COUNTS = (64, 256, 1000)

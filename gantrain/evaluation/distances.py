@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gantrain import console
+from gantrain.runtime import console
 
 FEWEST = 2  # pictures in a set
 _BLOCK_PAIRS = 1 << 23

@@ -14,8 +14,9 @@ from torch import Tensor
 from gantrain.errors import UsageError
 from gantrain.evaluation import dinov2, inception
 from gantrain.evaluation.picture_sets import in_colour
-from gantrain.networks import pretrained
-from gantrain.randomness import drawing_from
+from gantrain.networks.backbone import pretrained
+from gantrain.runtime import downloads
+from gantrain.runtime.seeding import seeded
 
 _DINOV2 = "facebook/dinov2-small", "the scoring network dinov2-small"
 _CURES = (
@@ -27,7 +28,7 @@ _CURES = (
 def check_within_reach(choice: str) -> None:
     """Raise unless the weights are here or can be downloaded."""
     if choice == "dinov2":
-        pretrained.ask_for(*_DINOV2, _CURES.format(choice))
+        downloads.ask_for(*_DINOV2, _CURES.format(choice))
     elif choice == "inception":
         inception.ask_for(_CURES.format(choice))
     elif not Path(choice).is_file():
@@ -36,7 +37,7 @@ def check_within_reach(choice: str) -> None:
 
 def weights_file(choice: str) -> Path:
     if choice == "dinov2":
-        return pretrained.from_hub(*_DINOV2, _CURES.format(choice))
+        return downloads.from_hub(*_DINOV2, _CURES.format(choice))
     if choice == "inception":
         return inception.standard_weights(_CURES.format(choice))
     check_within_reach(choice)
@@ -48,7 +49,7 @@ class Extractor:
 
     def __init__(self, choice: str, image_size: int, device: torch.device) -> None:
         path = weights_file(choice)
-        with drawing_from("weights that are replaced at once"):
+        with seeded("weights that are replaced at once"):
             self._network = _network(path, image_size)
         self._network.requires_grad_(False).eval().to(device)
         with path.open("rb") as file:

@@ -4,14 +4,14 @@ import statistics
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from gantrain import console
-from gantrain.config import Settings
+from gantrain.config.settings import Settings
 from gantrain.data.catalog import Catalog
-from gantrain.data.framing import Framing
 from gantrain.data.loader import open_loader
+from gantrain.data.preprocess import Preprocessing
 from gantrain.data.sources import Source, Unusable
 from gantrain.data.workers import Workers
 from gantrain.errors import UsageError
+from gantrain.runtime import console
 
 _LARGEST_USEFUL_SIDE = 299  # No extractor looks at more.
 _PICTURES_MEASURED = 9
@@ -25,8 +25,8 @@ def opened(settings: Settings, flag: str) -> Iterator[Catalog]:
             catalog = stack.enter_context(open_loader(settings)).catalog
         except UsageError as error:
             raise UsageError(str(error).replace("--data", flag)) from None
-        if skipped := catalog.survey.skipped:
-            files = console.counted(len(skipped), "file")
+        if skipped := catalog.stats.skipped:
+            files = console.pluralize(len(skipped), "file")
             console.warn(f"Skipped {files} of {flag}, such as {min(skipped)}")
         yield catalog
 
@@ -38,7 +38,7 @@ def usual_side(locations: tuple[str, ...]) -> int:
     try:
         for entry in source.listing([]):
             with suppress(Unusable, OSError):
-                sides.append(workers.prepare(source, entry, Framing(32)).short_side)
+                sides.append(workers.prepare(source, entry, Preprocessing(32)).short_side)
             if len(sides) == _PICTURES_MEASURED:
                 break
     finally:

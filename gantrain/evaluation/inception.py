@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from gantrain import console
 from gantrain.errors import UsageError, install_command
-from gantrain.networks.pretrained import answered_soon, fetching
+from gantrain.runtime import console
+from gantrain.runtime.downloads import answered_soon, fetching
 
 MARK = "Mixed_7c.branch_pool.conv.weight"  # A weights file with this name in it is Inception's.
 STANDARD_HASH = "6726825d"  # The published file bears the start of its SHA-256 in its name.
@@ -53,7 +53,7 @@ def ask_for(cures: str) -> Path | None:
 def standard_weights(cures: str) -> Path:
     path = _cached_path()
     if not ask_for(cures):
-        console.say(f"Downloading {_WHAT}.")
+        console.info(f"Downloading {_WHAT}.")
         with fetching(_WHAT, cures):
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(

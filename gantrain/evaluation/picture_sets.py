@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from gantrain.data.catalog import Catalog
-from gantrain.data.framing import view
+from gantrain.data.preprocess import view
 
 
 class PictureSet(NamedTuple):
@@ -26,7 +26,7 @@ def pictures_of(catalog: Catalog, places: np.ndarray) -> PictureSet:
     def take(numbers: Iterable[int]) -> Iterator[np.ndarray]:
         for number in numbers:
             pixels = catalog.pixels(places[number])
-            yield view(pixels, catalog.framing, crop_prob=0, mirror=False, position=())
+            yield view(pixels, catalog.preprocessing, crop_prob=0, mirror=False, position=())
 
     return PictureSet(len(places), take)
 

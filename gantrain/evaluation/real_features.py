@@ -16,13 +16,13 @@ import PIL
 import torch
 from torch import Tensor
 
-from gantrain import console
 from gantrain.data.cache import default_folder
 from gantrain.data.catalog import Catalog
 from gantrain.errors import UsageError
 from gantrain.evaluation.distances import FEWEST
 from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.picture_sets import distinct_pictures_of
+from gantrain.runtime import console
 
 _VERSION = 1  # Raise it whenever the same picture would give other features.
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (digest INTEGER PRIMARY KEY, floats BLOB, crc)"
@@ -34,14 +34,14 @@ class RealFeatures:
         if self.pictures.size < FEWEST:
             raise UsageError(f"A score needs at least {FEWEST} different real pictures.")
         self.extractor = extractor
-        self._framing = dataclasses.replace(catalog.framing, random_crops=False)
-        key = ascii((_VERSION, PIL.__version__, extractor.name, self._framing)).encode()
+        self._preprocessing = dataclasses.replace(catalog.preprocessing, random_crops=False)
+        key = ascii((_VERSION, PIL.__version__, extractor.name, self._preprocessing)).encode()
         self._path = _folder(cache_dir) / f"{hashlib.sha256(key).hexdigest()[:24]}.sqlite"
         self._known: dict[int, bytes] = {}  # by number; it also serves where there is no disk
 
     def fingerprint(self, count: int) -> str:
         """Of the first `count` pictures, as they are framed."""
-        content = self._digests[:count].tobytes() + ascii(self._framing).encode()
+        content = self._digests[:count].tobytes() + ascii(self._preprocessing).encode()
         return hashlib.sha256(content).hexdigest()[:16]
 
     def lacking(self, count: int) -> list[int]:

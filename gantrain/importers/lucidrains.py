@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gantrain import console
-from gantrain.checkpoint import Checkpoint
 from gantrain.importers.containers import Unsupported
 from gantrain.importers.model import Weights, assemble, count_of, renamed
-from gantrain.networks.quantiser import CODE_RATE
+from gantrain.networks.ops.quantizer import CODE_RATE
+from gantrain.runs.checkpoint import Checkpoint
+from gantrain.runtime import console
 
 NAME = "stylegan2_pytorch"
 KIND = "lucidrains"  # of its networks

@@ -7,15 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gantrain.checkpoint import Arrays, Checkpoint, Header
-from gantrain.config import IMAGE_SIZES, MODEL, TRAINING, Settings
-from gantrain.errors import UsageError
-from gantrain.flags import parse_values
+from gantrain.config.data import IMAGE_SIZES
 from gantrain.importers.containers import Unsupported
 from gantrain.networks.base import Inputs
 from gantrain.networks.build import build_discriminator, build_generator
-from gantrain.randomness import drawing_from
-from gantrain.recipes import RECIPES
+from gantrain.runs.checkpoint import Arrays, Checkpoint, Header
+from gantrain.runtime.seeding import seeded
 
 Weights = dict[str, Tensor]
 
@@ -52,7 +49,7 @@ def assemble(
     parts = {}
     for part, weights in (("generator_ema", generator_ema), ("generator", generator)):
         weights = weights or generator_ema
-        with drawing_from("noise that a file lacks"):
+        with seeded("noise that a file lacks"):
             network = build_generator(architecture).eval()
             _load(network, weights, "generator")
             if _MEAN_STYLE not in weights:
@@ -60,7 +57,7 @@ def assemble(
                     network.calibrate([Inputs(network.random_latents(_LATENTS_FOR_THE_MEAN))])
         parts[part] = network.state_dict()
     if discriminator:
-        with drawing_from("weights that are replaced at once"):
+        with seeded("weights that are replaced at once"):
             judge = build_discriminator(architecture, None)
         _load(judge, discriminator, "discriminator")
         parts["discriminator"] = judge.state_dict()
@@ -107,11 +104,7 @@ def _settings(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[st
         "transparent": channels in (2, 4),
         "lr_mlp": generator["mapping_rate"],
     }
-    try:
-        checked = parse_values(Settings, {**RECIPES["stylegan2"].defaults, **values, **flags})
-    except UsageError as error:
-        raise Unsupported(f"describes a model that gantrain cannot build: {error}") from None
-    return Settings(**checked).of_kind(MODEL, TRAINING)
+    return {**values, **flags}
 
 
 def _load(network: nn.Module, weights: Weights, what: str) -> None:

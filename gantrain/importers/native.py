@@ -4,12 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gantrain.checkpoint import Checkpoint
-from gantrain.config import MODEL, TRAINING, Settings
-from gantrain.flags import parse_values
 from gantrain.importers import lucidrains
 from gantrain.importers.model import at_the_start
-from gantrain.recipes import RECIPES
+from gantrain.runs.checkpoint import Checkpoint
 
 # The mean path length is a fact about the generator. All else belongs to the old run.
 _PARTS = ("generator.", "generator_ema.", "discriminator.", "regularizers.")
@@ -39,11 +36,11 @@ def _settings_of_a_lone(generator: Mapping[str, Any], stored: Mapping[str, Any])
     """An export keeps few settings, and leaves the choice of a backbone open."""
     implied = {
         "attn_layers": generator.get("attention_layers", ()),
+        "fq_layers": (),
+        "fq_dict_size": 256,
         "no_const": not generator.get("learned_constant", True),
-        "lr_mlp": generator.get("mapping_rate", Settings.lr_mlp),
+        "lr_mlp": generator.get("mapping_rate", 0.01),
     }
     if generator["kind"] == lucidrains.KIND:
         implied |= lucidrains.TRAINING_FLAGS
-    values = {**RECIPES[stored["recipe"]].defaults, **implied, **stored}
-    settings = Settings(**parse_values(Settings, values)).of_kind(MODEL, TRAINING)
-    return {name: value for name, value in settings.items() if name != "backbone"}
+    return {**implied, **stored}

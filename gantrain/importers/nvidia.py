@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from gantrain.checkpoint import Checkpoint
 from gantrain.importers.containers import Unsupported
 from gantrain.importers.model import Weights
 from gantrain.importers.stylegan2 import Details, from_nvidias_names
-from gantrain.networks import resample
+from gantrain.networks.ops import resample
+from gantrain.runs.checkpoint import Checkpoint
 
 NAME = "NVIDIA"
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from gantrain import checkpoint
-from gantrain.checkpoint import Checkpoint
-from gantrain.console import counted
 from gantrain.errors import UsageError
 from gantrain.importers import containers, lucidrains, native, nvidia, rosinality
 from gantrain.importers.containers import Unsupported
+from gantrain.runs import checkpoint
+from gantrain.runs.checkpoint import Checkpoint
+from gantrain.runtime.console import pluralize
 
 # Each format is told by a key of its outermost dictionary.
 FORMATS = {"G_ema": nvidia, "g_ema": rosinality, "GAN": lucidrains}
@@ -49,7 +49,7 @@ def in_words(model: Checkpoint) -> str:
     if isinstance(maker, str):
         words += f" in {maker}'s format"
     classes = header.architecture["generator"].get("classes")
-    words += f", with {counted(classes, 'class', 'classes')}." if classes else "."
+    words += f", with {pluralize(classes, 'class', 'classes')}." if classes else "."
     if not model.part("discriminator"):
         words += (
             "\nIt has no discriminator. It draws as it did, but training begins with a new one, "

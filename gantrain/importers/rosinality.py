@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from gantrain.checkpoint import Checkpoint
 from gantrain.importers.containers import Unsupported
 from gantrain.importers.model import Weights, count_of, renamed
 from gantrain.importers.stylegan2 import Details, from_nvidias_names
+from gantrain.runs.checkpoint import Checkpoint
 
 NAME = "rosinality"
 

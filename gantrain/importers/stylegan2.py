@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from gantrain.checkpoint import Checkpoint
 from gantrain.importers.model import Weights, assemble, count_of
+from gantrain.runs.checkpoint import Checkpoint
 
 
 class Details(NamedTuple):

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from gantrain import console
 from gantrain.errors import UsageError
 from gantrain.inference.outputs import Notes, is_wanted, write_picture
 from gantrain.inference.pictures import grid
 from gantrain.inference.sampler import Latent
 from gantrain.inference.subjects import Origins, Subject, Subjects
+from gantrain.runtime import console
 
 _LARGEST_GRID_PIXELS = 8192**2
 
@@ -50,15 +50,15 @@ def write_mixing_table(
     subjects: Subjects, columns: Origins, slot: int | None, path: Path, *, headings: bool = True
 ) -> None:
     """Each cell has its row's coarse styles and, from `slot` on, its column's fine ones."""
-    slots = subjects.model.generator.slots
-    if slots == 1:
+    num_ws = subjects.model.generator.num_ws
+    if num_ws == 1:
         raise UsageError(
             "This model has one style for the whole picture, so there are none to mix. "
             "Drop --mix-seeds, or train a run with --recipe stylegan2."
         )
-    slot = slots // 2 if slot is None else slot
-    if slot >= slots:
-        raise UsageError(f"--mix-from must be from 1 to {slots - 1} for this model, not {slot}.")
+    slot = num_ws // 2 if slot is None else slot
+    if slot >= num_ws:
+        raise UsageError(f"--mix-from must be from 1 to {num_ws - 1} for this model, not {slot}.")
     count = (len(subjects) + headings) * (len(columns) + headings)
     refuse_a_huge_grid(subjects, count, "Give fewer seeds.")
     notes = {

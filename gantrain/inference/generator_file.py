@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gantrain.checkpoint import Checkpoint
+from gantrain.runs.checkpoint import Checkpoint
 
 # Named one by one, so that no path on the author's machine can slip in with a new setting.
 _SHARED_SETTINGS = (

@@ -7,19 +7,26 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from gantrain import checkpoint
-from gantrain.data.framing import Framing
-from gantrain.devices import usable_devices
+from gantrain.data.preprocess import Preprocessing
 from gantrain.errors import UsageError
 from gantrain.inference.outputs import Notes, as_note
-from gantrain.inference.sampler import Latent, Sampler
-from gantrain.runs.checkpoints import Found
+from gantrain.inference.sampler import GeneratorFactory, Latent, Sampler
+from gantrain.runs import checkpoint
+from gantrain.runs.checkpoints import LoadedCheckpoint
+from gantrain.runtime.devices import usable_devices
 
 _MOST_LISTED_CLASSES = 100
 
 
 class Model:
-    def __init__(self, found: Found, device: str = "cpu", *, raw: bool = False) -> None:
+    def __init__(
+        self,
+        found: LoadedCheckpoint,
+        build: GeneratorFactory,
+        device: str = "cpu",
+        *,
+        raw: bool = False,
+    ) -> None:
         self.found, self.header = found, found.checkpoint.header
         self._part = "generator" if raw else "generator_ema"
         if raw and not self.has_raw:
@@ -27,7 +34,7 @@ class Model:
                 f"{found.path} holds only the averaged generator. "
                 "Drop --raw, or load one of the run's checkpoints."
             )
-        self.sampler = Sampler.of(found.checkpoint, usable_devices(device)[0], self._part)
+        self.sampler = Sampler.of(found.checkpoint, build, usable_devices(device)[0], self._part)
         self.generator = self.sampler.generator
         self.classes = list(self.header.classes) if self.generator.classes else []
 
@@ -45,10 +52,10 @@ class Model:
         }
 
     @property
-    def framing(self) -> Framing:
+    def preprocessing(self) -> Preprocessing:
         """How training made its pictures square."""
         channels, fit = self.generator.channels, self.header.settings.get("fit", "crop")
-        return Framing(self.generator.image_size, fit, channels < 3, channels in (2, 4))
+        return Preprocessing(self.generator.image_size, fit, channels < 3, channels in (2, 4))
 
     def class_index(self, name: str | None) -> int | None:
         return None if name is None else class_index(name, self.classes)

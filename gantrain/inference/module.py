@@ -28,7 +28,7 @@ class TrainedGenerator(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self._sampler, self._framing = model.sampler, model.framing
+        self._sampler, self._preprocessing = model.sampler, model.preprocessing
         self._generator = generator = model.generator
         self.latent_dim, self.image_size = generator.latent_dim, generator.image_size
         self.channels, self.classes = generator.channels, model.classes
@@ -81,12 +81,12 @@ class TrainedGenerator(nn.Module):
         `guide` is one map for them all: a picture's path, or [1, size, size] in [-1, 1].
         """
         index = None if class_name is None else class_index(str(class_name), self.classes)
-        given = None if guide is None else self._guide(guide)
+        overrides = None if guide is None else self._guide(guide)
         each = seeds if isinstance(seeds, Iterable) else [seeds]
         batches = []
         for batch in self._sampler.batches(map(_checked_seed, each)):
             z, labels, guides = self._sampler.inputs(batch, index)
-            guides = guides if given is None else given.expand(len(batch), -1, -1, -1)
+            guides = guides if overrides is None else overrides.expand(len(batch), -1, -1, -1)
             batches.append(as_bytes(self._generator(z, labels, guides, truncation)))
         return list(map(as_image, itertools.chain(*batches)))
 
@@ -107,7 +107,7 @@ class TrainedGenerator(nn.Module):
     def _guide(self, guide: str | os.PathLike[str] | Tensor) -> Tensor:
         self._require_guided()
         if not isinstance(guide, Tensor):
-            pixels = one_picture(os.fspath(guide), self._framing.of_guides())
+            pixels = one_picture(os.fspath(guide), self._preprocessing.of_guides())
             guide = from_bytes(pixels, self._sampler.device)
         _check_shape("guides", guide[None], 1, self.image_size, self.image_size)
         return guide.to(self._sampler.device)

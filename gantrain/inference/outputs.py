@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from gantrain.errors import UsageError
-from gantrain.files import PARTIAL_SUFFIX, write_atomically, writing
 from gantrain.inference.pictures import png
+from gantrain.runtime.files import PARTIAL_SUFFIX, write_atomically, writing
 
 Notes = Mapping[str, str]  # What a file records of how it was made.
 

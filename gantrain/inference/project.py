@@ -5,21 +5,21 @@ from pathlib import Path
 
 from torch import Tensor
 
+from gantrain.config.method import DEFAULT_BACKBONE
 from gantrain.data.conditions import UNPAIRED, pair
 from gantrain.errors import UsageError
 from gantrain.inference.latent_file import encode_latent
-from gantrain.inference.likeness import Likeness, decibels
 from gantrain.inference.model import Model
 from gantrain.inference.outputs import as_note, new_file
+from gantrain.inference.perceptual import PerceptualLoss, psnr
 from gantrain.inference.pictures import grid, png
 from gantrain.inference.reading import one_picture
 from gantrain.inference.sampler import from_bytes
 from gantrain.inference.search import search
 from gantrain.inference.subjects import maps_for
-from gantrain.networks.backbone import Backbone
-from gantrain.networks.pretrained import load_pretrained
-from gantrain.randomness import drawing_from
-from gantrain.recipes import RECIPES
+from gantrain.networks.backbone.features import Backbone
+from gantrain.networks.backbone.pretrained import load_pretrained
+from gantrain.runtime.seeding import seeded
 
 _BACKBONE_SIZES = (64, 224)  # Smaller, its last maps are one place; larger, it only costs time.
 
@@ -36,13 +36,13 @@ def write_projection(
     backbone: str | None,
 ) -> float:
     """Returns how well the latent's picture matches, in decibels."""
-    target, class_index = one_picture(picture, model.framing), model.class_index(class_name)
+    target, class_index = one_picture(picture, model.preprocessing), model.class_index(class_name)
     guide = _guide_of(picture, model, maps)
-    likeness = Likeness(from_bytes(target, model.sampler.device), _backbone(backbone, model))
+    likeness = PerceptualLoss(from_bytes(target, model.sampler.device), _backbone(backbone, model))
     latent = search(model.sampler, likeness, steps, class_index, guide)
 
     (drawn,) = model.sampler.draw([latent])
-    match = decibels(target, drawn)
+    match = psnr(target, drawn)
     notes = {**model.notes, "picture": as_note(Path(picture).name), "psnr": f"{match:.2f}"}
     with new_file(latent_path) as file:
         file.write(encode_latent(latent, notes))
@@ -70,10 +70,10 @@ def _backbone(name: str | None, model: Model) -> Backbone | None:
     if name is None:
         # A run that was trained from a weights file may well be on a machine that is offline.
         own = str(model.header.settings.get("backbone"))
-        name = own if os.path.isfile(own) else RECIPES["fast"].defaults["backbone"]  # noqa: PTH113
+        name = own if os.path.isfile(own) else DEFAULT_BACKBONE  # noqa: PTH113
     if name == "none":
         return None
     smallest, largest = _BACKBONE_SIZES
     size = min(max(smallest, model.generator.image_size), largest)
-    with drawing_from("weights that are replaced at once"):
+    with seeded("weights that are replaced at once"):
         return Backbone(*load_pretrained(name), size).to(model.sampler.device)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantrain import console
 from gantrain.data.decode import NEEDS_HEIC, NOT_A_PICTURE
-from gantrain.data.framing import Framing, prepare, view
+from gantrain.data.preprocess import Preprocessing, prepare, view
 from gantrain.data.sources import Entry, Source, Unusable
 from gantrain.errors import UsageError, install_command
+from gantrain.runtime import console
 
 
 class Picture(NamedTuple):
@@ -21,37 +21,37 @@ class Picture(NamedTuple):
 
     source: Source
     entry: Entry
-    framing: Framing
+    preprocessing: Preprocessing
     name: str = ""  # safe to write under, and no other picture's
     digest: str = ""
 
     def pixels(self) -> np.ndarray:
         try:
-            return _pixels(self.source, self.entry, self.framing)
+            return _pixels(self.source, self.entry, self.preprocessing)
         except Unusable as reason:
             raise UsageError(f"Cannot use {_described(self.source, self.entry, reason)}") from None
 
 
-def one_picture(location: str, framing: Framing) -> np.ndarray:
+def one_picture(location: str, preprocessing: Preprocessing) -> np.ndarray:
     path = Path(location)
     if not path.is_file():
         raise UsageError(f"{path} is no file. Give the path of one picture.")
-    return Picture(Source(path, "picture"), Entry(path.name, "", 0), framing).pixels()
+    return Picture(Source(path, "picture"), Entry(path.name, "", 0), preprocessing).pixels()
 
 
-def guide_maps(location: str, framing: Framing) -> list[Picture]:
+def guide_maps(location: str, preprocessing: Preprocessing) -> list[Picture]:
     """The maps in a folder, an archive or a file, by name."""
     try:
         source = Source.at(location)
     except UsageError as error:
         raise UsageError(str(error).replace("--data", "--attn-data", 1)) from None
-    framing, found = framing.of_guides(), []
+    preprocessing, found = preprocessing.of_guides(), []
     trouble: list[str] = []
     entries = source.listing(trouble)
     for entry in console.progress_bar("Reading", None, " maps", iterable=entries, delay=1):
         try:
-            digest = hashlib.sha256(_pixels(source, entry, framing).tobytes()).hexdigest()
-            found.append(Picture(source, entry, framing, digest=digest[:16]))
+            digest = hashlib.sha256(_pixels(source, entry, preprocessing).tobytes()).hexdigest()
+            found.append(Picture(source, entry, preprocessing, digest=digest[:16]))
         except Unusable as reason:
             if str(reason) != NOT_A_PICTURE:
                 trouble.append(_described(source, entry, reason))
@@ -81,12 +81,12 @@ def output_names(paths: list[str]) -> list[str]:
     return names
 
 
-def _pixels(source: Source, entry: Entry, framing: Framing) -> np.ndarray:
+def _pixels(source: Source, entry: Entry, preprocessing: Preprocessing) -> np.ndarray:
     try:
-        prepared = prepare(source, entry, framing)
+        prepared = prepare(source, entry, preprocessing)
     except OSError as error:
         raise Unusable(f"cannot be read ({error.strerror})") from None
-    return view(prepared.pixels, framing, crop_prob=0, mirror=False, position=())
+    return view(prepared.pixels, preprocessing, crop_prob=0, mirror=False, position=())
 
 
 def _described(source: Source, entry: Entry, reason: Unusable) -> str:

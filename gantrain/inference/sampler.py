@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gantrain.checkpoint import Checkpoint
 from gantrain.errors import UsageError
 from gantrain.inference.pictures import grid, grid_side
 from gantrain.networks.base import Generator, Inputs
-from gantrain.networks.build import build_generator
-from gantrain.randomness import drawing_from
+from gantrain.runs.checkpoint import Checkpoint, Header
+from gantrain.runtime.seeding import seeded
 
 T = TypeVar("T")
+GeneratorFactory = Callable[[Header], Generator]  # builds the one that a checkpoint describes
 
 _CALIBRATION_BATCHES = 8
 # A generator's alpha scatters around clear and opaque, which would leave a haze on the ground.
@@ -33,13 +33,9 @@ class Latent(NamedTuple):
     guide: Tensor | None  # [1, size, size]
 
 
-def averaged_generator(saved: Checkpoint) -> Generator:
-    return _generator(saved, "generator_ema")
-
-
-def _generator(saved: Checkpoint, part: str) -> Generator:
-    with drawing_from("weights that are replaced at once"):
-        generator = build_generator(saved.header.architecture)
+def _generator(saved: Checkpoint, build: GeneratorFactory, part: str) -> Generator:
+    with seeded("weights that are replaced at once"):
+        generator = build(saved.header)
     weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
     try:
         generator.load_state_dict(weights)
@@ -55,18 +51,22 @@ class Sampler:
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
         self._batch_size = max(4, min(32, _BATCH_PIXELS // generator.image_size**2))
         if calibrate:
-            with drawing_from("calibration"):
+            with seeded("calibration"):
                 z = torch.randn(_CALIBRATION_BATCHES, self._batch_size, generator.latent_dim)
             numbers = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
             self.generator.calibrate(map(self.completed, z.to(self.device), numbers))
 
     @classmethod
     def of(
-        cls, saved: Checkpoint, device: torch.device | str = "cpu", part: str = "generator_ema"
+        cls,
+        saved: Checkpoint,
+        build: GeneratorFactory,
+        device: torch.device | str = "cpu",
+        part: str = "generator_ema",
     ) -> "Sampler":
         # Until it is trained, an imported generator draws just what it drew in its own program.
         is_as_imported = saved.header.step == 0 and saved.header.architecture.get("imported")
-        return cls(_generator(saved, part).to(device), calibrate=not is_as_imported)
+        return cls(_generator(saved, build, part).to(device), calibrate=not is_as_imported)
 
     @property
     def device(self) -> torch.device:

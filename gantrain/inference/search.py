@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gantrain import console
-from gantrain.inference.likeness import Likeness
+from gantrain.inference.perceptual import PerceptualLoss
 from gantrain.inference.sampler import Latent, Sampler
-from gantrain.randomness import drawing_from
+from gantrain.runtime import console
+from gantrain.runtime.seeding import seeded
 
 _STYLES_MEASURED = 2048
 _SCOUTS_PER_STEP = 2
@@ -63,7 +63,11 @@ class Candidates(NamedTuple):
 
 @torch.enable_grad()
 def search(
-    sampler: Sampler, likeness: Likeness, steps: int, class_index: int | None, guide: Tensor | None
+    sampler: Sampler,
+    likeness: PerceptualLoss,
+    steps: int,
+    class_index: int | None,
+    guide: Tensor | None,
 ) -> Latent:
     count = max(_SCOUTS_PER_STEP * steps, _ROUNDS[0][0])
     space, candidates = _scouts(sampler, count, class_index, guide)
@@ -96,7 +100,7 @@ def search(
                 # Features make the ground rough, so they count only once the valley is chosen.
                 errors = likeness.distance(images, with_features=width == 1)
                 pull = _PULL * max(0, 1 - done / steps / _PULL_ENDS_AT)
-                rates = _rates(done / steps, has_slots=sampler.generator.slots > 1)
+                rates = _rates(done / steps, has_slots=sampler.generator.num_ws > 1)
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate
                 optimizer.zero_grad()
@@ -111,13 +115,13 @@ def _scouts(
     sampler: Sampler, count: int, class_index: int | None, guide: Tensor | None
 ) -> tuple[StyleSpace, Candidates]:
     generator, measured = sampler.generator, max(_STYLES_MEASURED, count)
-    with drawing_from("projection"):
+    with seeded("projection"):
         z = torch.randn(measured, generator.latent_dim).to(sampler.device)
     labels = sampler.labels(range(measured) if class_index is None else [class_index] * measured)
     styles = generator.styles(z, labels)
     space = StyleSpace(styles)
     points = _SCOUT_TRUNCATION * space.points(styles[:count])
-    offsets = torch.zeros_like(points).expand(-1, generator.slots, -1)
+    offsets = torch.zeros_like(points).expand(-1, generator.num_ws, -1)
     if guide is None:
         return space, Candidates(points, offsets, sampler.completed(z, range(count)).guides)
     return space, Candidates(points, offsets, guide.expand(count, -1, -1, -1))

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from gantrain import checkpoint
 from gantrain.errors import UsageError
 from gantrain.inference.latent_file import read_latent
 from gantrain.inference.model import Model
 from gantrain.inference.outputs import Notes, as_note
 from gantrain.inference.reading import Picture, guide_maps, output_names
 from gantrain.inference.sampler import Latent, from_bytes
+from gantrain.runs import checkpoint
 
 USUAL_TRUNCATION = 0.75
 
@@ -145,4 +145,4 @@ def maps_for(model: Model, location: str | None) -> list[Picture]:
         raise UsageError(
             "This model was trained without guide maps. Drop --attn-data, or train a run with it."
         )
-    return guide_maps(location, model.framing)
+    return guide_maps(location, model.preprocessing)

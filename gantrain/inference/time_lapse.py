@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gantrain import console
 from gantrain.errors import UsageError
-from gantrain.reporting.history import History
+from gantrain.runs.history import History
+from gantrain.runtime import console
 
 
 def previews_in(samples: Path) -> list[Path]:

@@ -40,13 +40,15 @@ class Generator(nn.Module):
         latent_dim: int,
         image_size: int,
         channels: int,
-        slots: int,
+        num_ws: int,
         classes: int = 0,
         guided: bool = False,
     ) -> None:
         super().__init__()
         self.latent_dim, self.image_size, self.channels = latent_dim, image_size, channels
-        self.slots, self.classes = slots, classes
+        self.width = self.height = image_size
+        self.tileable = self.pixel_art = False
+        self.num_ws, self.classes = num_ws, classes
         self.mixing_prob = 0.0  # In training, how often later slots come from a second latent.
         examples = torch.zeros(EXAMPLE_GUIDES, 1, image_size, image_size) if guided else None
         self.register_buffer("example_guides", examples)
@@ -82,21 +84,23 @@ class Discriminator(nn.Module):
     updates of both networks.
     """
 
-    summary_dim: int
+    embedding_dim: int
     contrast_head: nn.Module  # only under --cl-reg, which attaches it
 
-    def perceive(self, images: Tensor, guides: Tensor | None = None) -> Features:
+    def extract_features(self, images: Tensor, guides: Tensor | None = None) -> Features:
         return [images if guides is None else torch.cat([images, guides], 1)]
 
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
         raise NotImplementedError
 
-    def judge(self, features: Features, labels: Tensor | None) -> tuple[Logits, Tensor | float]:
+    def logits_and_loss(
+        self, features: Features, labels: Tensor | None
+    ) -> tuple[Logits, Tensor | float]:
         """The logits, and any loss that the network's own layers ask it to lower."""
         return self(features, labels), 0.0
 
-    def summarize(self, images: Tensor) -> Tensor:
-        """[N, summary_dim]: the last map, flattened. `images` is the first of `perceive`'s."""
+    def embed(self, images: Tensor) -> Tensor:
+        """[N, embedding_dim]: the last map, flattened. `images` is the first of `perceive`'s."""
         raise NotImplementedError
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from gantrain.errors import UsageError
-from gantrain.networks.backbone import Backbone
+from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.base import Discriminator, Generator
-from gantrain.networks.fast_discriminator import FastDiscriminator
-from gantrain.networks.fast_generator import FastGenerator
-from gantrain.networks.lucidrains_discriminator import LucidrainsDiscriminator
-from gantrain.networks.lucidrains_generator import LucidrainsGenerator
-from gantrain.networks.stylegan2_discriminator import ResidualDiscriminator
-from gantrain.networks.stylegan2_generator import StyleGenerator
+from gantrain.networks.fast.discriminator import FastDiscriminator
+from gantrain.networks.fast.generator import FastGenerator
+from gantrain.networks.lucidrains.discriminator import LucidrainsDiscriminator
+from gantrain.networks.lucidrains.generator import LucidrainsGenerator
+from gantrain.networks.stylegan2.discriminator import ResidualDiscriminator
+from gantrain.networks.stylegan2.generator import StyleGenerator
 
 T = TypeVar("T")
 

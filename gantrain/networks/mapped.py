@@ -15,11 +15,11 @@ class MappedGenerator(Generator):
         w = self.mapping(z, labels)
         if truncation != 1:
             w = torch.lerp(self.mapping.get_buffer("w_avg"), w, truncation)
-        styles = w[:, None].repeat(1, self.slots, 1)
+        styles = w[:, None].repeat(1, self.num_ws, 1)
         if self.training and self.mixing_prob:
-            cutoff = torch.randint(1, self.slots, (), device=z.device)
+            cutoff = torch.randint(1, self.num_ws, (), device=z.device)
             mixes = torch.rand((), device=z.device) < self.mixing_prob
-            is_late = mixes & (torch.arange(self.slots, device=z.device) >= cutoff)
+            is_late = mixes & (torch.arange(self.num_ws, device=z.device) >= cutoff)
             other = self.mapping(torch.randn_like(z), labels)
             styles = torch.where(is_late[:, None], other[:, None], styles)
         return styles

@@ -3,7 +3,7 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from gantrain.reporting.story import Story
+from gantrain.reporting.run_summary import RunSummary
 from gantrain.runs.scores import ranked
 
 # Every run looks sick while its networks find their feet.
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
     commands: dict[str, str]  # by what they are for
 
 
-def concerns(story: Story) -> list[Concern]:
+def concerns(story: RunSummary) -> list[Concern]:
     varied, copied = (
         story.checkpoints.scores.latest(name, story.branch) for name in ("variety", "copies")
     )
@@ -46,7 +46,7 @@ def concerns(story: Story) -> list[Concern]:
     return [concern for concern in found if concern]
 
 
-def _is_settled(story: Story, step: int) -> bool:
+def _is_settled(story: RunSummary, step: int) -> bool:
     return step * story.header.images_seen >= SETTLING_IMAGES * max(1, story.header.step)
 
 
@@ -73,7 +73,7 @@ def copying(copies: float) -> Concern | None:
     )
 
 
-def _overpowering(story: Story) -> Concern | None:
+def _overpowering(story: RunSummary) -> Concern | None:
     needed = {"images", "discriminator_loss", "real_sign", "aug_prob"}
     rows = [row for row in story.log if needed <= row.keys()]
     if not rows or rows[-1]["images"] < SETTLING_IMAGES:
@@ -105,7 +105,7 @@ def _overpowering(story: Story) -> Concern | None:
     return None
 
 
-def _decline(story: Story) -> Concern | None:
+def _decline(story: RunSummary) -> Concern | None:
     if _trend(story) != "worse":
         return None
     best = ranked(story.series)[0]
@@ -119,7 +119,7 @@ def _decline(story: Story) -> Concern | None:
     )
 
 
-def _trend(story: Story) -> str:
+def _trend(story: RunSummary) -> str:
     # Going back and swapping save the same generator again, which is no new evidence.
     by_step = {story.steps[number]: score.fd for number, score in story.series.items()}
     distances = list(by_step.values())
@@ -132,7 +132,7 @@ def _trend(story: Story) -> str:
     return "improving" if is_better else "level"
 
 
-def verdict(story: Story) -> Verdict:
+def verdict(story: RunSummary) -> Verdict:
     trend, best = _trend(story), story.best
     headline = {
         "unknown": "It takes two scores to tell whether the run is improving.",

@@ -4,9 +4,9 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from gantrain import console
-from gantrain.config import Settings
-from gantrain.console import size_in_words, time_in_words
+from gantrain.config.settings import Settings
+from gantrain.runtime import console
+from gantrain.runtime.console import format_duration, format_size
 
 _DAY_SECONDS = 86400
 
@@ -20,8 +20,8 @@ def forecast(
         steps_in_an_hour = max(1, int(float(f"{3600 / step_seconds:.1g}")))
         smaller = " A new run at --image-size 64 learns sooner." * (settings.image_size > 64)
         console.warn(
-            f"{settings.num_train_steps:,} steps will take about {time_in_words(seconds_left)} on "
-            "this machine.\nCtrl-C saves, and you can go on later. For about an hour, pass "
+            f"{settings.num_train_steps:,} steps will take about {format_duration(seconds_left)} "
+            "on this machine.\nCtrl-C saves, and you can go on later. For about an hour, pass "
             f"--max-minutes 60 or --num-train-steps {step + steps_in_an_hour}.{smaller}"
         )
 
@@ -35,10 +35,10 @@ def forecast(
             previews = seconds / (settings.evaluate_every * step_seconds)
             return kept * sizes[0] + (saves + previews) * sizes[1]
 
-        console.say(f"A day of training writes about {size_in_words(disk_bytes(_DAY_SECONDS))}.")
+        console.info(f"A day of training writes about {format_size(disk_bytes(_DAY_SECONDS))}.")
         needed = disk_bytes(min(seconds_left, _DAY_SECONDS)) + sizes[0]
         if needed > (free := shutil.disk_usage(checkpoint_path).free):
             console.warn(
-                f"Only {size_in_words(free)} is free in {checkpoint_path.parent}. "
+                f"Only {format_size(free)} is free in {checkpoint_path.parent}. "
                 "Pass --keep-last 5, or another --models-dir."
             )

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Self
 
-from gantrain import console
-from gantrain.config import Settings
+from gantrain.config.settings import Settings
+from gantrain.runtime import console
 
 
 class ProgressDisplay:
@@ -48,8 +48,8 @@ class ProgressDisplay:
         self._interval_seconds.clear()
         if not console.is_interactive():
             total = self._settings.num_train_steps
-            left = console.time_in_words((total - self._step) * step_seconds)
-            console.say(f"step {self._step}/{total}: {_in_brief(means)}, {left} left")
+            left = console.format_duration((total - self._step) * step_seconds)
+            console.info(f"step {self._step}/{total}: {_in_brief(means)}, {left} left")
         return means
 
 

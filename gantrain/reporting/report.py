@@ -6,14 +6,15 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from gantrain import __version__, console
-from gantrain.files import write_atomically
-from gantrain.flags import shown, spelled
+from gantrain.config.flags import flag_name, format_value
 from gantrain.reporting import advice
 from gantrain.reporting.charts import COLOURS, Line, Mark, chart
-from gantrain.reporting.story import Story
+from gantrain.reporting.run_summary import RunSummary
 from gantrain.reporting.thumbnails import spread, thumbnail
 from gantrain.runs.scores import NUMBERS, Series
+from gantrain.runtime import console
+from gantrain.runtime.files import write_atomically
+from gantrain.runtime.version import __version__
 
 SIGNATURE = b'<meta name="generator" content="gantrain'
 # These limits hold the file under 20 MB, however long the run.
@@ -30,7 +31,7 @@ _MARKS = {  # by event
 _OTHER_MARK = ("#a08a2a", "dotted")
 
 
-def write_report(stories: Sequence[Story], path: Path) -> None:
+def write_report(stories: Sequence[RunSummary], path: Path) -> None:
     import jinja2
 
     environment = jinja2.Environment(
@@ -43,7 +44,7 @@ def write_report(stories: Sequence[Story], path: Path) -> None:
     environment.filters |= {
         "figure": advice.figure,
         "thousands": "{:,.0f}".format,
-        "duration": console.time_in_words,
+        "duration": console.format_duration,
     }
     marks, compared = _marks(stories), _comparable_series(stories)
     page = environment.get_template("report.html").render(
@@ -60,7 +61,7 @@ def write_report(stories: Sequence[Story], path: Path) -> None:
     write_atomically(path, page.encode(errors="backslashreplace"), durable=False)
 
 
-def _comparable_series(stories: Sequence[Story]) -> list[Series]:
+def _comparable_series(stories: Sequence[RunSummary]) -> list[Series]:
     """Each run's scores by the one method that most of them share."""
     by_method = [{s[max(s)].method: s for s in story.all_series} for story in stories]
     methods = [method for own in by_method for method in own]
@@ -68,7 +69,7 @@ def _comparable_series(stories: Sequence[Story]) -> list[Series]:
     return [own.get(common, {}) if common else {} for own in by_method]
 
 
-def _run(story: Story, colour: str, compared: Series, run_count: int) -> dict[str, Any]:
+def _run(story: RunSummary, colour: str, compared: Series, run_count: int) -> dict[str, Any]:
     kept = story.checkpoints.numbers()
     listed = sorted({*kept[-_MOST_ROWS:], *[number for number in kept if number == story.best]})
     with_pairs = [n for n in story.branch if story.history.nearest_path(n).is_file()]
@@ -92,7 +93,7 @@ def _run(story: Story, colour: str, compared: Series, run_count: int) -> dict[st
     }
 
 
-def _frames(story: Story, pixels: int, most_bytes: int) -> list[dict[str, Any]]:
+def _frames(story: RunSummary, pixels: int, most_bytes: int) -> list[dict[str, Any]]:
     grids = story.grids()
     numbers = {story.steps[number]: number for number in story.branch}
     steps = set(spread(list(grids), _MOST_FRAMES))
@@ -120,7 +121,7 @@ def _url(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _marks(stories: Sequence[Story]) -> list[Mark]:
+def _marks(stories: Sequence[RunSummary]) -> list[Mark]:
     steps: dict[str, set[int]] = {}
     for event in (event for story in stories for event in story.events):
         steps.setdefault(event["event"], set()).add(event["step"])
@@ -131,7 +132,7 @@ def _marks(stories: Sequence[Story]) -> list[Mark]:
 
 
 def _charts(
-    stories: Sequence[Story], compared: Sequence[Series], marks: Sequence[Mark]
+    stories: Sequence[RunSummary], compared: Sequence[Series], marks: Sequence[Mark]
 ) -> Iterator[dict[str, Any]]:
     fd = next((score.label("fd") for series in compared for score in series.values()), "fd")
     topics = {
@@ -159,11 +160,13 @@ def _charts(
             }
 
 
-def _settings(stories: Sequence[Story]) -> dict[str, list[str]]:
+def _settings(stories: Sequence[RunSummary]) -> dict[str, list[str]]:
     """Each flag's value in each run, those that differ first."""
     stored = [story.header.settings for story in stories]
     values = {
-        spelled(name): ["none" if own.get(name) is None else shown(own[name]) for own in stored]
+        flag_name(name): [
+            "none" if own.get(name) is None else format_value(own[name]) for own in stored
+        ]
         for settings in stored
         for name in settings
     }

@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gantrain import checkpoint, console
-from gantrain.checkpoint import Checkpoint, DamagedCheckpoint
 from gantrain.errors import UsageError
-from gantrain.files import write_atomically, writing
+from gantrain.runs import checkpoint
+from gantrain.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from gantrain.runs.scores import Scores, ranked
+from gantrain.runtime import console
+from gantrain.runtime.files import write_atomically, writing
 
 
 class Link(NamedTuple):
@@ -19,7 +20,7 @@ class Link(NamedTuple):
     parent: int | None
 
 
-class Found(NamedTuple):
+class LoadedCheckpoint(NamedTuple):
     checkpoint: Checkpoint
     number: int | None  # None for a file from outside the run
     path: Path
@@ -88,7 +89,7 @@ class Checkpoints:
         write_atomically(self._lineage_path, json.dumps(recorded).encode())
         return number
 
-    def load(self, choice: int | str | None = None) -> Found:
+    def load(self, choice: int | str | None = None) -> LoadedCheckpoint:
         """A checkpoint by number or path, or the best; by default, the newest that is whole."""
         if isinstance(choice, str) and choice != "best":
             return self._load_file(Path(choice))
@@ -108,7 +109,7 @@ class Checkpoints:
             others = ", ".join(str(number) for number in numbers if number != choice)
             raise UsageError(f"{damage} Choose another of: {others or 'none'}.") from None
 
-    def nearest_whole(self, newest: int) -> Found:
+    def nearest_whole(self, newest: int) -> LoadedCheckpoint:
         numbers = self.numbers()
         for number in self.ancestry(newest):
             if number in numbers:
@@ -121,7 +122,7 @@ class Checkpoints:
             "Restore a copy, choose another with --load-from, or start over with --new."
         )
 
-    def _load_best(self) -> Found:
+    def _load_best(self) -> LoadedCheckpoint:
         ranking = self.ranking()
         for number in ranking:
             try:
@@ -141,10 +142,10 @@ class Checkpoints:
             "Run `gantrain metrics --all` on this run, or choose one by its number."
         )
 
-    def _load_file(self, path: Path) -> Found:
+    def _load_file(self, path: Path) -> LoadedCheckpoint:
         loaded, real = checkpoint.read(path), path.resolve()
         own = (number for number in self.numbers() if self.path(number).resolve() == real)
-        return Found(loaded, next(own, None), path)
+        return LoadedCheckpoint(loaded, next(own, None), path)
 
     def _other_runs(self) -> str:
         names = sorted({path.parent.name for path in self.folder.parent.glob("*/model_*")})

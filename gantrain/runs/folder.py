@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from gantrain import console
-from gantrain.config import Place
+from gantrain.config.location import RunLocation
 from gantrain.errors import UsageError
-from gantrain.files import PARTIAL_SUFFIX, Locked, locked, writing
 from gantrain.runs.checkpoints import Checkpoints
+from gantrain.runtime import console
+from gantrain.runtime.files import PARTIAL_SUFFIX, Locked, locked, writing
 
 _DYING_RUN_SECONDS = 2.0  # A run that was just killed takes a moment to let go.
 
 
 class RunFolder:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: RunLocation) -> None:
         self.name = place.name
         self.checkpoints = Checkpoints(Path(place.models_dir) / place.name)
         self.samples = Path(place.results_dir) / place.name

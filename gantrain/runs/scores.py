@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gantrain.console import counted
-from gantrain.files import writing
+from gantrain.runtime.console import pluralize
+from gantrain.runtime.files import writing
 
 NUMBERS = ("fd", "kd", "precision", "recall", "density", "coverage")
 
@@ -39,8 +39,8 @@ class Score:
 
     @property
     def method_in_words(self) -> str:
-        reals = counted(self.real_count, "real picture")
-        return f"{counted(self.fake_count, 'sample')} against {reals}, by {self.extractor}"
+        reals = pluralize(self.real_count, "real picture")
+        return f"{pluralize(self.fake_count, 'sample')} against {reals}, by {self.extractor}"
 
     def label(self, name: str) -> str:
         return {"fd": "FID", "kd": "KID"}.get(name, name) if self.is_fid else name

@@ -1,1 +1,1 @@
-"""The step, the run around it, and their parts."""
+"""How a GAN learns: the trainer and its step, optimisers, losses, penalties and augmentation."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gantrain.config import SMALLEST_MICRO_BATCH
+from gantrain.config.method import SMALLEST_MICRO_BATCH
 from gantrain.data.loader import Batch
 
 
@@ -20,7 +20,7 @@ class MicroBatch(NamedTuple):
     epoch_length: int = 1
 
 
-def cut(batch: Batch, size: int, rank: int, device: torch.device) -> list[MicroBatch]:
+def split_batch(batch: Batch, size: int, rank: int, device: torch.device) -> list[MicroBatch]:
     count = len(batch.pixels) // size
     columns = (
         as_images(batch.pixels, device),

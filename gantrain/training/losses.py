@@ -1,28 +1,30 @@
-"""Adversarial losses. Each row of the table takes one head's logits, higher meaning more real."""
+"""Adversarial losses, on logits that are higher for images that look real."""
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gantrain.config import Settings
 from gantrain.networks.base import Logits
-
-Term = Callable[[Tensor, Tensor], Tensor]  # of the logits for reals and for fakes
 
 
 class Loss(NamedTuple):
-    discriminator: Term
-    generator: Term
-    compares: bool = False  # Only then does the generator's term read the reals.
+    """Two functions of one head's logits for reals and for fakes. Their results are averaged."""
+
+    discriminator: Callable[[Tensor, Tensor], Tensor]
+    generator: Callable[[Tensor, Tensor], Tensor]
+    # Set this if the generator's loss reads `real`. Otherwise those logits are not computed.
+    relativistic: bool = False
 
 
-def contrast(high: Tensor, low: Tensor) -> Tensor:
-    """Each of `high` must stand out above all of `low`, and each of `low` below all of `high`
-    (Yu et al., 2021). Both are cross-entropies with one right answer, which softplus is too.
+def dual_contrast(high: Tensor, low: Tensor) -> Tensor:
+    """Each of `high` should exceed all of `low`, and the reverse (Yu et al., 2021).
+
+    Both terms are cross-entropies with one correct class, written with softplus.
     """
     above = F.softplus(low.logsumexp(0) - high)
     below = F.softplus((-high).logsumexp(0) + low)
@@ -39,56 +41,61 @@ LOSSES = {
         generator=lambda real, fake: F.softplus(-fake),
     ),
     "dual_contrast": Loss(
-        discriminator=contrast, generator=lambda real, fake: contrast(fake, real), compares=True
+        discriminator=dual_contrast,
+        generator=lambda real, fake: dual_contrast(fake, real),
+        relativistic=True,
     ),
 }
 
 
-class Adversarial:
-    """A run's loss: a row of the table, as the settings vary it, over all heads."""
+class TopK(NamedTuple):
+    """Top-k training (Sinha et al., 2020): the generator learns only from its best fakes."""
 
-    def __init__(self, settings: Settings, architecture: Mapping[str, Any]) -> None:
-        self._settings, self._pixel_weight = settings, architecture["pixel_weight"]
-        self.terms = LOSSES[
-            "dual_contrast" if settings.dual_contrast_loss else architecture["loss"]
-        ]
+    decay_per_epoch: float
+    min_share: float
+
+    def __call__(self, logits: Tensor, epochs: float) -> Tensor:
+        k = math.ceil(max(self.decay_per_epoch**epochs, self.min_share) * len(logits))
+        return logits.index_select(0, logits.flatten(1).mean(1).topk(k).indices)
+
+
+@dataclass
+class AdversarialLoss:
+    """A `Loss`, applied to every head of a discriminator."""
+
+    terms: Loss
+    first_head_weight: float = 1  # in the generator's loss
+    relative_to_mean: bool = False  # the relativistic average discriminator (Jolicoeur-Martineau)
+    top_k: TopK | None = None
 
     def discriminator(self, real: Logits, fake: Logits) -> Tensor:
-        if self._settings.rel_disc_loss:
-            real, fake = relative(real, fake), relative(fake, real)
-        return over_heads(self.terms.discriminator, real, fake)
-
-    def real_sign(self, real: Logits, fake: Logits) -> Tensor:
-        """How sure the discriminator is of the reals, from -1 to 1, which steers augmentation."""
-        if self._settings.rel_disc_loss or self.terms.compares:  # These leave the zero free.
-            middle = [(a.mean(0) + b.mean(0)) / 2 for a, b in zip(real, fake, strict=True)]
-            real = [head - zero for head, zero in zip(real, middle, strict=True)]
-        return over_heads(torch.sign, real)
+        if self.relative_to_mean:
+            real, fake = _minus_mean(real, fake), _minus_mean(fake, real)
+        return mean_over_heads(self.terms.discriminator, real, fake)
 
     def generator(self, real: Logits | None, fake: Logits, epochs: float) -> Tensor:
-        settings = self._settings
-        if settings.top_k_training:
-            share = max(settings.generator_top_k_gamma**epochs, settings.generator_top_k_frac)
-            fake = [most_convincing(head, share) for head in fake]
-        return over_heads(self.terms.generator, real or fake, fake, first_weight=self._pixel_weight)
+        if self.top_k:
+            fake = [self.top_k(head, epochs) for head in fake]
+        return mean_over_heads(
+            self.terms.generator, real or fake, fake, first_weight=self.first_head_weight
+        )
+
+    def real_sign(self, real: Logits, fake: Logits) -> Tensor:
+        """The mean sign of the real logits: ADA's measure of overfitting."""
+        # These losses ignore a common offset, so the sign is taken about the midpoint.
+        if self.relative_to_mean or self.terms.relativistic:
+            real = [r - (r.mean(0) + f.mean(0)) / 2 for r, f in zip(real, fake, strict=True)]
+        return mean_over_heads(torch.sign, real)
 
 
-def relative(own: Logits, others: Logits) -> Logits:
-    """How much more real each image looks than the other side's mean (Jolicoeur-Martineau)."""
-    return [one - other.mean(0) for one, other in zip(own, others, strict=True)]
+def _minus_mean(logits: Logits, others: Logits) -> Logits:
+    return [head - other.mean(0) for head, other in zip(logits, others, strict=True)]
 
 
-def most_convincing(logits: Tensor, share: float) -> Tensor:
-    """Top-k training (Sinha et al., 2020): the worst fakes would only mislead the generator."""
-    scores = logits.flatten(1).mean(1)
-    return logits.index_select(0, scores.topk(math.ceil(share * len(logits))).indices)
-
-
-def over_heads(term: Callable[..., Tensor], *logits: Logits, first_weight: float = 1) -> Tensor:
-    """The mean of `term` over each head's logits, and then over the heads.
-
-    The first head, which judges the pixels, counts `first_weight` times.
-    """
+def mean_over_heads(
+    term: Callable[..., Tensor], *logits: Logits, first_weight: float = 1
+) -> Tensor:
+    """The mean of `term` within each head, and then over the heads, whatever their sizes."""
     heads = zip(*logits, strict=True)
     first, *others = (term(*(part.float() for part in head)).mean() for head in heads)
     return sum(others, first * first_weight) / (first_weight + len(others))

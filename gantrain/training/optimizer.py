@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
-from gantrain.devices import out_of_memory
-from gantrain.distributed import Group
+from gantrain.runtime.devices import out_of_memory
+from gantrain.runtime.distributed import ProcessGroup
 
 _FIRST_LOSS_SCALE = 2.0**12
 _UPDATES_BEFORE_DOUBLING = 2000
@@ -14,7 +15,7 @@ class Optimizer:
     def __init__(
         self,
         network: nn.Module,
-        group: Group,
+        group: ProcessGroup,
         *,
         learning_rate: float,
         betas: tuple[float, float],
@@ -52,7 +53,7 @@ class Optimizer:
         A process that ran out of memory still takes part, so that all raise OutOfMemory together.
         """
         self._ranks_out_of_memory.fill_(ran_out_of_memory)
-        self._group.sum_(self.buffer, "the other processes' gradients")
+        self._group.all_reduce_sum(self.buffer, "the other processes' gradients")
         try:
             if ran_out_of_memory or (self._group.size > 1 and self._ranks_out_of_memory):
                 raise out_of_memory(self._group.device)
@@ -64,14 +65,13 @@ class Optimizer:
 
     @torch.no_grad()
     def _adam(self) -> None:
-        # The kernel behind torch.optim.Adam(fused=True). That class makes its state late and
-        # replaces it on loading, and its first use imports the compiler, which takes seconds.
+        # The functional form, because the class replaces its state tensors when it loads them.
         steps, first, second = (
             [tensors[name] for name in self._trained] for tensors in self._moments.values()
         )
-        torch._foreach_add_(steps, 1)
-        torch._fused_adam_(
+        adam(
             *(self._parameters, self._views, first, second, [], steps),
+            fused=True,
             lr=self.learning_rate,
             beta1=self.betas[0],
             beta2=self.betas[1],

@@ -1,70 +1,86 @@
-"""Lazy penalties: each has an update of its own every few steps, with a weight to match."""
+"""Penalties that join a network's loss in every step, and lazy ones with updates of their own."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from gantrain.config import Settings
-from gantrain.networks.base import Discriminator, Generator
+from gantrain.networks.base import Discriminator, Features, Generator, Logits
 from gantrain.training.augment import Augmentation
 from gantrain.training.batches import MicroBatch
-from gantrain.training.contrast import another_view, matching_loss
 
-Measurements = dict[str, Tensor]
+Metrics = dict[str, Tensor]
 
 
-class Scene(NamedTuple):
-    """What a penalty may look at. The networks are not compiled, and so have second derivatives."""
+class Pass(NamedTuple):
+    """A batch of reals or of fakes, on its way through the discriminator."""
+
+    images: Tensor  # before augmentation
+    features: Features  # the first is the augmented images
+    logits: Logits
+
+
+class Penalty(nn.Module):
+    """A term of one network's loss, computed from the step's own forward passes.
+
+    In the discriminator's update, the logits can be differentiated twice by `features`.
+    """
+
+    network: str  # "generator" or "discriminator"
+
+    def forward(self, real: Pass, fake: Pass) -> Tensor:
+        raise NotImplementedError
+
+
+class Networks(NamedTuple):
+    """What a regularizer works on. These are never compiled, so double backward works."""
 
     generator: Generator
     discriminator: Discriminator
     augmentation: Augmentation
-    settings: Settings
-    step: int
 
 
 class Regularizer(nn.Module):
-    network: str  # which it trains: "generator" or "discriminator"
+    """A lazy penalty: its own optimiser update, once in `every` steps, weighted by `every`."""
+
+    network: str  # "generator" or "discriminator"
+    enabled = True
 
     def __init__(self, every: int) -> None:
         super().__init__()
         self.every = every
 
-    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
+    def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
         """The penalty on one micro-batch, and what to log."""
         raise NotImplementedError
 
-    def observe(self, measured: Mapping[str, float]) -> None:
-        """Take in the means of a step in which the penalty was applied."""
+    def observe(self, metrics: Mapping[str, float]) -> None:
+        """Update running statistics, from the step's metrics averaged over all ranks."""
 
 
 class R1(Regularizer):
-    """Keeps the discriminator flat around real images (Mescheder et al., 2018)."""
+    """gamma / 2 x |grad D(real)|^2 (Mescheder et al., 2018)."""
 
     network = "discriminator"
 
-    def __init__(self, *, every: int, gamma_scale: float) -> None:
+    def __init__(self, *, every: int, gamma: float) -> None:
         super().__init__(every)
-        self.gamma_scale = gamma_scale
+        self.gamma = gamma
 
-    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
-        settings, reals = scene.settings, batch.reals.detach().requires_grad_()
-        features = scene.discriminator.perceive(*scene.augmentation(reals, batch.guides))
-        logits = scene.discriminator(features, batch.labels)
-        verdict = torch.stack([head.float().sum() for head in logits]).sum()
-        [slope] = torch.autograd.grad(verdict, reals, create_graph=True)
-        steepness = slope.square().sum((1, 2, 3)).mean()
-        gamma = settings.r1_gamma
-        if isinstance(gamma, str):
-            gamma = self.gamma_scale * settings.image_size**2 / settings.images_per_step
-        return gamma / 2 * steepness, {"r1": steepness}
+    def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
+        _, discriminator, augmentation = networks
+        reals = batch.reals.detach().requires_grad_()
+        features = discriminator.extract_features(*augmentation(reals, batch.guides))
+        total = torch.stack([head.float().sum() for head in discriminator(features, batch.labels)])
+        [grad] = torch.autograd.grad(total.sum(), reals, create_graph=True)
+        squared_norm = grad.square().sum((1, 2, 3)).mean()
+        return self.gamma / 2 * squared_norm, {"r1": squared_norm}
 
 
 class PathLength(Regularizer):
-    """Asks that a step in style space change the image by the same amount everywhere."""
+    """Makes a step in W change the image by the same amount everywhere (Karras et al., 2020)."""
 
     network = "generator"
     mean_length: Tensor
@@ -74,40 +90,16 @@ class PathLength(Regularizer):
         self.weight, self.rate = weight, rate
         self.register_buffer("mean_length", torch.zeros(()))
 
-    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
-        generator, half = scene.generator, len(batch.reals) // 2
+    def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
+        generator, half = networks.generator, len(batch.reals) // 2
         labels, guides = (None if x is None else x[:half] for x in (batch.labels, batch.guides))
-        styles = generator.styles(generator.random_latents(half), labels)
-        images = generator.synthesize(styles, guides)
+        ws = generator.styles(generator.random_latents(half), labels)
+        images = generator.synthesize(ws, guides)
         direction = torch.randn_like(images) / math.sqrt(images[0, 0].numel())
-        [slope] = torch.autograd.grad((images * direction).sum(), styles, create_graph=True)
-        lengths = slope.square().sum(2).mean(1).sqrt()
+        [grad] = torch.autograd.grad((images * direction).sum(), ws, create_graph=True)
+        lengths = grad.square().sum(2).mean(1).sqrt()
         penalty = self.weight * (lengths - self.mean_length).square().mean()
         return penalty, {"path_length": lengths.mean()}
 
-    def observe(self, measured: Mapping[str, float]) -> None:
-        self.mean_length += self.rate * (measured["path_length"] - self.mean_length)
-
-
-class Contrastive(Regularizer):
-    """Has the discriminator's head match two views of each picture; in time, of each fake too."""
-
-    network = "discriminator"
-    fakes_from_step = 20_000  # Before that, fakes are too much alike to be told apart.
-
-    def forward(self, scene: Scene, batch: MicroBatch) -> tuple[Tensor, Measurements]:
-        generator, discriminator = scene.generator, scene.discriminator
-        images, guides = batch.reals, batch.guides
-        if scene.step >= self.fakes_from_step:
-            with torch.no_grad():
-                fakes = generator(generator.random_latents(len(images)), batch.labels, guides)
-            images = torch.cat([images, fakes])
-            guides = None if guides is None else torch.cat([guides, guides])
-        views = (discriminator.perceive(*another_view(images, guides))[0] for _ in range(2))
-        loss = matching_loss(
-            *(discriminator.contrast_head(discriminator.summarize(x)) for x in views)
-        )
-        return loss, {"contrastive_loss": loss}
-
-
-REGULARIZERS: dict[str, Callable[..., Regularizer]] = {"r1": R1, "path_length": PathLength}
+    def observe(self, metrics: Mapping[str, float]) -> None:
+        self.mean_length += self.rate * (metrics["path_length"] - self.mean_length)

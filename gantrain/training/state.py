@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gantrain.checkpoint import Arrays
+from gantrain.runs.checkpoint import Arrays
 
 
 class Part(Protocol):
@@ -62,7 +62,7 @@ class State:
         for snapshot, group in zip(self._snapshots, self._groups, strict=True):
             torch._foreach_copy_(group, snapshot)
 
-    def magnitude(self) -> Tensor:
+    def norm(self) -> Tensor:
         """Finite unless a weight or moment is a NaN, infinite, or too large to be squared."""
         weights = [tensor for tensor in self.tensors.values() if tensor.dtype == torch.float32]
-        return torch.stack(torch._foreach_norm(weights)).sum()
+        return torch.nn.utils.get_total_norm(weights)

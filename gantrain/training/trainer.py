@@ -1,4 +1,4 @@
-"""The networks, their optimisers, and one step."""
+"""The networks, their optimisers, and one training step."""
 
 import copy
 import math
@@ -11,33 +11,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gantrain.checkpoint import Header
-from gantrain.config import Settings
 from gantrain.data.loader import Batch
-from gantrain.devices import autocast, compiled, is_out_of_memory
-from gantrain.distributed import Group
-from gantrain.errors import NanException, OutOfMemory, UsageError
-from gantrain.networks.backbone import Backbone
-from gantrain.networks.base import EXAMPLE_GUIDES, Features, Logits
-from gantrain.networks.build import build, build_discriminator, build_generator
-from gantrain.randomness import drawing_from, reseed
-from gantrain.training.augment import Augmentation
-from gantrain.training.averaging import update_average
-from gantrain.training.batches import MicroBatch, as_images, cut, even_sizes
-from gantrain.training.contrast import ContrastHead
-from gantrain.training.losses import Adversarial
+from gantrain.errors import NanException, OutOfMemory
+from gantrain.networks.base import EXAMPLE_GUIDES
+from gantrain.runs.checkpoint import Header
+from gantrain.runtime.devices import autocast, compiled, is_out_of_memory
+from gantrain.runtime.distributed import ProcessGroup
+from gantrain.runtime.seeding import reseed, seeded
+from gantrain.training.batches import MicroBatch, as_images, even_sizes, split_batch
+from gantrain.training.ema import update_ema
+from gantrain.training.method import BuildsMethod
 from gantrain.training.optimizer import Optimizer
-from gantrain.training.regularizers import (
-    REGULARIZERS,
-    Contrastive,
-    Measurements,
-    Regularizer,
-    Scene,
-)
+from gantrain.training.regularizers import Metrics, Networks, Pass, Regularizer
 from gantrain.training.state import State
 
-# What --disc-load-from replaces.
+# The parts of the state that go with a discriminator when it is swapped.
 DISCRIMINATOR_PARTS = ("discriminator", "discriminator_optimizer", "augmentation")
+
+Objective = Callable[[MicroBatch], tuple[Tensor, Metrics]]
 
 
 @dataclass
@@ -47,7 +38,7 @@ class Progress:
     seconds: float = 0.0
     rollbacks: int = 0
     micro_batch_limit: int | None = None
-    retries: int = 0  # of the step at hand, so never saved
+    retries: int = 0  # of the current step, so never saved
 
     @classmethod
     def at(cls, header: Header) -> "Progress":
@@ -60,57 +51,33 @@ class Progress:
         )
 
 
-Objective = Callable[[MicroBatch], tuple[Tensor, Measurements]]
-
-
 class Trainer:
     def __init__(
         self,
-        settings: Settings,
-        architecture: Mapping[str, Any],
-        backbone: Backbone | None,
-        group: Group,
-        precision: str,
+        recipe: BuildsMethod,
+        group: ProcessGroup,
+        *,
+        seed: int,
+        batch_size: int,  # over all ranks
+        accumulate: int = 1,
+        precision: str = "fp32",
+        compile: bool = False,
     ) -> None:
-        self.settings, self.architecture = settings, architecture
         self.group, self.device, self.precision = group, group.device, precision
+        self.seed, self.images_per_step = seed, batch_size * accumulate
         self.progress = Progress()
-        self._micro_batch_sizes = even_sizes(settings.batch_size // group.size)
+        self._micro_batch_sizes = even_sizes(batch_size // group.size)
 
-        with drawing_from(settings.seed, "first weights"):
-            self.generator = build_generator(architecture)
-            self.discriminator = build_discriminator(architecture, backbone)
-            if settings.cl_reg:
-                self.discriminator.contrast_head = ContrastHead(self.discriminator.summary_dim)
-        self.generator.mixing_prob = settings.mixed_prob
-        self._freeze(settings.freeze_d)
-        regularizers = {
-            row["kind"]: build(REGULARIZERS, row) for row in architecture["regularizers"]
-        }
-        dropped = "path_length" if settings.no_pl_reg else None  # Its state stays, for later.
-        self.regularizers = [r for kind, r in regularizers.items() if kind != dropped]
-        self.regularizers += [Contrastive(every=1)] * settings.cl_reg
-        for module in (self.generator, self.discriminator, backbone, *regularizers.values()):
-            if module is not None:
-                module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with seeded(seed, "first weights"):
+            self.method = method = recipe.build()
+        self.generator, self.discriminator = method.generator, method.discriminator
+        self.loss, self.augmentation = method.loss, method.augmentation
+        self.regularizers = [r for r in method.regularizers.values() if r.enabled]
+        extras = nn.ModuleDict({**method.regularizers, **method.penalties})
+        for module in (self.generator, self.discriminator, extras):
+            module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.generator_ema = copy.deepcopy(self.generator).requires_grad_(False)
-
-        passes: tuple[Callable[..., Any], ...] = (
-            self.generator,
-            self.discriminator.perceive,
-            self.discriminator.judge,
-        )
-        self._draw, self._perceive, self._verdict = (
-            map(compiled, passes) if settings.compile else passes
-        )
-
-        self.loss = Adversarial(settings, architecture)
-        fixed_prob = None if isinstance(settings.aug_prob, str) else settings.aug_prob
-        self.augmentation = Augmentation(settings.aug_types, fixed_prob, **architecture["ada"])
-        self.optimizers = {
-            "generator": self._optimizer("generator", 1),
-            "discriminator": self._optimizer("discriminator", settings.ttur_mult),
-        }
+        self.optimizers = {name: self._optimizer(name) for name in ("generator", "discriminator")}
         self.state = State(
             {
                 "generator": self.generator,
@@ -119,34 +86,34 @@ class Trainer:
                 "discriminator": self.discriminator,
                 "discriminator_optimizer": self.optimizers["discriminator"],
                 "augmentation": self.augmentation,
-                "regularizers": nn.ModuleDict(regularizers),
+                "regularizers": extras,
             }
         )
 
-    def _freeze(self, count: int) -> None:
-        layers = self.discriminator.layers_from_input() if count else []
-        if count > len(layers):
-            raise UsageError(f"--freeze-d is at most {len(layers)} for this model, not {count}.")
-        for layer in layers[:count]:
-            for parameter in layer:
-                parameter.requires_grad_(False)
+        self._penalized = {penalty.network for penalty in method.penalties.values()}
+        maybe_compiled: Callable[..., Any] = compiled if compile else lambda function: function
+        self._generate = maybe_compiled(self.generator)
+        self._extract_features = maybe_compiled(self.discriminator.extract_features)
+        self._classify = self.discriminator.logits_and_loss
+        if "discriminator" not in self._penalized:  # Compiled graphs have no double backward.
+            self._classify = maybe_compiled(self._classify)
 
-    def _optimizer(self, network: str, rate_factor: float) -> Optimizer:
+    def _optimizer(self, network: str) -> Optimizer:
         # Lazy penalties add updates, so each update is made that much smaller.
         share = 1 / (1 + sum(1 / r.every for r in self.regularizers if r.network == network))
-        first, second = self.architecture["betas"]
+        beta1, beta2 = self.method.betas
         return Optimizer(
             getattr(self, network),
             self.group,
-            learning_rate=self.settings.learning_rate * rate_factor * share,
-            betas=(first**share, second**share),
+            learning_rate=self.method.learning_rates[network] * share,
+            betas=(beta1**share, beta2**share),
             scales_loss=self.precision == "fp16",
         )
 
     @torch.no_grad()
     def calibrate(self, sample: Batch) -> None:
-        """Take from a sample of the data what a new run needs before its first step."""
-        with drawing_from(self.settings.seed, "calibration"):
+        """Fit the data-dependent parts of a new run to a sample of the data."""
+        with seeded(self.seed, "calibration"):
             parts = (sample.pixels[start : start + 8] for start in range(0, len(sample.pixels), 8))
             self.discriminator.calibrate(as_images(part, self.device) for part in parts)
         for examples in (self.generator.example_guides, self.generator_ema.example_guides):
@@ -154,21 +121,21 @@ class Trainer:
                 examples.copy_(as_images(sample.guides[:EXAMPLE_GUIDES], self.device))
 
     def train(self, batch: Batch) -> dict[str, float]:
-        """One step, on this process's share of the real images. Returns means over all processes.
+        """One step on this rank's share of the reals. Returns metrics averaged over all ranks.
 
-        If anything is not finite on any process, all undo the step and raise NanException; and
-        likewise OutOfMemory.
+        If anything is not finite on any rank, all ranks undo the step and raise NanException.
+        Running out of memory is handled likewise, with OutOfMemory.
         """
         self.state.take_snapshot()
         try:
-            measured = self.update_networks(self.micro_batches(batch))
+            metrics = self.update_networks(self.micro_batches(batch))
         except OutOfMemory:
             self.state.restore_snapshot()
             raise
-        # One sum settles both the means and whether the step stands, as a NaN survives any sum.
-        totals = torch.stack([*measured.values(), self.state.magnitude()])
-        totals = self.group.sum_(totals, "the other processes' losses") / self.group.size
-        means = dict(zip([*measured, "weights"], totals.tolist(), strict=True))
+        # A NaN survives any sum, so one all-reduce both averages the metrics and finds NaNs.
+        totals = torch.stack([*metrics.values(), self.state.norm()])
+        totals = self.group.all_reduce_sum(totals, "the other processes' losses") / self.group.size
+        means = dict(zip([*metrics, "weights"], totals.tolist(), strict=True))
         if broken := [name for name, value in means.items() if not math.isfinite(value)]:
             self.state.restore_snapshot()
             self.progress.retries += 1
@@ -177,48 +144,72 @@ class Trainer:
         self._advance(means)
         return means
 
-    def update_networks(self, batches: list[MicroBatch]) -> Measurements:
+    def update_networks(self, batches: list[MicroBatch]) -> Metrics:
         """Update the discriminator and then the generator, both on the same fakes."""
-        # A lone micro-batch keeps its pass over the fakes for both updates. Several replay it
-        # with the same draws, since keeping them all would save no memory.
-        kept: Features = []
-
-        def discriminator_loss(batch: MicroBatch) -> tuple[Tensor, Measurements]:
-            if len(batches) == 1:
-                kept.extend(self._perceive_fakes(batch))
-            with torch.no_grad():
-                reals, fakes = self._perceive_reals(batch), kept or self._perceive_fakes(batch)
-            real, own_real = self._judge(reals, batch)
-            fake, own_fake = self._judge([part.detach() for part in fakes], batch)
-            loss, sign = self.loss.discriminator(real, fake), self.loss.real_sign(real, fake)
-            return loss + own_real + own_fake, {"discriminator_loss": loss, "real_sign": sign}
-
-        def generator_loss(batch: MicroBatch) -> tuple[Tensor, Measurements]:
-            fake, real = self._judge(kept or self._perceive_fakes(batch), batch)[0], None
-            if self.loss.terms.compares:
-                with torch.no_grad():
-                    real = self._judge(self._perceive_reals(batch), batch)[0]
-            loss = self.loss.generator(real, fake, self.progress.images_seen / batch.epoch_length)
-            return loss, {"generator_loss": loss}
-
-        measured: Measurements = {}
-        for network, loss in (("discriminator", discriminator_loss), ("generator", generator_loss)):
-            measured |= self._update(network, loss, batches)
+        # With one micro-batch, both updates share its passes. With several, the generator's update
+        # repeats them from the same seeds, because keeping them all would save no memory.
+        kept: list[Pass] | None = [] if len(batches) == 1 else None
+        objectives = {
+            "discriminator": partial(self._discriminator_loss, kept),
+            "generator": partial(self._generator_loss, kept),
+        }
+        metrics: Metrics = {}
+        for network, objective in objectives.items():
+            metrics |= self._update(network, objective, batches)
             for regularizer in self._due_regularizers():
                 if regularizer.network == network:
-                    measured |= self._update(network, partial(self._penalty, regularizer), batches)
-        return measured
+                    metrics |= self._update(network, partial(self._lazy_loss, regularizer), batches)
+        return metrics
 
-    def _update(
-        self, network: str, objective: Objective, batches: list[MicroBatch]
-    ) -> Measurements:
+    def _discriminator_loss(
+        self, kept: list[Pass] | None, batch: MicroBatch
+    ) -> tuple[Tensor, Metrics]:
+        real = self._reals(batch)
+        with torch.set_grad_enabled(kept is not None):
+            fake = self._fakes(batch)
+        if kept is not None:
+            kept += [real, fake]
+        real, real_loss = self._classified(self._detached(real), batch)
+        fake, fake_loss = self._classified(self._detached(fake), batch)
+        loss = self.loss.discriminator(real.logits, fake.logits)
+        penalties = self._penalties("discriminator", real, fake)
+        metrics = {
+            "discriminator_loss": loss,
+            "real_sign": self.loss.real_sign(real.logits, fake.logits),
+        }
+        return sum(penalties.values(), loss + real_loss + fake_loss), metrics | penalties
+
+    def _generator_loss(self, kept: list[Pass] | None, batch: MicroBatch) -> tuple[Tensor, Metrics]:
+        needs_reals = self.loss.terms.relativistic or "generator" in self._penalized
+        real, fake = kept or (
+            self._reals(batch) if needs_reals else Pass(batch.reals, [], []),
+            self._fakes(batch),
+        )
+        fake, _ = self._classified(fake, batch)
+        if self.loss.terms.relativistic:
+            with torch.no_grad():
+                real, _ = self._classified(real, batch)
+        epochs = self.progress.images_seen / batch.epoch_length
+        loss = self.loss.generator(real.logits, fake.logits, epochs)
+        penalties = self._penalties("generator", real, fake)
+        return sum(penalties.values(), loss), {"generator_loss": loss} | penalties
+
+    def _lazy_loss(self, regularizer: Regularizer, batch: MicroBatch) -> tuple[Tensor, Metrics]:
+        networks = Networks(self.generator, self.discriminator, self.augmentation)
+        self._reseed(batch, type(regularizer).__name__)
+        # Squared gradients overflow fp16, and lazy penalties are rare enough to afford fp32.
+        with autocast(self.device, "fp32" if self.precision == "fp16" else self.precision):
+            penalty, metrics = regularizer(networks, batch, self.progress.step)
+        return penalty * regularizer.every, metrics
+
+    def _update(self, network: str, objective: Objective, batches: list[MicroBatch]) -> Metrics:
         optimizer, ran_out_of_memory = self.optimizers[network], False
         sums: dict[str, Any] = defaultdict(float)
         try:
             for batch in batches:
-                loss, measured = objective(batch)
+                loss, metrics = objective(batch)
                 optimizer.accumulate(loss)
-                for name, value in measured.items():
+                for name, value in metrics.items():
                     sums[name] += value.detach()
         except (MemoryError, RuntimeError) as error:
             if not (ran_out_of_memory := is_out_of_memory(error)):
@@ -229,57 +220,64 @@ class Trainer:
         return {name: total / len(batches) for name, total in sums.items()}
 
     def _advance(self, means: Mapping[str, float]) -> None:
-        images = self.settings.images_per_step
-        self.augmentation.observe(means["real_sign"], images)
+        self.augmentation.observe(means["real_sign"], self.images_per_step)
         for regularizer in self._due_regularizers():
             regularizer.observe(means)
         self.progress.step += 1
-        self.progress.images_seen += images
+        self.progress.images_seen += self.images_per_step
         self.progress.retries = 0
-        update_average(
+        update_ema(
             self.generator_ema,
             self.generator,
-            images_per_step=images,
+            images_per_step=self.images_per_step,
             images_seen=self.progress.images_seen,
-            **self.architecture["average"],
+            half_life_steps=self.method.ema_half_life_steps,
+            ramp=self.method.ema_ramp,
         )
 
-    def _perceive_reals(self, batch: MicroBatch) -> Features:
+    @torch.no_grad()
+    def _reals(self, batch: MicroBatch) -> Pass:
         self._reseed(batch, "reals")
-        with autocast(self.device, self.precision):
-            return self._perceive(*self.augmentation(batch.reals, batch.guides))
+        return self._augmented_features(batch.reals, batch)
 
-    def _perceive_fakes(self, batch: MicroBatch) -> Features:
+    def _fakes(self, batch: MicroBatch) -> Pass:
         self._reseed(batch, "fakes")
         with autocast(self.device, self.precision):
             z = self.generator.random_latents(len(batch.reals))
-            fakes = self._draw(z, batch.labels, batch.guides)
-            return self._perceive(*self.augmentation(fakes, batch.guides))
+            images = self._generate(z, batch.labels, batch.guides)
+        return self._augmented_features(images, batch)
 
-    def _judge(self, features: Features, batch: MicroBatch) -> tuple[Logits, Tensor | float]:
+    def _augmented_features(self, images: Tensor, batch: MicroBatch) -> Pass:
         with autocast(self.device, self.precision):
-            return self._verdict(features, batch.labels)
-
-    def _penalty(self, regularizer: Regularizer, batch: MicroBatch) -> tuple[Tensor, Measurements]:
-        networks = (self.generator, self.discriminator, self.augmentation)
-        self._reseed(batch, type(regularizer).__name__)
-        # Squared gradients leave the range of fp16, and penalties are rare enough to afford fp32.
-        with autocast(self.device, "fp32" if self.precision == "fp16" else self.precision):
-            penalty, measured = regularizer(
-                Scene(*networks, self.settings, self.progress.step), batch
+            return Pass(
+                images, self._extract_features(*self.augmentation(images, batch.guides)), []
             )
-        return penalty * regularizer.every, measured
+
+    def _detached(self, forward: Pass) -> Pass:
+        needs_grad = "discriminator" in self._penalized
+        return forward._replace(
+            features=[x.detach().requires_grad_(needs_grad) for x in forward.features]
+        )
+
+    def _classified(self, forward: Pass, batch: MicroBatch) -> tuple[Pass, Tensor | float]:
+        """With its logits; and any auxiliary loss of the discriminator's own layers."""
+        with autocast(self.device, self.precision):
+            logits, auxiliary_loss = self._classify(forward.features, batch.labels)
+        return forward._replace(logits=logits), auxiliary_loss
+
+    def _penalties(self, network: str, real: Pass, fake: Pass) -> Metrics:
+        penalties = self.method.penalties.items()
+        return {name: term(real, fake) for name, term in penalties if term.network == network}
 
     def _due_regularizers(self) -> list[Regularizer]:
         return [r for r in self.regularizers if self.progress.step % r.every == 0]
 
     def _reseed(self, batch: MicroBatch, purpose: str) -> None:
         at = self.progress
-        position = (self.settings.seed, at.step, batch.number, at.retries, at.rollbacks)
-        reseed(self.device, *position, purpose)
+        reseed(self.device, self.seed, at.step, batch.number, at.retries, at.rollbacks, purpose)
 
     def micro_batches(self, batch: Batch) -> list[MicroBatch]:
-        return cut(batch, self.micro_batch_size, self.group.rank, self.device)
+        return split_batch(batch, self.micro_batch_size, self.group.rank, self.device)
 
     @property
     def micro_batch_size(self) -> int:

@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from gantrain import console
-from gantrain.config import Settings
+from gantrain.config.flags import Overrides, select
+from gantrain.config.invocation import Invocation
+from gantrain.config.settings import Settings
 from gantrain.data.demo_pictures import draw_demo_pictures
-from gantrain.launch import launch
-from gantrain.recipes import RECIPES
-from gantrain.resolve import Given
+from gantrain.loop.launch import launch
+from gantrain.recipes.registry import choose_recipe
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
 
 _PICTURES = 500
 _SETTINGS = {"name": "demo", "image_size": 32, "max_minutes": 1.0}
@@ -16,26 +17,27 @@ _SETTINGS = {"name": "demo", "image_size": 32, "max_minutes": 1.0}
 Options = Settings
 
 
-def run(given: Given) -> None:
-    launch(demo_settings(given))
+def run(overrides: Overrides) -> None:
+    launch(demo_settings(overrides))
 
 
-def demo_settings(given: Given) -> Given:
-    given = {**_SETTINGS, **given}
-    settings = Settings(**given)
-    if not settings.data:
+def demo_settings(overrides: Overrides) -> Overrides:
+    overrides = {**_SETTINGS, **overrides}
+    settings = select(Invocation, overrides)
+    if not overrides.get("data"):
         folder = Path(settings.results_dir) / "demo-pictures"
         draw_demo_pictures(folder, _PICTURES, size=64)
-        given["data"] = (str(folder),)
+        overrides["data"] = (str(folder),)
 
     is_fresh = settings.new or not RunFolder(settings).checkpoints.numbers()
-    backbone = RECIPES[settings.recipe].defaults.get("backbone")
-    if is_fresh and backbone and "backbone" not in given:
-        from gantrain.networks.pretrained import Unreachable, load_pretrained
+    backbone = choose_recipe(overrides, None).defaults.get("backbone")
+    if is_fresh and backbone and "backbone" not in overrides:
+        from gantrain.networks.backbone.pretrained import load_pretrained
+        from gantrain.runtime.downloads import Unreachable
 
         try:
             load_pretrained(backbone)
         except Unreachable:
-            console.say("The backbone cannot be fetched, so the demo trains without one.")
-            given["backbone"] = "none"
-    return given
+            console.info("The backbone cannot be fetched, so the demo trains without one.")
+            overrides["backbone"] = "none"
+    return overrides

@@ -4,14 +4,16 @@ import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
-from gantrain import checkpoint, console, flags
 from gantrain.cli.drawing import refuse_unused
 from gantrain.cli.options import ModelOptions
+from gantrain.config import flags
+from gantrain.config.flags import Overrides, flag
 from gantrain.errors import UsageError, install_command
-from gantrain.files import unused_path
-from gantrain.flags import flag
-from gantrain.resolve import Given
+from gantrain.recipes.registry import generator_factory
+from gantrain.runs import checkpoint
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
+from gantrain.runtime.files import unused_path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,15 +25,15 @@ class Options(ModelOptions):
     class_: str | None = flag(None, flags.text, "ONNX: a class to build in, in place of labels.")
 
 
-def run(given: Given) -> None:
+def run(overrides: Overrides) -> None:
     from gantrain.inference.generator_file import generator_alone
     from gantrain.inference.outputs import new_file, refuse_taken
 
-    options = Options(**given)
+    options = Options(**overrides)
     suffix = Path(options.out).suffix.lower() if options.out else ".safetensors"
     if suffix == ".safetensors":
         refuse_unused(
-            given, "A .safetensors file keeps every choice open, and", "trunc_psi", "class_"
+            overrides, "A .safetensors file keeps every choice open, and", "trunc_psi", "class_"
         )
     elif suffix != ".onnx":
         raise UsageError("--out must end in .onnx or .safetensors, as in --out g.onnx.")
@@ -46,12 +48,10 @@ def run(given: Given) -> None:
         from gantrain.inference.model import Model
         from gantrain.inference.onnx_file import as_onnx
 
-        model = Model(found)
+        model = Model(found, generator_factory(options.recipe))
         content = as_onnx(model, options.trunc_psi, model.class_index(options.class_))
     else:
         content = checkpoint.encode(generator_alone(found.checkpoint))
     with new_file(out) as file:
         file.write(content)
-    console.say(
-        f"The generator of {found.path} ({console.size_in_words(len(content))}) is in {out}"
-    )
+    console.info(f"The generator of {found.path} ({console.format_size(len(content))}) is in {out}")

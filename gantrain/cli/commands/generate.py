@@ -5,15 +5,16 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from gantrain import console, flags
 from gantrain.cli.drawing import DrawingOptions, refuse_unused
 from gantrain.cli.options import seed_ranges
+from gantrain.config import flags
+from gantrain.config.flags import Overrides, flag
 from gantrain.errors import UsageError
-from gantrain.files import unused_path
-from gantrain.flags import flag
-from gantrain.resolve import Given
-from gantrain.runs.checkpoints import Found
+from gantrain.recipes.registry import generator_factory
+from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
+from gantrain.runtime.files import unused_path
 
 _OTHER_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".mp4")
 
@@ -21,13 +22,15 @@ _OTHER_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".
 @dataclass(frozen=True, kw_only=True)
 class Options(DrawingOptions):
     out: str | None = flag(None, flags.path, "A folder, or a .png file for a grid.")
-    num_image_tiles: int = flag(8, flags.whole(1, 256), "Without --seeds: the side of the grid.")
+    num_image_tiles: int = flag(8, flags.integer(1, 256), "Without --seeds: the side of the grid.")
     mix_seeds: tuple[range, ...] = flag(
         (), seed_ranges, "stylegan2: a table of --seeds' coarse styles with these seeds' fine ones."
     )
-    mix_from: int | None = flag(None, flags.whole(1), "The first fine style. Default: the middle.")
+    mix_from: int | None = flag(
+        None, flags.integer(1), "The first fine style. Default: the middle."
+    )
     num_generate: int | None = flag(
-        None, flags.whole(1), "Write this many new sets of grids: raw, averaged and mixed."
+        None, flags.integer(1), "Write this many new sets of grids: raw, averaged and mixed."
     )
 
     @property
@@ -39,37 +42,41 @@ class Options(DrawingOptions):
         return Path(self.out or "").suffix.lower() == ".png"
 
 
-def run(given: Given) -> None:
-    options = Options(**given)
-    _check(options, given)
+def run(overrides: Overrides) -> None:
+    options = Options(**overrides)
+    _check(options, overrides)
     folder = RunFolder(options)
     found = folder.checkpoints.load(options.load_from)
     write = _write_sets if options.num_generate else _write
     out = write(options, found, Path(options.out or folder.samples), f"generated_{found.path.stem}")
-    console.say(f"Pictures from {found.path} are in {out}")
+    console.info(f"Pictures from {found.path} are in {out}")
 
 
-def _check(options: Options, given: Given) -> None:
+def _check(options: Options, overrides: Overrides) -> None:
     if Path(options.out or "").suffix.lower() in _OTHER_SUFFIXES:
         raise UsageError("Pictures are written as PNG. Give --out a .png file, or a folder.")
     if options.num_generate:
-        refuse_unused(given, "--num-generate", "seeds", "latents", "attn_data", "raw", "mix_seeds")
+        refuse_unused(
+            overrides, "--num-generate", "seeds", "latents", "attn_data", "raw", "mix_seeds"
+        )
         if options.names_a_grid:
             raise UsageError("--num-generate writes several files. Give --out a folder.")
     elif not options.mix_seeds:
-        refuse_unused(given, "Without --mix-seeds, generate", "mix_from")
+        refuse_unused(overrides, "Without --mix-seeds, generate", "mix_from")
     elif not options.names_pictures:
         raise UsageError("--mix-seeds gives a table's columns. Give its rows with --seeds.")
     if options.names_pictures:
-        refuse_unused(given, "With --seeds, --latents or --attn-data, generate", "num_image_tiles")
+        refuse_unused(
+            overrides, "With --seeds, --latents or --attn-data, generate", "num_image_tiles"
+        )
 
 
-def _write(options: Options, found: Found, out: Path, stem: str) -> Path:
+def _write(options: Options, found: LoadedCheckpoint, out: Path, stem: str) -> Path:
     from gantrain.inference.generate import write_grid, write_mixing_table, write_singles
     from gantrain.inference.model import Model
     from gantrain.inference.subjects import Origins
 
-    model = Model(found, options.device, raw=options.raw)
+    model = Model(found, generator_factory(options.recipe), options.device, raw=options.raw)
     subjects = options.subjects(
         model, [] if options.names_pictures else [range(options.num_image_tiles**2)]
     )
@@ -85,19 +92,26 @@ def _write(options: Options, found: Found, out: Path, stem: str) -> Path:
     return out
 
 
-def _write_sets(options: Options, found: Found, out: Path, stem: str) -> Path:
+def _write_sets(options: Options, found: LoadedCheckpoint, out: Path, stem: str) -> Path:
     """stylegan2_pytorch's --generate. Each set takes the next free number, and its own seeds."""
     from gantrain.inference.generate import write_grid, write_mixing_table
     from gantrain.inference.model import Model
     from gantrain.inference.subjects import Origins
 
-    model, side = Model(found, options.device), options.num_image_tiles
-    raw = Model(found, options.device, raw=True) if model.has_raw else None
-    mixes = model.generator.slots > 1 or options.mix_from
+    model, side = (
+        Model(found, generator_factory(options.recipe), options.device),
+        options.num_image_tiles,
+    )
+    raw = (
+        Model(found, generator_factory(options.recipe), options.device, raw=True)
+        if model.has_raw
+        else None
+    )
+    mixes = model.generator.num_ws > 1 or options.mix_from
     if not raw:
-        console.say(f"{found.path} holds only the averaged generator, so there is no raw grid.")
+        console.info(f"{found.path} holds only the averaged generator, so there is no raw grid.")
     if not mixes:
-        console.say("This model has one style for the whole picture, so there is no mixed grid.")
+        console.info("This model has one style for the whole picture, so there is no mixed grid.")
 
     def paths(number: int) -> list[Path]:
         return [out / f"{stem}-{number}{kind}.png" for kind in ("", "-ema", "-mr")]

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gantrain import console, flags
 from gantrain.cli.drawing import DrawingOptions, refuse_unused
-from gantrain.config import Place
-from gantrain.flags import flag
-from gantrain.resolve import Given
+from gantrain.config import flags
+from gantrain.config.flags import Overrides, flag
+from gantrain.config.location import RunLocation
+from gantrain.recipes.registry import generator_factory
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
 
 if TYPE_CHECKING:
-    from gantrain.inference.film import Film
+    from gantrain.inference.video import VideoWriter
 
 _STOPS = 4  # of a loop whose seeds are not given
 
@@ -23,10 +24,10 @@ _STOPS = 4  # of a loop whose seeds are not given
 class Options(DrawingOptions):
     out: str | None = flag(None, flags.path, "A .gif, .webp or .mp4 file, or a folder of frames.")
     num_image_tiles: int | None = flag(
-        None, flags.whole(1, 256), "The side of a grid of loops. [8; with --seeds, 1]"
+        None, flags.integer(1, 256), "The side of a grid of loops. [8; with --seeds, 1]"
     )
     interpolation_num_steps: int | None = flag(
-        None, flags.whole(2), "Frames in the whole loop. [25 for each seed]"
+        None, flags.integer(2), "Frames in the whole loop. [25 for each seed]"
     )
     fps: float = flag(
         20,
@@ -37,22 +38,28 @@ class Options(DrawingOptions):
     time_lapse: bool = flag(False, flags.switch, "Show the run's previews, and no loop.")
 
 
-def run(given: Given) -> None:
-    options = Options(**given)
+def run(overrides: Overrides) -> None:
+    options = Options(**overrides)
     folder = RunFolder(options)
     if options.time_lapse:
-        of_loops = set(given) - {"out", "fps", "save_frames", "time_lapse", *vars(Place())}
-        refuse_unused(given, "--time-lapse", *sorted(of_loops))
+        of_loops = set(overrides) - {
+            "out",
+            "fps",
+            "save_frames",
+            "time_lapse",
+            *vars(RunLocation()),
+        }
+        refuse_unused(overrides, "--time-lapse", *sorted(of_loops))
     film = _time_lapse(options, folder) if options.time_lapse else _loop(options, folder)
     if film.folder:
-        console.say(f"The frames are in {film.folder}")
+        console.info(f"The frames are in {film.folder}")
     if film.file:
-        console.say(f"The video is {film.file}")
+        console.info(f"The video is {film.file}")
 
 
-def _film(options: Options, folder: RunFolder, stem: str) -> tuple["Film", int]:
+def _film(options: Options, folder: RunFolder, stem: str) -> tuple["VideoWriter", int]:
     """Where the frames go, and how many films of this name came before."""
-    from gantrain.inference.film import Film
+    from gantrain.inference.video import VideoWriter
 
     out, earlier = options.out, 0
     if out is None:
@@ -62,10 +69,10 @@ def _film(options: Options, folder: RunFolder, stem: str) -> tuple["Film", int]:
             if not (os.path.lexists(frames) or os.path.lexists(out)):
                 break
     assert out is not None
-    return Film(Path(out), fps=options.fps, save_frames=options.save_frames), earlier
+    return VideoWriter(Path(out), fps=options.fps, save_frames=options.save_frames), earlier
 
 
-def _time_lapse(options: Options, folder: RunFolder) -> "Film":
+def _time_lapse(options: Options, folder: RunFolder) -> "VideoWriter":
     from gantrain.inference.time_lapse import frames_of, previews_in
 
     film, _ = _film(options, folder, "time_lapse")
@@ -74,7 +81,7 @@ def _time_lapse(options: Options, folder: RunFolder) -> "Film":
     return film
 
 
-def _loop(options: Options, folder: RunFolder) -> "Film":
+def _loop(options: Options, folder: RunFolder) -> "VideoWriter":
     found = folder.checkpoints.load(options.load_from)
     film, earlier = _film(options, folder, f"loop_{found.path.stem}")
 
@@ -82,12 +89,12 @@ def _loop(options: Options, folder: RunFolder) -> "Film":
     from gantrain.inference.model import Model
     from gantrain.inference.pictures import grid_side
 
-    model = Model(found, options.device, raw=options.raw)
+    model = Model(found, generator_factory(options.recipe), options.device, raw=options.raw)
     side, seeds = options.num_image_tiles or 1, []
     if not (options.seeds or options.latents):
         side = options.num_image_tiles or grid_side(model.generator.image_size)
         seeds = [range(earlier * _STOPS * side**2, (earlier + 1) * _STOPS * side**2)]
-        console.say(f"Looping through --seeds {seeds[0][0]}-{seeds[0][-1]}.")
+        console.info(f"Looping through --seeds {seeds[0][0]}-{seeds[0][-1]}.")
     subjects = options.subjects(model, seeds)
     loops = Loops(subjects, side, options.interpolation_num_steps)
     film.write(loops.frames(), loops.frame_count, subjects.notes_of_all(subjects.origins))

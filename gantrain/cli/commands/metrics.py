@@ -6,14 +6,16 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 
-from gantrain import console, flags
 from gantrain.cli.options import ModelOptions
-from gantrain.config import Settings, data_sources, device_choice
+from gantrain.config import flags
+from gantrain.config.data import data_sources
+from gantrain.config.flags import Overrides, flag, flag_name, integer, switch
+from gantrain.config.machine import device_choice
+from gantrain.config.settings import Settings
 from gantrain.data.sources import Source
 from gantrain.errors import UsageError
-from gantrain.flags import flag, spelled, switch, whole
-from gantrain.resolve import Given
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,31 +24,33 @@ class Options(ModelOptions):
     data: tuple[str, ...] = flag((), data_sources, "The real pictures. Default: the run's.")
     fake: tuple[str, ...] = flag((), data_sources, "Score these pictures, with no run.")
     num_images: int | None = flag(
-        None, whole(2), "How many samples. Default: 1000, or all of --fake."
+        None, integer(2), "How many samples. Default: 1000, or all of --fake."
     )
     num_reals: int | None = flag(
-        None, whole(2), "How many real pictures. Default: 5 for a sample, up to 5,000; or as many."
+        None,
+        integer(2),
+        "How many real pictures. Default: 5 for a sample, up to 5,000; or as many.",
     )
     extractor: str | None = flag(
         None, flags.path, "dinov2, inception or a weights file. Default: the run's, or dinov2."
     )
     image_size: int | None = flag(
-        None, whole(8, 1024), "With --fake: the side that both are brought to. Default: theirs."
+        None, integer(8, 1024), "With --fake: the side that both are brought to. Default: theirs."
     )
     nearest: str | None = flag(
         None, flags.path, "A new .png file, for samples above their nearest real pictures."
     )
     json: bool = flag(False, switch, "Print JSON, for programs.")
     device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
-    num_workers: int | None = flag(None, whole(0, 1024), "Processes that decode pictures.")
+    num_workers: int | None = flag(None, integer(0, 1024), "Processes that decode pictures.")
     cache_dir: str | None = flag(None, flags.path, "Holds decoded pictures and real features.")
     cache_gb: float = flag(Settings.cache_gb, flags.not_negative, "Disk for decoded pictures.")
     clear_fid_cache: bool = flag(False, switch, "Compute the real features anew.")
 
 
-def run(given: Given) -> None:
-    options = Options(**given)
-    _check(options, given)
+def run(overrides: Overrides) -> None:
+    options = Options(**overrides)
+    _check(options, overrides)
 
     from gantrain.cli.scoring import score_checkpoints, score_folders
 
@@ -54,10 +58,10 @@ def run(given: Given) -> None:
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
         results = score_folders(options) if options.fake else score_checkpoints(options)
     if options.json:
-        console.say(json.dumps(results, indent=2))
+        console.info(json.dumps(results, indent=2))
 
 
-def _check(options: Options, given: Given) -> None:
+def _check(options: Options, overrides: Overrides) -> None:
     """What can be refused before torch is imported."""
     if options.fake and not options.data:
         raise UsageError("--fake needs real pictures to compare with. Give them as --data.")
@@ -67,8 +71,13 @@ def _check(options: Options, given: Given) -> None:
         *(("fake", "all"), ("fake", "load_from"), ("fake", "name")),
         *(("all", "load_from"), ("all", "nearest")),
     ):
-        if all(given.get(name) is not None and given[name] is not False for name in (one, other)):
-            raise UsageError(f"{spelled(one)} and {spelled(other)} don't go together. Drop one.")
+        if all(
+            overrides.get(name) is not None and overrides[name] is not False
+            for name in (one, other)
+        ):
+            raise UsageError(
+                f"{flag_name(one)} and {flag_name(other)} don't go together. Drop one."
+            )
     if options.extractor == "none":
         raise UsageError("Scores need a network. Pass --extractor dinov2, inception or a file.")
     if options.nearest and os.path.lexists(options.nearest):
@@ -78,6 +87,6 @@ def _check(options: Options, given: Given) -> None:
             try:
                 Source.at(location)
             except UsageError as error:
-                raise UsageError(str(error).replace("--data", spelled(name), 1)) from None
+                raise UsageError(str(error).replace("--data", flag_name(name), 1)) from None
     if not options.fake and options.load_from is None:
         RunFolder(options).checkpoints.require_some()

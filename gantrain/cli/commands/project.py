@@ -5,13 +5,14 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from gantrain import console, flags
 from gantrain.cli.options import ModelOptions
-from gantrain.config import device_choice
+from gantrain.config import flags
+from gantrain.config.flags import Overrides, flag
+from gantrain.config.machine import device_choice
 from gantrain.errors import UsageError
-from gantrain.flags import flag
-from gantrain.resolve import Given
+from gantrain.recipes.registry import generator_factory
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
 
 POSITIONAL = ("picture",)
 
@@ -20,7 +21,7 @@ POSITIONAL = ("picture",)
 class Options(ModelOptions):
     picture: str | None = flag(None, flags.path, "The picture to find.")
     out: str | None = flag(None, flags.path, "A .safetensors file or a folder, for the latent.")
-    steps: int = flag(400, flags.whole(1, 100_000), "The most steps of the search.")
+    steps: int = flag(400, flags.integer(1, 100_000), "The most steps of the search.")
     class_: str | None = flag(None, flags.text, "Search in this class. Default: in all.")
     attn_data: str | None = flag(None, flags.path, "The picture's guide map.")
     backbone: str | None = flag(
@@ -29,8 +30,8 @@ class Options(ModelOptions):
     device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
 
 
-def run(given: Given) -> None:
-    options = Options(**given)
+def run(overrides: Overrides) -> None:
+    options = Options(**overrides)
     if not options.picture:
         raise UsageError("Say which picture to find, as in: gantrain project photo.jpg")
     if not Path(options.picture).is_file():
@@ -42,8 +43,8 @@ def run(given: Given) -> None:
     from gantrain.inference.model import Model
     from gantrain.inference.project import write_projection
 
-    decibels = write_projection(
-        Model(found, options.device),
+    psnr = write_projection(
+        Model(found, generator_factory(options.recipe), options.device),
         options.picture,
         latent_path,
         picture_path,
@@ -52,8 +53,8 @@ def run(given: Given) -> None:
         maps=options.attn_data,
         backbone=options.backbone,
     )
-    console.say(f"The latent is {latent_path}")
-    console.say(f"It matches at {decibels:.1f} dB. The two side by side: {picture_path}")
+    console.info(f"The latent is {latent_path}")
+    console.info(f"It matches at {psnr:.1f} dB. The two side by side: {picture_path}")
 
 
 def _outputs(out: str | None, samples: Path, stem: str) -> tuple[Path, Path]:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gantrain import console, flags
-from gantrain.config import Place, run_name
+from gantrain.config import flags
+from gantrain.config.flags import Overrides, flag
+from gantrain.config.location import RunLocation, run_name
 from gantrain.errors import UsageError
-from gantrain.files import unused_path
-from gantrain.flags import flag
 from gantrain.reporting import advice
 from gantrain.reporting.report import SIGNATURE, write_report
-from gantrain.reporting.story import Story
-from gantrain.resolve import Given
+from gantrain.reporting.run_summary import RunSummary
+from gantrain.runtime import console
+from gantrain.runtime.files import unused_path
 
 _LONGEST_STEM = 48  # letters, each of which may take four of a file name's 255 bytes
 
@@ -26,17 +26,17 @@ def run_names(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Place):
-    name: str = flag(Place.name, run_names, "The run's name; or a,b to compare runs.")
+class Options(RunLocation):
+    name: str = flag(RunLocation.name, run_names, "The run's name; or a,b to compare runs.")
     out: str | None = flag(None, flags.path, "Write to this file, not among the run's pictures.")
 
 
-def run(given: Given) -> None:
-    options = Options(**given)
+def run(overrides: Overrides) -> None:
+    options = Options(**overrides)
     is_one_name = os.path.isdir(Path(options.models_dir, options.name))  # noqa: PTH112 (too long)
     names = [options.name] if is_one_name else dict.fromkeys(options.name.split(","))
     folders = {"models_dir": options.models_dir, "results_dir": options.results_dir}
-    stories = [Story(Place(name=name.strip(), **folders)) for name in names]
+    stories = [RunSummary(RunLocation(name=name.strip(), **folders)) for name in names]
 
     path = stories[0].history.report_path
     if options.out:
@@ -51,10 +51,10 @@ def run(given: Given) -> None:
 
     for story in stories:
         whose = f"{story.name}: " * (len(stories) > 1)
-        console.say(whose + advice.verdict(story).headline)
+        console.info(whose + advice.verdict(story).headline)
         for concern in advice.concerns(story):
             console.warn(f"{whose}{concern}")
-    console.say(f"The report: {path}")
+    console.info(f"The report: {path}")
 
 
 def _holds_something_else(path: Path) -> bool:

@@ -5,13 +5,13 @@ stylegan2_pytorch has no commands, and draws pictures when a flag says so. Those
 
 from dataclasses import dataclass
 
-from gantrain import console, flags
 from gantrain.cli.commands import command
-from gantrain.config import Settings
+from gantrain.config import flags
+from gantrain.config.flags import Overrides, flag, flag_name, flags_of
+from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
-from gantrain.flags import flag, flags_of, spelled
-from gantrain.launch import launch
-from gantrain.resolve import Given
+from gantrain.loop.launch import launch
+from gantrain.runtime import console
 
 _INSTEAD = "Instead of training (as in stylegan2_pytorch)"
 _OWNERS = {
@@ -22,33 +22,42 @@ _OWNERS = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Settings):
+class PeerOptions:
     generate: bool = flag(False, flags.switch, "Run gantrain generate.", _INSTEAD)
-    num_generate: int = flag(1, flags.whole(1), "How many sets of grids.", _INSTEAD)
+    num_generate: int = flag(1, flags.integer(1), "How many sets of grids.", _INSTEAD)
     generate_interpolation: bool = flag(False, flags.switch, "Run gantrain interpolate.", _INSTEAD)
-    interpolation_num_steps: int = flag(100, flags.whole(1), "Its frames.", _INSTEAD)
+    interpolation_num_steps: int = flag(100, flags.integer(1), "Its frames.", _INSTEAD)
     save_frames: bool = flag(False, flags.switch, "Also write each frame.", _INSTEAD)
 
 
-def run(given: Given) -> None:
-    options = Options(**given)
+@dataclass(frozen=True, kw_only=True)
+class Options(PeerOptions, Settings):
+    pass
+
+
+def run(overrides: Overrides) -> None:
+    options = flags.select(PeerOptions, overrides)
     for name, owner in _OWNERS.items():
         if getattr(options, name) != getattr(Options, name) and not getattr(options, owner):
-            raise UsageError(f"{spelled(name)} does nothing without {spelled(owner)}. Add that.")
+            raise UsageError(
+                f"{flag_name(name)} does nothing without {flag_name(owner)}. Add that."
+            )
     if options.generate and options.generate_interpolation:
         raise UsageError("Pass --generate or --generate-interpolation, one at a time.")
 
     if options.generate:
-        _run_instead("generate", {**given, "num_generate": options.num_generate})
+        _run_instead("generate", {**overrides, "num_generate": options.num_generate})
     elif options.generate_interpolation:
-        _run_instead("interpolate", given)
+        _run_instead("interpolate", overrides)
     else:
-        launch({name: value for name, value in given.items() if name in flags_of(Settings)})
+        launch(
+            {name: value for name, value in overrides.items() if name not in flags_of(PeerOptions)}
+        )
 
 
-def _run_instead(name: str, given: Given) -> None:
+def _run_instead(name: str, overrides: Overrides) -> None:
     """People add --generate to the line that they trained with, so training flags are no error."""
-    taken = flags_of(command(name).Options).keys() & given.keys()
-    if unused := sorted(given.keys() & flags_of(Settings).keys() - taken - {"config"}):
-        console.say(f"Only training reads {', '.join(map(spelled, unused))}.")
-    command(name).run({field: given[field] for field in taken})
+    taken = flags_of(command(name).Options).keys() & overrides.keys()
+    if unused := sorted(overrides.keys() - flags_of(PeerOptions).keys() - taken - {"config"}):
+        console.info(f"Only training reads {', '.join(map(flag_name, unused))}.")
+    command(name).run({field: overrides[field] for field in taken})

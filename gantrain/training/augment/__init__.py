@@ -10,22 +10,22 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from gantrain.devices import full_precision
-from gantrain.training.augment import colour, geometry, texture
+from gantrain.runtime.devices import full_precision
+from gantrain.training.augment import color, geometry, texture
 
 # In the order in which they are applied.
 TRANSFORMS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "blit": geometry.blit,
     "geometry": geometry.warp,
-    "recolor": colour.recolor,
-    "color": colour.color,
-    "brightness": colour.brightness,
-    "saturation": colour.saturation,
-    "contrast": colour.contrast,
-    "lightcolor": partial(colour.color, light=True),
-    "lightbrightness": partial(colour.brightness, reach=0.325),
-    "lightsaturation": partial(colour.saturation, reach=0.5),
-    "lightcontrast": partial(colour.contrast, reach=0.25),
+    "recolor": color.recolor,
+    "color": color.color,
+    "brightness": color.brightness,
+    "saturation": color.saturation,
+    "contrast": color.contrast,
+    "lightcolor": partial(color.color, light=True),
+    "lightbrightness": partial(color.brightness, reach=0.325),
+    "lightsaturation": partial(color.saturation, reach=0.5),
+    "lightcontrast": partial(color.contrast, reach=0.25),
     "offset": geometry.offset,
     "offset_h": partial(geometry.offset, down=False),
     "offset_v": partial(geometry.offset, across=False),

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gantrain.networks import resample
-from gantrain.training.augment.draws import sometimes, uniform
+from gantrain.networks.ops import resample
+from gantrain.training.augment.random import sometimes, uniform
 
 _LARGEST_SHIFT = 0.125  # of the side
 # The symlet 6 low-pass filter. It is orthogonal, so enlarging and then reducing loses nothing.

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from gantrain.networks import resample
-from gantrain.training.augment.draws import beside, sometimes
+from gantrain.networks.ops import resample
 from gantrain.training.augment.geometry import reflect_pad
+from gantrain.training.augment.random import beside, sometimes
 
 # How the power of natural images falls into four octaves, the lowest first.
 _BAND_POWER = torch.tensor([10, 1, 1, 1]) / 13

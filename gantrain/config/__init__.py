@@ -1,0 +1,1 @@
+"""The settings, their checks, and how they resolve. Nothing here imports torch."""

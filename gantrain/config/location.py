@@ -1,0 +1,39 @@
+"""Where a run's files are."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from gantrain.config import flags
+from gantrain.config.flags import (
+    PLACE,
+    flag,
+)
+
+
+def run_name(value: Any) -> str:
+    name = flags.text(value)
+    # The rules of the strictest file system, so that a run can be moved to any machine.
+    if (
+        re.search(r'[/\\:*?"<>|\x00-\x1f]|^\.|[. ]$', name)
+        or len(name.encode(errors="replace")) > 200
+    ):
+        raise ValueError('a short folder name without / \\ : * ? " < > | or a dot at either end')
+    return name
+
+
+def checkpoint_choice(value: Any) -> int | str | None:
+    """A checkpoint's number, its path or "best". None, typed as -1, lets the command choose."""
+    typed = flags.path(value)
+    if not re.fullmatch(r"-?[0-9]+", typed):
+        return "best" if typed.lower() == "best" else typed
+    if int(typed) < -1:
+        raise ValueError("a checkpoint's number, its path, best or -1")
+    return None if int(typed) == -1 else int(typed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunLocation:
+    name: str = flag("default", run_name, "The run's name.", PLACE)
+    models_dir: str = flag("checkpoints", flags.path, "Holds each run's checkpoints.", PLACE)
+    results_dir: str = flag("samples", flags.path, "Holds each run's pictures and log.", PLACE)

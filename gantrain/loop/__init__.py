@@ -1,0 +1,1 @@
+"""A run from start to end: launching, resuming, the training loop and its callbacks."""

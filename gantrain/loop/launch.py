@@ -1,0 +1,113 @@
+"""Starting a run: in this process, in one spawned for each GPU, or as one of a launcher's."""
+
+import os
+from typing import TYPE_CHECKING
+
+from gantrain.config.flags import Overrides, select
+from gantrain.config.invocation import Invocation
+from gantrain.config.method import SMALLEST_MICRO_BATCH
+from gantrain.config.resolve import check_batch_is_shareable
+from gantrain.data.sources import Source
+from gantrain.errors import UsageError
+from gantrain.recipes.registry import resolve
+from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
+from gantrain.runtime.cluster import RankInfo, find_rank
+
+if TYPE_CHECKING:
+    import torch
+
+
+def launch(overrides: Overrides) -> None:
+    overrides = _in_our_terms(overrides)
+    settings = select(Invocation, overrides)
+    rank_info = find_rank(settings, os.environ)
+    if rank_info and rank_info.world_size == 1:
+        rank_info = None  # A launcher's only process is free to spawn.
+    _check_early(overrides, rank_info)
+
+    # Only now, because importing torch takes seconds that a usage error should not wait for.
+    from gantrain.loop.run import run_training
+    from gantrain.loop.spawn import spawn
+    from gantrain.runtime import devices
+
+    usable = devices.usable_devices(settings.device)
+    chosen = [device_for(rank_info, usable)] if rank_info else devices_to_train_on(settings, usable)
+    if "batch_size" in overrides:
+        check_batch_is_shareable(
+            overrides["batch_size"], rank_info.world_size if rank_info else len(chosen)
+        )
+    if len(chosen) > 1:
+        spawn(overrides, [str(device) for device in chosen])
+    else:
+        run_training(overrides, rank_info or RankInfo(), str(chosen[0]))
+
+
+def _in_our_terms(overrides: Overrides) -> Overrides:
+    """Two things that stylegan2_pytorch's command lines say in another way."""
+    settings = select(Invocation, overrides)
+    if settings.fp16:
+        if settings.precision not in ("auto", "fp16"):
+            raise UsageError(f"--fp16 contradicts --precision {settings.precision}. Drop one.")
+        overrides = {**overrides, "precision": "fp16"}
+    if overrides.get("batch_size", SMALLEST_MICRO_BATCH) < SMALLEST_MICRO_BATCH:
+        images = overrides["batch_size"] * overrides.get("gradient_accumulate_every", 1)
+        sizes = (size for size in range(SMALLEST_MICRO_BATCH, images + 1) if images % size == 0)
+        if not (size := next(sizes, None)):
+            raise UsageError("--batch-size must be 2 or more: one image has no batch statistics.")
+        console.info(f"One image has no batch statistics, so a step takes {size} at a time.")
+        overrides = {**overrides, "batch_size": size, "gradient_accumulate_every": images // size}
+    return overrides
+
+
+def _check_early(overrides: Overrides, rank_info: RankInfo | None) -> None:
+    """Refuse what is plainly wrong before any process starts or any folder is made."""
+    settings = select(Invocation, overrides)
+    if settings.new and settings.load_from is not None:
+        raise UsageError("--new starts over, and --load-from continues. Pass one of them.")
+    if rank_info:
+        return  # The ranks check together, so that none waits for one that has given up.
+    for location in overrides.get("data", ()):
+        Source.at(location)
+    if (maps := overrides.get("attn_data")) and not os.path.lexists(maps):
+        raise UsageError(f"--attn-data: {maps} does not exist. Check the path.")
+    is_fresh = settings.new or not RunFolder(settings).checkpoints.numbers()
+    if is_fresh and settings.load_from is None:
+        resolve(overrides, None, world_size=1)
+
+
+def device_for(rank_info: RankInfo, usable: list["torch.device"]) -> "torch.device":
+    """The device of a process that a launcher started."""
+    if len(usable) == 1:  # The CPU, or a scheduler has shown each process only its own GPU.
+        return usable[0]
+    if rank_info.local_rank >= len(usable):
+        raise UsageError(
+            f"Process {rank_info.local_rank + 1} of this machine has no GPU: "
+            f"there are {len(usable)}. Start one process for each."
+        )
+    return usable[rank_info.local_rank]
+
+
+def devices_to_train_on(settings: Invocation, usable: list["torch.device"]) -> list["torch.device"]:
+    """One device for each process that we start ourselves."""
+    first, asked = usable[0], settings.world_size
+    if first.type == "cpu" and settings.device == "cpu" and asked:
+        return [first] * asked
+    if first.type != "cuda":
+        if settings.multi_gpus or (asked or 1) > 1:
+            console.warn(
+                f"There is no CUDA GPU to use, so one process trains on the {first.type.upper()}. "
+                "For several on the CPU, pass --device cpu --world-size N."
+            )
+        return [first]
+
+    names_cards = ":" in settings.device
+    count = asked or (len(usable) if settings.multi_gpus or names_cards else 1)
+    if count > len(usable):
+        console.warn(f"--world-size {count} is lowered to {len(usable)}: one process for each GPU.")
+    elif count < len(usable):
+        cure = "Drop --world-size and pass" if asked else "Pass"
+        console.warn(
+            f"{len(usable) - count} of {len(usable)} GPUs stand idle. {cure} --multi-gpus."
+        )
+    return usable[:count]

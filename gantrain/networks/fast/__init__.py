@@ -1,0 +1,1 @@
+"""A light generator, and discriminator heads on a frozen backbone."""

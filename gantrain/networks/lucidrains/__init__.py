@@ -1,0 +1,1 @@
+"""The networks of stylegan2_pytorch, for the models that it trained."""

@@ -1,0 +1,1 @@
+"""Layers and operations that the network families share."""

@@ -1,0 +1,1 @@
+"""StyleGAN2's networks. Tensors have the names that NVIDIA's files use."""

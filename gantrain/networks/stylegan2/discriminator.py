@@ -1,0 +1,156 @@
+"""StyleGAN2's residual discriminator. Tensors bear the names that NVIDIA's files use."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from gantrain.networks.base import Discriminator, Features, Logits
+from gantrain.networks.ops import resample
+from gantrain.networks.ops.attention import equalised_attention
+from gantrain.networks.ops.layers import ACTIVATION_GAIN, Conv, Linear, activate, channels_last
+from gantrain.networks.ops.quantizer import Quantizer
+from gantrain.networks.stylegan2.mapping import Mapping
+from gantrain.runtime.devices import full_precision
+
+
+class ResidualDiscriminator(Discriminator):
+    def __init__(
+        self,
+        *,
+        widths: list[int],  # channels at 4, 8, 16, ... pixels
+        channels: int,
+        deviation_group: int,
+        clamp: float | None,
+        classes: int = 0,
+        guided: bool = False,
+        attention_layers: Sequence[int] = (),  # blocks, counted from the first
+        quantized_layers: Sequence[int] = (),
+        codebook_size: int = 256,
+        # Only imported models differ in these.
+        residual: bool = True,
+        label_dim: int | None = None,
+        label_layers: int = 8,
+        label_rate: float = 0.01,
+    ) -> None:
+        super().__init__()
+        self._blocks = []
+        for number, level in enumerate(range(len(widths) - 1, 0, -1), 1):
+            block = Block(
+                *(channels + guided if number == 1 else 0, widths[level], widths[level - 1], clamp),
+                residual=residual,
+                attends=number in attention_layers,
+                codebook_size=codebook_size if number in quantized_layers else 0,
+            )
+            self._blocks.append(block)
+            self.add_module(f"b{4 << level}", block)
+        self.embedding_dim = 4 * 4 * widths[0]
+        label_dim = label_dim or widths[0]
+        self.b4 = Verdict(widths[0], label_dim if classes else 1, deviation_group, clamp)
+        self.mapping = Mapping(0, classes, label_dim, label_layers, label_rate) if classes else None
+
+    def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
+        return self.logits_and_loss(features, labels)[0]
+
+    def logits_and_loss(
+        self, features: Features, labels: Tensor | None
+    ) -> tuple[Logits, Tensor | float]:
+        x, own_loss = self._descend(features[0])
+        x = self.b4(x)
+        if self.mapping:
+            x = (x * self.projection(labels)).sum(1, keepdim=True)
+        return [x], own_loss
+
+    def projection(self, labels: Tensor | None) -> Tensor:
+        """How much each output of the last layer counts, for each label."""
+        assert self.mapping
+        weights = self.mapping(None, labels)
+        return weights / math.sqrt(weights.shape[1])
+
+    def embed(self, images: Tensor) -> Tensor:
+        return self._descend(images)[0].flatten(1)
+
+    def _descend(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        x, own_loss = channels_last(images), 0.0
+        for block in self._blocks:
+            x, loss = block(x)
+            own_loss = own_loss + loss
+        return x, own_loss
+
+    def layers_from_input(self) -> list[list[nn.Parameter]]:
+        """As NVIDIA counts. Attention and a codebook go with the last layer of their block."""
+        layers: list[list[nn.Parameter]] = []
+        for block in self._blocks:
+            for child in block.children():
+                if isinstance(child, Conv):
+                    layers.append([])
+                layers[-1] += child.parameters()
+        return layers
+
+
+class Block(nn.Module):
+    """Halves the size. The first also takes in the image."""
+
+    def __init__(
+        self,
+        image_channels: int,
+        inputs: int,
+        outputs: int,
+        clamp: float | None,
+        *,
+        residual: bool,
+        attends: bool,
+        codebook_size: int,
+    ) -> None:
+        super().__init__()
+        self.fromrgb = Conv(image_channels, inputs, 1) if image_channels else None
+        self.conv0 = Conv(inputs, inputs, 3)
+        self.conv1 = Conv(inputs, outputs, 3)
+        self.skip = Conv(inputs, outputs, 1, bias=False) if residual else None
+        self.attention = equalised_attention(outputs) if attends else None
+        self.quantiser = Quantizer(outputs, codebook_size) if codebook_size else None
+        self.clamp = clamp
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:
+        """The smaller map, and its quantiser's loss."""
+        if self.fromrgb:
+            x = channels_last(activate(self.fromrgb(x, gain=ACTIVATION_GAIN), self.clamp))
+        share = math.sqrt(0.5) if self.skip else 1  # Two paths together keep the variance of one.
+        main = activate(self.conv0(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
+        main = resample.correlate(main, resample.SMOOTH, (2, 2))
+        main = self.conv1(main, stride=2, gain=ACTIVATION_GAIN * share)
+        main = activate(main, self.clamp and self.clamp * share)
+        if self.skip:
+            reduced = resample.correlate(x, resample.SMOOTH, (1, 1), (2, 2))
+            main = self.skip(reduced, gain=share) + main
+        if self.attention:
+            main = self.attention(main)
+        return self.quantiser(main) if self.quantiser else (main, 0.0)
+
+
+class Verdict(nn.Module):
+    def __init__(self, width: int, outputs: int, deviation_group: int, clamp: float | None) -> None:
+        super().__init__()
+        self.conv = Conv(width + 1, width, 3)
+        self.fc = Linear(width * 16, width)
+        self.out = Linear(width, outputs)
+        self.deviation_group, self.clamp = deviation_group, clamp
+
+    def forward(self, x: Tensor) -> Tensor:
+        with full_precision(x.device):
+            x = with_minibatch_deviation(x.float(), self.deviation_group)
+            x = activate(self.conv(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
+            return self.out(activate(self.fc(x.flatten(1), gain=ACTIVATION_GAIN)))
+
+
+def with_minibatch_deviation(x: Tensor, preferred_group: int) -> Tensor:
+    """Append a channel that says how much the images of a group differ, which exposes collapse."""
+    count = len(x)
+    # A group of one shows nothing, so a count such as 5 or 7 forms one larger group.
+    sizes = (size for size in range(preferred_group, 1, -1) if count % size == 0)
+    group = next(sizes, count)
+    grouped = x.unflatten(0, (group, -1))  # [group, groups, C, H, W]
+    deviation = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
+    channel = deviation.repeat(group)[:, None, None, None].expand(-1, 1, *x.shape[2:])
+    return torch.cat([x, channel], 1)

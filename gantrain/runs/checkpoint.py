@@ -1,0 +1,128 @@
+"""The checkpoint file: arrays and JSON in a safetensors container, under one checksum."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from gantrain.errors import UsageError
+from gantrain.runtime.version import __version__
+
+FORMAT_VERSION = 1
+_LARGEST_HEADER_BYTES = 100_000_000  # safetensors' own limit
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class DamagedCheckpoint(UsageError):
+    """The file is not a whole checkpoint."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """Everything in a checkpoint but its arrays. Each field is one entry of JSON metadata."""
+
+    step: int
+    images_seen: int
+    seconds: float  # spent on training steps, over all invocations
+    rollbacks: int
+    micro_batch_limit: int | None  # set when memory ran out
+    parent: int | None
+    settings: dict[str, Any]
+    architecture: dict[str, Any]
+    classes: list[str]
+    data_fingerprint: dict[str, Any]
+    events: list[dict[str, Any]]  # resumes, swaps and rollbacks, each with its step
+    applied_once: dict[str, Any]  # the last "once" flags, and the job that applied them
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    arrays: Arrays
+
+    def part(self, name: str) -> dict[str, np.ndarray]:
+        """The arrays under `name.`, without that prefix."""
+        prefix = f"{name}."
+        return {
+            key.removeprefix(prefix): array
+            for key, array in self.arrays.items()
+            if key.startswith(prefix)
+        }
+
+
+def digest(arrays: Arrays, metadata: Mapping[str, str] | None = None) -> str:
+    """SHA-256 over names, types, shapes and values. The file's own byte order is not stable."""
+    hasher = hashlib.sha256(json.dumps(metadata or {}, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        hasher.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()
+
+
+def encode(checkpoint: Checkpoint) -> bytes:
+    entries = {"format_version": FORMAT_VERSION, "gantrain_version": __version__}
+    entries |= dataclasses.asdict(checkpoint.header)
+    metadata = {key: json.dumps(value) for key, value in entries.items()}
+    metadata["checksum"] = digest(checkpoint.arrays, metadata)
+    return safetensors.numpy.save(dict(checkpoint.arrays), metadata)
+
+
+def decode(content: bytes, origin: object) -> Checkpoint:
+    """The checkpoint in `content`, verified. `origin` names it in errors."""
+    metadata = _metadata(content[8 : 8 + _header_length(content)], origin)
+    try:
+        arrays = safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
+        raise DamagedCheckpoint(f"{origin} is damaged: it is cut short or garbled.") from None
+    if metadata.pop("checksum", None) != digest(arrays, metadata):
+        raise DamagedCheckpoint(f"{origin} is damaged: its checksum does not match.")
+    return Checkpoint(_header(metadata, origin), arrays)
+
+
+def read(path: Path) -> Checkpoint:
+    try:
+        return decode(path.read_bytes(), path)
+    except OSError as error:
+        # Not counted as damage: an older checkpoint is no cure for a permission or a lost mount.
+        raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
+
+
+def read_header(path: Path) -> Header:
+    """Only the header: quick, and not verified."""
+    try:
+        with path.open("rb") as file:
+            return _header(_metadata(file.read(_header_length(file.read(8))), path), path)
+    except OSError as error:
+        raise DamagedCheckpoint(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
+
+
+def _header_length(content: bytes) -> int:
+    return min(int.from_bytes(content[:8], "little"), _LARGEST_HEADER_BYTES)
+
+
+def _metadata(header: bytes, origin: object) -> dict[str, str]:
+    try:
+        metadata = dict(json.loads(header)["__metadata__"])
+        version = int(metadata["format_version"])
+    except (KeyError, TypeError, ValueError):
+        raise DamagedCheckpoint(f"{origin} is damaged, or is no gantrain checkpoint.") from None
+    if version > FORMAT_VERSION:
+        raise UsageError(
+            f"{origin} has format version {version}, and this gantrain reads up to version "
+            f"{FORMAT_VERSION}. Upgrade gantrain to open it."
+        )
+    return metadata
+
+
+def _header(metadata: Mapping[str, str], origin: object) -> Header:
+    try:
+        return Header(**{f.name: json.loads(metadata[f.name]) for f in dataclasses.fields(Header)})
+    except (KeyError, TypeError, ValueError):
+        raise DamagedCheckpoint(f"{origin} is damaged: its metadata is garbled.") from None

@@ -1,0 +1,1 @@
+"""The machine: devices, process groups, signals, seeding, files and the console."""

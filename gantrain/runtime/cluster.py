@@ -1,0 +1,167 @@
+"""What a scheduler or an outside launcher tells us through the environment."""
+
+import re
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Protocol
+
+from gantrain.errors import UsageError
+
+Environment = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    """This process's place among those that train one run."""
+
+    rank: int = 0
+    world_size: int = 1
+    local_rank: int = 0  # among the processes on this machine
+    url: str = "env://"
+    spawned: bool = False  # by gantrain, whose own store is at MASTER_ADDR:MASTER_PORT
+
+
+class RankSettings(Protocol):
+    @property
+    def rank(self) -> int | None: ...
+    @property
+    def world_size(self) -> int | None: ...
+    @property
+    def dist_url(self) -> str | None: ...
+
+
+def find_rank(settings: RankSettings, environment: Environment) -> RankInfo | None:
+    """The seat given by hand or by a launcher. None means that nobody else starts processes."""
+    if settings.rank is not None:
+        rank_info = _by_hand(settings.rank, settings, environment)
+    elif launched := _torchrun(environment) or _slurm(environment) or _jsrun(environment):
+        rank_info = launched
+    elif settings.dist_url:
+        raise UsageError("--dist-url needs --rank and --world-size, or a launcher that sets them.")
+    else:
+        return None
+
+    if settings.world_size not in (None, rank_info.world_size):
+        raise UsageError(
+            f"--world-size is {settings.world_size}, but the launcher started "
+            f"{rank_info.world_size} processes. Drop --world-size."
+        )
+    if not 0 <= rank_info.rank < rank_info.world_size:
+        raise UsageError(
+            f"There is no rank {rank_info.rank} among {rank_info.world_size} processes: "
+            "ranks count from 0."
+        )
+    url = settings.dist_url or rank_info.url
+    missing = [name for name in ("MASTER_ADDR", "MASTER_PORT") if not environment.get(name)]
+    if url == "env://" and missing and rank_info.world_size > 1:
+        raise UsageError(
+            f"The processes cannot find each other. Set {' and '.join(missing)}, "
+            "or pass --dist-url tcp://HOST:PORT, naming the machine of rank 0."
+        )
+    return RankInfo(rank_info.rank, rank_info.world_size, rank_info.local_rank, url)
+
+
+def _by_hand(rank: int, settings: RankSettings, environment: Environment) -> RankInfo:
+    if settings.world_size is None:
+        raise UsageError("--rank needs --world-size: how many processes are there in all?")
+    return RankInfo(rank, settings.world_size, _whole(environment, "LOCAL_RANK"))
+
+
+def _torchrun(environment: Environment) -> RankInfo | None:
+    """Also a Kubeflow PyTorchJob, whose pods hold one process each and have no LOCAL_RANK."""
+    if "RANK" not in environment or "WORLD_SIZE" not in environment:
+        return None
+    per_pod = environment.get("PET_NPROC_PER_NODE", "")
+    if "LOCAL_RANK" not in environment and per_pod.isdecimal() and int(per_pod) > 1:
+        raise UsageError(
+            f"This PyTorchJob expects {per_pod} processes in each pod. "
+            "Start them with: torchrun -m gantrain ..."
+        )
+    rank, size, local = (_whole(environment, name) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    return RankInfo(rank, size, local)
+
+
+def _slurm(environment: Environment) -> RankInfo | None:
+    # A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun starts a step.
+    world_size = _whole(environment, "SLURM_STEP_NUM_TASKS")
+    if world_size < 2:
+        return None
+    nodes = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
+    step = f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}"
+    return RankInfo(
+        _whole(environment, "SLURM_PROCID"),
+        world_size,
+        _whole(environment, "SLURM_LOCALID"),
+        _meeting_place(environment, first_host(nodes), step),
+    )
+
+
+def _jsrun(environment: Environment) -> RankInfo | None:
+    world_size = _whole(environment, "JSM_NAMESPACE_SIZE")
+    if world_size < 2:
+        return None
+    # The list alternates names and slot counts. It opens with the launch node, which runs no rank.
+    hosts = environment.get("LSB_MCPU_HOSTS", "").split()[::2]
+    return RankInfo(
+        _whole(environment, "JSM_NAMESPACE_RANK"),
+        world_size,
+        _whole(environment, "JSM_NAMESPACE_LOCAL_RANK"),
+        _meeting_place(environment, "".join(hosts[:2][-1:]), environment.get("LSB_JOBID", "")),
+    )
+
+
+def first_host(node_list: str) -> str:
+    """`gpu[07-09,12],login` begins with `gpu07`."""
+    return re.sub(r"\[(\w+)[^\]]*\]", r"\1", node_list).split(",")[0]
+
+
+def _meeting_place(environment: Environment, host: str, job: str) -> str:
+    # Every rank must choose alike without talking. These ports lie below the ephemeral ones.
+    port = environment.get("MASTER_PORT") or 20000 + zlib.crc32(job.encode()) % 10000
+    host = environment.get("MASTER_ADDR") or host
+    if not host:
+        return "env://"
+    return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
+
+
+def _whole(environment: Environment, name: str) -> int:
+    try:
+        return int(environment.get(name) or 0)
+    except ValueError:
+        raise UsageError(f"{name} must be a whole number, not {environment[name]!r}.") from None
+
+
+@dataclass
+class Job:
+    """Tells a scheduler's restart, which repeats `--new`, from a person who means it."""
+
+    names: list[str] = field(default_factory=list)  # what this job is known by
+    restarts: list[str] = field(
+        default_factory=list
+    )  # the names that show a restart, if seen before
+
+    def add(self, name: str, *, shows_restart: bool) -> None:
+        self.names.append(name)
+        if shows_restart:
+            self.restarts.append(name)
+
+
+def find_job(environment: Environment) -> Job:
+    job = Job()
+    if name := environment.get("GANTRAIN_JOB_ID"):
+        job.add(f"named {name}", shows_restart=True)
+    # These ids alone show nothing: people run many commands in one allocation, and reuse run ids.
+    for variable, counter in (
+        ("SLURM_JOB_ID", "SLURM_RESTART_COUNT"),
+        ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
+    ):
+        if name := environment.get(variable):
+            job.add(f"{variable} {name}", shows_restart=_whole(environment, counter) > 0)
+    # torchrun counts no restart when a node joins or leaves, but each agent has a log folder of
+    # its own: <folder>/attempt_0/<rank>/error.json.
+    error_file = PurePath(environment.get("TORCHELASTIC_ERROR_FILE", ""))
+    if len(error_file.parents) > 3:
+        job.add(f"torchrun agent {error_file.parents[2].name}", shows_restart=True)
+    return job

@@ -1,0 +1,85 @@
+"""Everything that gantrain says, on a terminal or into a pipe."""
+
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
+
+from tqdm import tqdm
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_muted = False
+
+
+@contextmanager
+def muted(mute: bool = True) -> Iterator[None]:
+    """Silence this process, so that many processes say each thing once."""
+    global _muted
+    before, _muted = _muted, _muted or mute
+    try:
+        yield
+    finally:
+        _muted = before
+
+
+def info(message: str) -> None:
+    if not _muted:
+        _write(message, sys.stdout)
+
+
+def warn(message: str) -> None:
+    if not _muted:
+        _write(f"warning: {message}", sys.stderr)
+
+
+def error(message: str) -> None:
+    _write(f"error: {message}", sys.stderr)
+
+
+def _write(message: str, stream: TextIO) -> None:
+    # File names may hold escape sequences, or bytes that are no text in any encoding.
+    message = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], message)
+    encoding = stream.encoding or "utf-8"
+    line = message.encode(encoding, "backslashreplace").decode(encoding) + "\n"
+    try:
+        tqdm.write(line, stream, end="")
+        stream.flush()
+    except OSError:
+        pass  # Ctrl-C also ends the `tee` that we write to, and the run must still be saved.
+
+
+def is_interactive() -> bool:
+    """Whether somebody watches: on a terminal, or in a notebook."""
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
+def progress_bar(description: str, total: int | None, unit: str, **options: Any) -> tqdm:
+    """A bar that stays out of pipes, where its redrawing would be noise."""
+    hidden = _muted or not is_interactive()
+    return tqdm(
+        desc=description, total=total, unit=unit, disable=hidden, dynamic_ncols=True, **options
+    )
+
+
+def pluralize(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def format_size(size_bytes: float) -> str:
+    for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if size_bytes >= scale:
+            return f"{size_bytes / scale:.1f} {unit}"
+    return f"{size_bytes / 1e3:.0f} kB"
+
+
+def format_duration(seconds: float) -> str:
+    for unit, scale in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.5 * scale:
+            return f"{seconds / scale:.1f} {unit}"
+    return pluralize(round(seconds), "second")
+
+
+# tqdm's default lock is a named semaphore, which a killed process would leak.
+tqdm.set_lock(threading.RLock())

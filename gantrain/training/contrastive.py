@@ -1,0 +1,70 @@
+"""Contrastive regularisation: the discriminator also learns to tell one picture from another."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from gantrain.networks.ops.layers import ACTIVATION_GAIN, Linear, activate
+from gantrain.training.augment import color, geometry
+from gantrain.training.augment.random import beside, sometimes, uniform
+from gantrain.training.batches import MicroBatch
+from gantrain.training.regularizers import Metrics, Networks, Regularizer
+
+_PROJECTION_DIM = 128
+_TEMPERATURE = 0.1
+_SMALLEST_CROP_AREA = 0.2
+
+
+class Contrastive(Regularizer):
+    """Trains the discriminator to match two views of each real, and later of each fake too."""
+
+    network = "discriminator"
+    fakes_from_step = 20_000  # Before that, fakes are too much alike to be told apart.
+
+    def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
+        generator, discriminator, _ = networks
+        images, guides = batch.reals, batch.guides
+        if step >= self.fakes_from_step:
+            with torch.no_grad():
+                fakes = generator(generator.random_latents(len(images)), batch.labels, guides)
+            images = torch.cat([images, fakes])
+            guides = None if guides is None else torch.cat([guides, guides])
+        views = (discriminator.extract_features(*another_view(images, guides))[0] for _ in range(2))
+        loss = matching_loss(*(discriminator.contrast_head(discriminator.embed(x)) for x in views))
+        return loss, {"contrastive_loss": loss}
+
+
+class ContrastHead(nn.Module):
+    """Projects the discriminator's embedding of an image to a unit vector."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        width = min(inputs, 4 * _PROJECTION_DIM)
+        self.hidden, self.out = Linear(inputs, width), Linear(width, _PROJECTION_DIM)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return F.normalize(
+            self.out(activate(self.hidden(embeddings, gain=ACTIVATION_GAIN))).float()
+        )
+
+
+def another_view(images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """The same pictures in other colours, cropped at random, and half of them mirrored."""
+    count, channels, size, _ = images.shape
+    side = uniform(count, _SMALLEST_CROP_AREA, 1).sqrt()
+    mirror = sometimes(0.5, -torch.ones(count), 1)
+    centre = (1 - side)[:, None] * uniform(2 * count, -1, 1).view(count, 2)
+    steps = ((2 * torch.arange(size) + 1) / size - 1).to(images.device)
+    across = beside(images, side * mirror) * steps[:, None] + beside(images, centre[:, 0])
+    down = beside(images, side) * steps[:, None, None] + beside(images, centre[:, 1])
+    grid = torch.cat(torch.broadcast_tensors(across, down), 3)  # [N, H, W, (x, y)]
+
+    images = color.color(images, 0.8)
+    moved = geometry.sample(images if guides is None else torch.cat([images, guides], 1), grid)
+    return moved[:, :channels], None if guides is None else moved[:, channels:]
+
+
+def matching_loss(queries: Tensor, keys: Tensor) -> Tensor:
+    """Each query must pick the key of its own picture from among all."""
+    similarity = queries @ keys.T / _TEMPERATURE
+    return (similarity.logsumexp(1) - similarity.diagonal()).mean()

@@ -1,0 +1,29 @@
+"""What a recipe gives the trainer."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gantrain.networks.base import Discriminator, Generator
+from gantrain.training.augment import Augmentation
+from gantrain.training.losses import AdversarialLoss
+from gantrain.training.regularizers import Penalty, Regularizer
+
+
+@dataclass(kw_only=True)
+class Method:
+    generator: Generator
+    discriminator: Discriminator
+    loss: AdversarialLoss
+    penalties: dict[str, Penalty]
+    regularizers: dict[str, Regularizer]
+    augmentation: Augmentation
+    learning_rates: dict[str, float]  # for "generator" and "discriminator"
+    betas: tuple[float, float]
+    ema_half_life_steps: float
+    ema_ramp: float  # Early on, the EMA's half-life is at most this share of the images seen.
+
+
+class BuildsMethod(Protocol):
+    """A recipe, as far as the trainer knows it."""
+
+    def build(self) -> Method: ...

@@ -1,0 +1,181 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies
+
+from gantrain.cli.arguments import parse
+from gantrain.cli.commands import COMMANDS, command
+from gantrain.config.command_line import resume_command
+from gantrain.config.flags import flag_name, flags_of
+from gantrain.errors import UsageError
+from gantrain.recipes.registry import find_recipe, resolve, training_flags
+from tests.support import draw_pictures, files_under, saved
+
+
+def parsed(line):
+    return parse(training_flags(), shlex.split(line))
+
+
+def test_a_typo_names_the_flag_meant_before_anything_is_done(train):
+    train(0)
+    before = files_under(".")
+    assert "Did you mean --batch-size?" in train(1, "--new", "--bach-size", 8, status=2).err
+    assert files_under(".") == before
+
+
+@pytest.mark.parametrize("text", ["2024_01", "1e3", "007", "run#2", "True", "None", "[a]", "a,b"])
+def test_text_stays_text(text):
+    assert parsed(f"--name '{text}'") == parsed(f"--name='{text}'") == {"name": text}
+
+
+@given(strategies.text(min_size=1).filter(lambda text: "\0" not in text and text[0] != "~"))
+def test_any_text_survives_the_resume_command(text):
+    given_flags = {"models_dir": text, "mirror": True, "aug_types": ("color", "cutout")}
+    command = resume_command(given_flags | {"new": True, "load_from": 3})
+    assert parsed(command.removeprefix("gantrain")) == given_flags
+
+
+def test_numbers_as_names_and_false_as_false(gantrain, train):
+    draw_pictures(Path("2024"), range(3))
+    train(1, "--data", "2024", "--name", "1e3")
+    train(2, "--data", "2024", "--name", "1e3", "--new", "false")
+    assert saved("1e3").header.parent == 1
+    assert [path.name for path in Path("samples").iterdir()] == ["1e3"]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("--new", {"new": True}),
+        ("--new --seed 1", {"new": True, "seed": 1}),
+        ("--new False", {"new": False}),
+        ("--no-new", {"new": False}),
+        ("--nonew", {"new": False}),
+        ("--batch_size=8", {"batch_size": 8}),
+        ("--num-train-steps 1e5", {"num_train_steps": 100_000}),
+        ("--load-from -1 --disc-load-from -1", {"load_from": None, "disc_load_from": None}),
+        ("--aug-types [translation,cutout]", {"aug_types": ("translation", "cutout")}),
+        ("--aug-types none", {"aug_types": ()}),
+    ],
+)
+def test_spellings(line, expected):
+    assert parsed(line) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("--data nowhere", "nowhere does not exist"),
+        ("--data", "--data needs a value"),
+        ("--seed 1", "gantrain --data ./images"),
+        ("--image-size 100", "one of 32, 64, 128, 256, 512, 1024, not '100'"),
+        ("--batch-size 1", "2 or more"),
+        ("--batch-size 2.5", "a whole number"),
+        ("--learning-rate nan", "a number above 0"),
+        ("--aug-prob 2", "from 0 to 1, or auto"),
+        ("--aug-types colour", "one of color,"),
+        ("--world-size 0", "1 or more"),
+        ("--world-size -2", "1 or more"),
+        ("--device cuda:0,0", "different cards"),
+        ("--name ../x", "folder name"),
+        ("--new ./images", "true or false"),
+        ("--new --load-from 1", "Pass one of them"),
+        ("--data . --recipe stylegan2 --backbone resnet18", "no use for --backbone"),
+        ("--data . --recipe fast --r1-gamma 1", "pass --recipe stylegan2"),
+        ("--data my photos", "'photos' belongs to no flag"),
+        ("--data . -- --interactive", "There is no flag --"),
+        ("--data . --save-frames", "does nothing without --generate-interpolation"),
+        ("--data . --fq-dict-size 8", "does nothing without --fq-layers"),
+        ("--data . --generator-top-k-frac 0.1", "does nothing without --top-k-training"),
+        ("--data . --fp16 --precision fp32", "contradicts"),
+        ("--data . --attn-data nowhere", "--attn-data: nowhere does not exist"),
+        ("genrate", "Did you mean generate?"),
+        ("./images", "put --data before it"),
+        ("generate", "Train first"),
+        ("generate --seeds 5-1", "rising ranges"),
+        ("--config none.toml", "No such file"),
+    ],
+)
+def test_wrong_usage_names_the_cause_and_writes_nothing(gantrain, line, said):
+    assert said in gantrain(*shlex.split(line), status=2).err
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_lists_every_flag_and_does_nothing_else(gantrain, name):
+    text = gantrain(name, "--name", "x", "--help").out
+    assert all(f"{flag_name(field)} " in text for field in flags_of(command(name).Options))
+    assert not list(Path().iterdir())
+
+
+def test_help_info_and_usage_errors_do_not_import_torch(processes, train):
+    train(0)
+    program = (
+        "import sys; from gantrain.cli import run;"
+        "statuses = [run(w.split()) for w in ('--help', 'info', '--bach-size 2', '--data gone')];"
+        "assert statuses == [0, 0, 2, 2]; assert 'torch' not in sys.modules"
+    )
+    processes.python("-c", program).finish()
+
+
+def test_settings_resolve_in_order():
+    stored = {"seed": 1, "learning_rate": 0.5, "ttur_mult": 2, "data": ["/x"]}
+    Path("c.json").write_text('{"learning-rate": 0.25, "ttur_mult": 3}')
+    settings = resolve(parsed("--config c.json --ttur-mult 4"), stored, 1)
+    assert settings.image_size == 128
+    assert settings.backbone == "resnet18.a1_in1k"
+    assert (settings.seed, settings.learning_rate, settings.ttur_mult) == (1, 0.25, 4)
+
+
+CONFIGS = {
+    "c.toml": '# größer\nImage-Size = 64\nname = "été"\nMIRROR = true\nrecipe = "StyleGAN2"\n',
+    "c.JSON": '{\n"image_size": 64.0,\n"Name": "été",\n"--mirror": true, "recipe": "stylegan2"}\n',
+}
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_a_config_file_as_people_save_it(name, newline, encoding):
+    Path(name).write_bytes(CONFIGS[name].replace("\n", newline).encode(encoding))
+    values = parsed(f"--config {name}")
+    assert find_recipe(values.pop("recipe")).name == "stylegan2"
+    assert values == {"image_size": 64, "name": "été", "mirror": True, "config": name}
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ('name = "été"'.encode("cp1252"), "Save it as UTF-8"),
+        ("name = \u201cx\u201d".encode(), "straight quotes"),
+        (b'data = "C:\\Users"', "backslash"),
+        ("seed =\xa01".encode(), "non-breaking space"),
+        (b'// mine\n{"seed": 1}', "not valid JSON.*Remove the lines"),
+        (b"\r\n", "empty"),
+        (b"bach_size = 4", "Did you mean --batch-size"),
+        (b'{"seed": 1, "Seed": 2}', "--seed is set twice"),
+        (b'{"seed": true}', "--seed must be a whole number"),
+        (b'{"seed": 1,}', "not valid JSON"),
+    ],
+)
+def test_a_bad_config_file_names_the_cause(content, said):
+    Path("c").write_bytes(content)
+    with pytest.raises(UsageError, match=f"--config c: .*{said}"):
+        parsed("--config c")
+
+
+def test_info(gantrain, train):
+    train(3, "--save-every", 2)
+    facts = json.loads(gantrain("info", "--json").out)
+    assert (facts["step"], facts["finished"], facts["settings"]["image_size"]) == (3, True, 32)
+    listed = [(row["number"], row["step"]) for row in facts["checkpoints"]]
+    assert listed == [(0, 0), (1, 2), (2, 3)]
+    assert all(Path(row["path"]).is_file() for row in facts["checkpoints"])
+    assert "step 2 (of 3)" in gantrain("info", "--load-from", 1).out
+    assert "Choose a run with --name: default" in gantrain("info", "--name", "x", status=2).err
+
+
+def test_file_names_cannot_steer_the_terminal(gantrain):
+    assert "\x1b" not in gantrain("--data", "\x1b[2Jgone\udcff", status=2).err

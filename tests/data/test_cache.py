@@ -1,0 +1,214 @@
+import os
+import signal
+import types
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given, strategies
+
+from gantrain.data import workers
+from gantrain.data.order import picture_at, share_of_step
+from gantrain.errors import UsageError
+from gantrain.training.trainer import Trainer
+from tests.support import (
+    catalog_of,
+    contents,
+    differing,
+    draw_picture,
+    draw_pictures,
+    needs_posix,
+    saved,
+    steps_saved,
+)
+
+SQUARE_BYTES = 32 * 32 * 3
+
+
+def cached_bytes():
+    return sum(path.stat().st_size for path in Path().rglob("pixels"))
+
+
+@given(
+    count=strategies.integers(1, 60),
+    seed=strategies.integers(0, 2**53),
+    world=strategies.integers(1, 7),
+    share=strategies.integers(2, 9),
+)
+def test_each_picture_comes_once_an_epoch_on_any_process_count(count, seed, world, share):
+    per_step = world * share
+    shown = [
+        picture_at(position, count, seed)
+        for seen in range(0, 3 * count, per_step)
+        for rank in range(world)
+        for position in share_of_step(seen, per_step, rank, world)
+    ]
+    for epoch in range(3):
+        assert Counter(shown[epoch * count :][:count]) == Counter(range(count))
+
+
+def test_the_order_differs_by_epoch_and_seed_and_never_by_version():
+    def epoch(number, seed):
+        return [picture_at(10 * number + offset, 10, seed) for offset in range(10)]
+
+    assert epoch(1, 42) != epoch(0, 42) != epoch(0, 43)
+    assert epoch(0, 42) == [1, 5, 3, 6, 9, 4, 2, 8, 0, 7]
+
+
+def test_only_changed_files_are_decoded_again(own_pictures):
+    assert [catalog_of(own_pictures).stats.decoded for _ in range(2)] == [10, 0]
+    draw_picture(50).save(own_pictures / "3.png")
+    draw_pictures(own_pictures, [51])
+    (own_pictures / "4.png").unlink()
+    catalog = catalog_of(own_pictures)
+    assert catalog.stats.decoded == 2
+    assert contents(catalog) == contents(catalog_of(own_pictures, cache_dir="fresh"))
+
+
+def test_cached_or_streamed_with_any_workers_the_weights_are_the_same(train):
+    ways = {
+        "streamed": ["--cache-gb", 0, "--num-workers", 2],
+        "half": ["--cache-gb", 4e-5, "--num-workers", 1],
+        "cached": ["--num-workers", 3],
+        "warm": [],
+    }
+    sizes = []
+    for name, flags in ways.items():
+        text = train(4, "--dataset-aug-prob", 0.5, "--mirror", "--name", name, *flags).out
+        assert ("Not in the cache" in text) == (name in ("streamed", "half"))
+        assert differing(saved(name), saved("streamed")) == []
+        sizes.append(cached_bytes())
+    assert 0 == sizes[0] < sizes[1] <= 4e4 < sizes[2] == sizes[3]
+
+
+def test_the_budget_evicts_other_data_and_then_dead_pixels(pictures):
+    budget = {"cache_gb": 12 * SQUARE_BYTES / 1e9, "cache_dir": "small"}
+    reader = catalog_of(pictures, **budget)
+    before = contents(reader)
+    for first in (20, 40):
+        for seed in range(10):
+            draw_picture(first + seed).save(draw_pictures(Path("other"), []) / f"{seed}.png")
+        catalog = catalog_of("other", **budget)
+        assert catalog.stats.streamed == 0 and cached_bytes() == 10 * SQUARE_BYTES
+        assert b"".join(sorted(contents(catalog))) != b"".join(sorted(before))
+    assert contents(reader) == before and list(Path("small").rglob("pixels"))
+
+
+@pytest.mark.parametrize("name", ["pixels", "index.sqlite"])
+@pytest.mark.parametrize("damage", ["cut", "garbled", "gone"])
+def test_a_damaged_cache_changes_no_pixel(pictures, name, damage):
+    before = contents(catalog_of(pictures))
+    [path] = Path().rglob(name)
+    size = path.stat().st_size
+    path.unlink()
+    if damage != "gone":
+        path.write_bytes(b"x" * (size // 2 if damage == "cut" else size))
+    assert contents(catalog_of(pictures)) == before
+
+
+def test_the_cache_leaves_half_of_the_disk_however_often_it_is_opened(pictures, monkeypatch):
+    def usage(path):
+        return types.SimpleNamespace(free=8 * SQUARE_BYTES - cached_bytes())
+
+    monkeypatch.setattr("shutil.disk_usage", usage)
+    assert [catalog_of(pictures).stats.streamed for _ in range(3)] == [6, 6, 6]
+
+
+def test_a_passing_failure_is_not_remembered(own_pictures, monkeypatch):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(UsageError, match="too large for the memory"),
+    ):
+        patch.setattr("gantrain.data.decode._reduced", lambda *_: bytes(2**60))
+        catalog_of(own_pictures)
+    assert len(catalog_of(own_pictures)) == 10
+
+
+def test_without_a_usable_cache_pictures_are_streamed(pictures, capsys):
+    Path("a file").touch()
+    assert contents(catalog_of(pictures, cache_dir="a file")) == contents(catalog_of(pictures))
+    assert "--cache-dir" in capsys.readouterr().err
+
+
+BUILD = """
+import os, sys
+from gantrain.config.settings import Settings
+from gantrain.data import cache, loader, scan
+scan._COMMIT_SECONDS = 0
+honest, added = cache.Store.add, []
+def add(*arguments):
+    added.append(honest(*arguments))
+    if len(added) == int(sys.argv[1]):
+        os.kill(os.getpid(), 9)
+    return added[-1]
+cache.Store.add = add
+with loader.open_loader(Settings(data=("many",), image_size=32, num_workers=1)) as opened:
+    print(opened.catalog.survey.decoded)
+"""
+
+
+@needs_posix
+def test_a_killed_build_and_two_at_once_harm_nothing(processes):
+    draw_pictures(Path("many"), range(200))
+    processes.python("-c", BUILD, 51).finish(-signal.SIGKILL)
+    builds = [processes.python("-c", BUILD, 0) for _ in range(2)]
+    assert sorted(int(build.finish().split()[-1]) for build in builds) == [0, 150]
+    assert contents(catalog_of("many")) == contents(
+        catalog_of("many", cache_gb=0, cache_dir="none")
+    )
+
+
+def before_step(monkeypatch, step, action):
+    honest = Trainer.train
+
+    def train(self, pixels):
+        if self.progress.step == step:
+            action()
+        return honest(self, pixels)
+
+    monkeypatch.setattr(Trainer, "train", train)
+
+
+@pytest.mark.parametrize("fate", ["vanishes", "changes"])
+def test_a_streamed_file_that_is_lost_saves_and_stops(train, own_pictures, monkeypatch, fate):
+    path = own_pictures / "3.png"
+    flags = ["--data", own_pictures, "--cache-gb", 0]
+    with monkeypatch.context() as patch:
+        before_step(
+            patch, 1, path.unlink if fate == "vanishes" else lambda: draw_picture(99).save(path)
+        )
+        assert f"{path} was there when the run started" in train(20, *flags, status=1).err
+    assert 2 <= steps_saved()[-1] < 20
+    assert "1 removed" in train(20, *flags).out
+
+
+def test_a_cached_file_may_vanish(train, own_pictures, monkeypatch):
+    train(6, "--name", "whole")
+    before_step(monkeypatch, 1, (own_pictures / "3.png").unlink)
+    train(6, "--data", own_pictures)
+    assert differing(saved(), saved("whole")) == []
+
+
+@needs_posix
+def test_a_worker_that_dies_is_replaced(train, monkeypatch):
+    def kill_the_worker():
+        [worker] = (p for p in psutil.Process().children() if workers._PROGRAM in p.cmdline())
+        os.kill(worker.pid, signal.SIGKILL)
+
+    train(6, "--name", "whole", "--cache-gb", 0)
+    before_step(monkeypatch, 1, kill_the_worker)
+    assert "A data worker died" in train(6, "--cache-gb", 0, "--num-workers", 1).err
+    assert differing(saved(), saved("whole")) == []
+
+
+def test_a_file_that_crashes_its_decoder_is_named_and_skipped(pictures, monkeypatch):
+    crash = (
+        "from gantrain.data import workers as w; import os; honest = w.prepare;"
+        "w.prepare = lambda s, e, f: os._exit(9) if e.name == '3.png' else honest(s, e, f);"
+    )
+    monkeypatch.setattr(
+        workers, "_PROGRAM", workers._PROGRAM.replace("serve()", f"{crash} serve()")
+    )
+    catalog = catalog_of(pictures, num_workers=1)
+    assert len(catalog) == 9 and "3.png: cannot be read (it crashes" in catalog.stats.skipped[0]

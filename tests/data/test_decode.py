@@ -1,0 +1,282 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import png as pypng
+import pytest
+from hypothesis import given, strategies
+from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+
+from gantrain.data.decode import decode
+from gantrain.data.preprocess import Preprocessing, prepare, view
+from gantrain.data.sources import Source, Unusable
+from tests.support import SHARED_DATA, draw_picture, needs_shared_data
+
+FORMATS = SHARED_DATA / "formats"
+
+
+def encoded(image, format, **options):
+    content = io.BytesIO()
+    image.save(content, format, **options)
+    return content.getvalue()
+
+
+def format_value(content, needed_side=10_000):
+    """RGBA values, from a file whose name gives no hint."""
+    image, _ = decode(io.BytesIO(content), "picture.txt", needed_side)
+    return np.asarray(image.convert("RGBA"), int)
+
+
+def distance(one, other):
+    one, other = (
+        np.asarray(x.convert("RGBA")) if isinstance(x, Image.Image) else x for x in (one, other)
+    )
+    assert one.shape == other.shape
+    return np.abs(one.astype(int) - other).mean()
+
+
+def framed(image, crop_prob=0, mirror=False, position=0, **preprocessing):
+    image.save("picture.png")
+    source, preprocessing = (
+        Source.at("picture.png"),
+        Preprocessing(32, random_crops=crop_prob > 0, **preprocessing),
+    )
+    prepared = prepare(source, source.listing([])[0], preprocessing)
+    return view(
+        prepared.pixels, preprocessing, crop_prob=crop_prob, mirror=mirror, position=(position,)
+    )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _heif():
+    pytest.importorskip("pillow_heif").register_heif_opener()
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "BMP", "GIF", "HEIF"])
+def test_each_format_is_told_by_its_content(format):
+    picture = draw_picture(0, (96, 64))
+    assert (
+        distance(
+            format_value(encoded(picture, format, **{"quality": 95} if format != "TIFF" else {})),
+            picture,
+        )
+        < 5
+    )
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "AVIF", "TIFF", "HEIF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied_once(format, orientation):
+    stored, exif = draw_picture(0, (96, 64)), Image.Exif()
+    exif[0x0112] = orientation
+    upright = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(stored, "PNG", exif=exif))))
+    assert distance(format_value(encoded(stored, format, exif=exif.tobytes())), upright) < 8
+
+
+def png_reference(content):
+    """By an independent reader."""
+    width, height, rows, info = pypng.Reader(bytes=content).read()
+    samples = np.array([list(row) for row in rows]).reshape(height, width, -1)
+    if "palette" in info and samples.shape[2] == 1 and not info["greyscale"]:
+        return np.array([(*colour, 255)[:4] for colour in info["palette"]])[samples[..., 0]]
+    white = 2 ** info["bitdepth"] - 1
+    if not info["alpha"]:
+        is_clear = (samples == info.get("transparent", -1)).all(2, keepdims=True)
+        samples = np.dstack([samples, white * ~is_clear])
+    return np.rint(samples[..., [0, 0, 0, 1] if info["greyscale"] else [0, 1, 2, 3]] * 255 / white)
+
+
+@given(
+    strategies.sampled_from(
+        ["L;1", "L;2", "L;4", "L;8", "L;16", "LA;8", "LA;16", "RGB;8", "RGB;16", "RGBA;16"]
+    ),
+    strategies.tuples(strategies.integers(1, 9), strategies.integers(1, 9)),
+    strategies.booleans(),
+    strategies.booleans(),
+)
+def test_any_png_decodes_to_its_samples(kind, size, interlace, has_key):
+    mode, depth = kind.split(";")
+    samples = np.random.default_rng(size).integers(
+        0, 2 ** int(depth), (size[1], size[0] * len(mode))
+    )
+    key = tuple(samples[0, : len(mode)].tolist()) if has_key and "A" not in mode else None
+    content = io.BytesIO()
+    options = {"greyscale": "L" in mode, "alpha": "A" in mode, "bitdepth": int(depth)}
+    pypng.Writer(*size, interlace=interlace, transparent=key, **options).write(
+        content, samples.tolist()
+    )
+    assert np.abs(format_value(content.getvalue()) - png_reference(content.getvalue())).max() <= 1
+
+
+@given(strategies.sampled_from(["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"]), strategies.data())
+def test_a_damaged_file_is_a_picture_or_unusable_and_nothing_else(format, data):
+    content = bytearray(encoded(draw_picture(0), format))
+    content[data.draw(strategies.integers(0, len(content) - 1))] ^= 0x10
+    try:
+        pixels = format_value(content[: data.draw(strategies.integers(0, 2 * len(content)))])
+    except Unusable as problem:
+        assert str(problem)
+    else:
+        assert pixels.ndim == 3 and pixels.size
+
+
+@pytest.mark.parametrize(
+    ("samples", "tags"),
+    [
+        (np.array([[0, 128 * 257, 65535]], "<u2"), {}),
+        (np.array([[0, 128 * 257, 65535]], ">u2"), {}),
+        (np.array([[0, 128 * 257, 65535]], "<i4"), {}),
+        (np.array([[0, 128 / 255, 1]], "<f4"), {}),
+        (np.array([[65535, 127 * 257, 0]], "<u2"), {262: 0}),
+    ],
+)
+def test_deep_grey_tiffs_are_scaled_not_clipped(samples, tags):
+    content = encoded(Image.fromarray(samples), "TIFF", tiffinfo=tags)
+    assert format_value(content)[0, :, 0].tolist() == [0, 128, 255]
+
+
+def test_huge_or_damaged_metadata_does_not_cost_the_picture():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("history", "x" * 2_000_000, zip=True)
+    text.add_text("author", "someone")
+    content = encoded(draw_picture(0), "PNG", pnginfo=text).replace(b"someone", b"garbled")
+    assert distance(format_value(content), draw_picture(0)) == 0
+
+
+def test_cmyk():
+    assert (
+        distance(
+            format_value(encoded(draw_picture(0).convert("CMYK"), "JPEG", quality=95)),
+            draw_picture(0),
+        )
+        < 2
+    )
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_an_icc_profile_is_obeyed_and_a_broken_one_ignored(mode):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    picture = (
+        draw_picture(0, mode="RGBA").convert(mode) if mode != "P" else draw_picture(0).convert(mode)
+    )
+    stored = np.asarray(picture.convert("RGBA"))
+    assert (
+        distance(
+            format_value(encoded(picture, "PNG", icc_profile=swapped)), stored[..., [2, 1, 0, 3]]
+        )
+        < 1
+    )
+    assert distance(format_value(encoded(picture, "PNG", icc_profile=b"broken")), stored) == 0
+
+
+@pytest.mark.parametrize(("format", "mode"), [("JPEG", "RGB"), ("PNG", "RGBA"), ("GIF", "P")])
+def test_a_large_picture_is_reduced_early_to_the_same_view(monkeypatch, format, mode):
+    monkeypatch.setattr("gantrain.data.decode._BAND_PIXELS", 10_000)
+    content = encoded(draw_picture(0, (1203, 901)).convert(mode), format)
+    early = Image.fromarray(format_value(content, 32).astype(np.uint8))
+    assert 64 <= early.height < 128
+    assert (
+        distance(
+            early.resize((40, 30)), Image.open(io.BytesIO(content)).convert("RGBA").resize((40, 30))
+        )
+        < 2
+    )
+
+
+@pytest.mark.parametrize("side", [16_000, 100_000])
+def test_a_picture_past_the_limit_is_refused_from_its_header(side):
+    content = bytearray(encoded(draw_picture(0), "PNG"))
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    with pytest.raises(Unusable, match="limit of 250 megapixels"):
+        format_value(content)
+
+
+def test_transparency_goes_on_white_or_is_trained():
+    picture = Image.new("RGBA", (32, 32), (0, 200, 0, 0))
+    picture.paste((255, 0, 0, 128), (0, 0, 16, 32))
+    assert framed(picture)[0, [0, -1]].tolist() == [[255, 127, 127], [255, 255, 255]]
+    assert framed(picture, transparent=True)[0, [0, -1]].tolist() == [[255, 0, 0, 128], [0] * 4]
+    assert framed(picture, greyscale=True)[0, [0, -1]].tolist() == [[165], [255]]
+
+
+@pytest.fixture
+def flag():
+    """Red, green and blue squares side by side."""
+    return Image.fromarray(255 * np.eye(3, dtype=np.uint8)[None].repeat(96, 0).repeat(96, 1))
+
+
+def test_fits(flag):
+    assert framed(flag)[16, [3, 16, 28]].argmax(1).tolist() == [1, 1, 1]
+    assert framed(flag, fit="stretch")[0, [3, 16, 28]].argmax(1).tolist() == [0, 1, 2]
+    padded = framed(flag, fit="pad")
+    assert padded[16, [3, 16, 28]].argmax(1).tolist() == [0, 1, 2] and (padded[:10] == 255).all()
+    assert (framed(flag, fit="pad", transparent=True)[:10] == 0).all()
+
+
+def test_random_crops_roam_the_whole_picture_and_mirroring_flips_half(flag):
+    centres = {framed(flag, crop_prob=1, position=n)[16, 16].argmax() for n in range(30)}
+    assert centres == {0, 1, 2}
+    lefts = [framed(flag, mirror=True, position=n, fit="stretch")[0, 0].argmax() for n in range(40)]
+    assert set(lefts) == {0, 2} and 10 < lefts.count(0) < 30
+
+
+@given(
+    strategies.tuples(strategies.integers(1, 400), strategies.integers(1, 400)),
+    strategies.sampled_from(["crop", "pad", "stretch"]),
+    strategies.sampled_from([0, 1]),
+)
+def test_any_shape_becomes_a_square_of_its_colour(size, fit, crop_prob):
+    square = framed(Image.new("RGB", size, (10, 90, 200)), crop_prob, fit=fit)
+    assert square.shape == (32, 32, 3) and square[15, 15].tolist() == [10, 90, 200]
+
+
+@needs_shared_data
+def test_pngsuite_matches_an_independent_reader():
+    paths = sorted((FORMATS / "pngsuite").glob("*.png"))
+    wrong = [
+        path.name
+        for path in paths
+        if np.abs(format_value(path.read_bytes()) - png_reference(path.read_bytes())).max() > 1
+    ]
+    assert len(paths) > 150 and wrong == []
+
+
+@needs_shared_data
+def test_photographs_in_all_orientations_come_out_alike():
+    first, *others = (
+        format_value(path.read_bytes(), 64) for path in sorted(FORMATS.glob("exif/*.jpg"))
+    )
+    assert len(others) == 7 and all(distance(first, other) < 3 for other in others)
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("pillow/rot0mir0.avif", "pillow/rot1mir0.avif"),
+        ("pillow/rot0mir0.avif", "pillow/rot2mir1.avif"),
+        ("pillow/pil_sample_rgb.jpg", "pillow/pil_sample_cmyk.jpg"),
+        ("pillow/pil_sample_rgb.jpg", "pillow/tiff_strip_cmyk_jpeg.tif"),
+        ("pillow/flower2.jpg", "pillow/flower2.webp"),
+        ("pillow/iss634.gif", "pillow/iss634.webp"),
+        ("pillow/16bit.cropped.tif", "pillow/16bit.MM.cropped.tif"),
+        ("heif/L_8__128x128.heif", "heif/L_10__128x128.heif"),
+        ("heif/RGB_10__128x128.heif", "heif/RGB_12__128x128.heif"),
+    ],
+)
+def test_one_picture_stored_in_two_ways_comes_out_alike(one, other):
+    tolerance = 8 if "avif" in one else 4  # Each of those has its own rotation written on it.
+    assert (
+        distance(*(format_value((FORMATS / name).read_bytes()) for name in (one, other)))
+        < tolerance
+    )
+
+
+@needs_shared_data
+def test_twelve_bit_samples_are_scaled_by_their_own_range():
+    path = FORMATS / "pillow" / "12bit.cropped.tif"
+    expected = np.rint(np.asarray(Image.open(path)) / 4095 * 255)
+    assert expected.any() and np.array_equal(format_value(path.read_bytes())[..., 0], expected)

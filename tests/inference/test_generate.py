@@ -1,0 +1,223 @@
+import shutil
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, strategies
+from PIL import Image
+
+from gantrain import load_generator
+from gantrain.inference.reading import output_names
+from gantrain.inference.sampler import as_bytes
+from tests.models import CLASSES, both_recipes, gap, pixels, tiles
+from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, sampler_of
+
+
+@pytest.fixture
+def generate(gantrain):
+    def run(checkpoint, *words, status=0):
+        return gantrain("generate", "--load-from", checkpoint, *words, status=status)
+
+    return run
+
+
+def test_seeds_give_the_same_pictures_alone_in_a_range_and_in_previews(gantrain, generate, recipe):
+    gantrain(*recipe, "--num-train-steps", 2)
+    alone = shutil.move(checkpoints_of().path(1), "alone.safetensors")
+    generate(alone, "--seeds", "0-40,99", "--trunc-psi", 1, "--out", "range")
+    generate(alone, "--seeds", 1, "--trunc-psi", 1, "--out", "single")
+    assert {path.name for path in Path("range").iterdir()} == {
+        f"seed_{seed}.png" for seed in (*range(41), 99)
+    }
+    tile = tiles("samples/default/model_1.png")[0, 1]
+    for folder in ("range", "single"):
+        assert gap(pixels(f"{folder}/seed_1.png"), tile) <= 1
+    assert gap(pixels("range/seed_2.png"), tile) > 10
+    notes = {"seed": "99", "trunc_psi": "1.0", "checkpoint": "alone.safetensors", "step": "2"}
+    assert notes.items() <= Image.open("range/seed_99.png").info.items()
+
+    def variety(psi):
+        generate(alone, "--trunc-psi", psi, "--num-image-tiles", 3, "--out", f"{psi}.png")
+        return tiles(f"{psi}.png").std((0, 1)).mean()
+
+    assert variety(0) < 0.1 < variety(0.5) < variety(1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "mode"),
+    [
+        ("", "RGB"),
+        ("--transparent", "RGBA"),
+        ("--greyscale", "L"),
+        ("--greyscale --transparent", "LA"),
+    ],
+)
+def test_a_grid_has_the_models_channels(gantrain, recipe, flags, mode):
+    gantrain(*recipe, *flags.split(), "--num-train-steps", 1)
+    grid = Image.open(gantrain("generate").out.split()[-1])
+    assert (grid.mode, grid.size) == (mode, (256, 256))
+
+
+def test_nearly_clear_becomes_clear_and_nearly_opaque_opaque():
+    grey, alpha = as_bytes(torch.tensor([-0.9, 0, 0.9]).expand(1, 2, 1, 3))[0, 0].T
+    assert (grey.tolist(), alpha.tolist()) == ([13, 128, 242], [0, 128, 255])
+
+
+def test_a_mixing_table_takes_coarse_styles_from_rows_and_fine_from_columns(generate, model):
+    checkpoint = model("stylegan2")
+    generate(checkpoint, "--seeds", "1,2", "--mix-seeds", "2-4", "--mix-from", 3, "--out", "t.png")
+    generate(checkpoint, "--seeds", "1,2", "--mix-seeds", "2-4", "--out", "half.png")
+    sampler = sampler_of(checkpoints_of().load(str(checkpoint)).checkpoint)
+    plain, table = list(sampler.pictures(range(5), 0.75)), tiles("t.png")
+    assert gap(table[1:, 0], plain[1:3]) <= 1 and gap(table[0, 1:], plain[2:5]) <= 1
+
+    coarse, fine = sampler.generator.styles(sampler.latents([1, 4]), None, 0.75)
+    for path, slot in (("t.png", 3), ("half.png", 4)):
+        mixed = sampler.generator.synthesize(torch.cat([coarse[:slot], fine[slot:]])[None])
+        assert gap(tiles(path)[1, 3], as_bytes(mixed)[0]) <= 1
+    assert gap(table, tiles("half.png")) > 1
+
+
+@both_recipes
+def test_num_generate_writes_new_sets_of_raw_averaged_and_mixed_grids(generate, model, kind):
+    checkpoint, small = model(kind), ["--num-image-tiles", 2]
+    generate(checkpoint, *small, "--num-generate", 2, "--out", "sets")
+    generate(checkpoint, *small, "--num-generate", 1, "--out", "sets")
+    kinds = ("", "-ema", "-mr") if kind == "stylegan2" else ("", "-ema")
+    grids = {path.stem.removeprefix("generated_model_1-"): path for path in Path("sets").iterdir()}
+    assert set(grids) == {f"{number}{kind}" for number in range(3) for kind in kinds}
+
+    generate(checkpoint, "--seeds", "8-11", "--out", "averaged.png")
+    assert gap(pixels(grids["2-ema"]), pixels("averaged.png")) == 0
+    if "2-mr" in grids:
+        mixed, averaged = tiles(grids["2-mr"]), tiles("averaged.png")
+        assert gap(mixed[[0, 1], [0, 1]], averaged[0]) <= 1 < gap(mixed[0, 1], averaged[0, 0])
+
+
+def test_raw_draws_with_the_generator_as_trained(generate, model):
+    one, other = (checkpoints_of().load(str(model("fast").with_stem(f"model_{n}"))) for n in (0, 1))
+    arrays = {**other.checkpoint.arrays}
+    arrays |= {n: a for n, a in one.checkpoint.arrays.items() if n.startswith("generator.")}
+    checkpoints_of().write(replace(other.checkpoint, arrays=arrays))
+    for out, *words in (("raw", 0, "--raw"), ("averaged", 0), ("0", one.path), ("1", other.path)):
+        generate(*words, "--num-image-tiles", 2, "--out", f"{out}.png")
+    generate(0, "--num-generate", 1, "--num-image-tiles", 2, "--out", ".")
+    assert gap(pixels("raw.png"), pixels("0.png")) == 0 < gap(pixels("raw.png"), pixels("1.png"))
+    assert gap(pixels("averaged.png"), pixels("1.png")) == 0
+    assert gap(pixels("generated_model_0-0.png"), pixels("raw.png")) == 0
+
+
+@both_recipes
+def test_class_picks_the_class(generate, model, kind):
+    checkpoint = model(kind, "conditional", "guided")
+    generate(checkpoint, "--seeds", "0-2", "--out", "turns")
+    generate(checkpoint, "--seeds", "0-2", "--class", "Roses", "--out", "roses")
+    for seed, name in enumerate(CLASSES):
+        usual, rose = (Image.open(f"{folder}/seed_{seed}.png") for folder in ("turns", "roses"))
+        assert (usual.info["class"], rose.info["class"]) == (name, "roses")
+        assert (gap(pixels(usual), pixels(rose)) > 1) == (name != "roses")
+    assert "daisy, roses, tulips" in generate(checkpoint, "--class", "rose", status=2).err
+
+
+@both_recipes
+def test_maps_are_framed_as_in_training_and_name_their_pictures(generate, model, kind):
+    checkpoint = model(kind, "conditional", "guided")  # It was trained with --fit pad.
+    Path("maps/more").mkdir(parents=True)
+    Image.new("L", (64, 32), "white").save("maps/wide.png")
+    Image.new("L", (32, 32), "black").save("maps/more/dark.bmp")
+    Path("maps/notes.txt").write_text("no map")
+    Path("maps/broken.png").write_text("no map either")
+    said = generate(checkpoint, "--attn-data", "maps", "--seeds", 7, "--out", "out")
+    assert "broken.png" in said.err and "notes.txt" not in said.text
+    assert set(files_under("out")) == {Path("out/wide.png"), Path("out/more/dark.png")}
+
+    band = torch.full((1, 32, 32), -1.0)
+    band[:, 8:24] = 1
+    (expected,) = load_generator(checkpoint).pictures([7], truncation=0.75, guide=band)
+    assert gap(pixels("out/wide.png"), expected) <= 1 < gap(pixels("out/more/dark.png"), expected)
+
+    generate(checkpoint, "--attn-data", "maps/wide.png", "--seeds", "7-8", "--out", "several")
+    assert {path.name for path in files_under("several")} == {"wide_seed_7.png", "wide_seed_8.png"}
+    Image.new("L", (64, 32), "grey").save("maps/wide.png")
+    changed = generate(checkpoint, "--attn-data", "maps", "--seeds", 7, "--out", "out", status=2)
+    assert "holds something else" in changed.err
+
+
+def test_maps_are_never_overwritten_and_an_archive_writes_only_into_out(generate, model):
+    checkpoint = model("fast", "conditional", "guided")
+    before = files_under(draw_pictures(Path("maps"), range(2)))
+    generate(checkpoint, "--attn-data", "maps", "--out", "maps", status=2)
+    assert files_under("maps") == before
+    with zipfile.ZipFile("maps.zip", "w") as archive:
+        for name in ("../up.png", "a.png", "A.jpg"):
+            archive.writestr(name, Path("maps/0.png").read_bytes())
+    generate(checkpoint, "--attn-data", "maps.zip", "--out", "out")
+    assert {str(path.relative_to("out")) for path in files_under("out")} == {
+        *("up.png", "A.png", "a-2.png")
+    }
+
+
+@given(strategies.lists(strategies.text("aA.-2/\\: ", max_size=6), max_size=8))
+def test_output_names_differ_and_stay_in_their_folder(paths):
+    names = output_names(paths)
+    assert len({name.casefold() for name in names}) == len(paths)
+    assert all(Path("out") in Path("out", name).parents for name in names)
+    assert not any(".." in Path(name).parts for name in names)
+
+
+def test_an_imported_generator_keeps_its_mean_style_until_it_is_trained(model):
+    saved = checkpoints_of().load(str(model("stylegan2"))).checkpoint
+    stored = np.full(32, 7, np.float32)
+    arrays = {**saved.arrays, "generator_ema.mapping.w_avg": stored}
+    architecture = {**saved.header.architecture, "imported": True}
+    for step in (0, 1):
+        header = replace(saved.header, step=step, architecture=architecture)
+        sampler = sampler_of(replace(saved, header=header, arrays=arrays))
+        mean = sampler.generator.styles(sampler.latents([0]), None, 0.0)[0, 0]
+        assert np.allclose(mean, stored) == (step == 0)
+
+
+def test_nothing_is_overwritten(generate, model):
+    checkpoint = model("fast")
+    assert generate(checkpoint).out != generate(checkpoint).out
+    generate(checkpoint, "--seeds", "1-2", "--out", "out")
+    generate(checkpoint, "--seeds", "1-3", "--out", "out")
+    Path("out/seed_8.png").write_text("mine")
+    draw_picture(0).save("out/seed_9.png")
+    before = files_under("out")
+    for clash in (
+        [checkpoint, "--seeds", "4-8", "--out", "out"],
+        [checkpoint, "--out", "out/seed_9.png"],
+        [checkpoint, "--seeds", "0-1", "--trunc-psi", 0.5, "--out", "out"],
+        [checkpoint.with_stem("model_0"), "--seeds", "0-1", "--out", "out"],
+    ):
+        assert "another --out" in generate(*clash, status=2).err
+    assert files_under("out") == before and len(before) == 5
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "cure"),
+    [
+        ("fast", "--seeds 9-3", "such as 1,5,10-20"),
+        ("fast", "--seeds 0-4000000000 --out all.png", "Give --out a folder"),
+        ("fast", "--class roses", "--conditional"),
+        ("fast", "--attn-data .", "without guide maps"),
+        ("fast", "--seeds 1 --mix-seeds 2", "--recipe stylegan2"),
+        ("fast", "--seeds 1 --num-image-tiles 2", "no use for --num-image-tiles"),
+        ("fast", "--seeds 1 --num-generate 2", "no use for --seeds"),
+        ("fast", "--out grid.jpg", "a .png file"),
+        ("stylegan2", "--mix-seeds 2", "with --seeds"),
+        ("stylegan2", "--mix-from 2", "Without --mix-seeds"),
+        ("stylegan2", "--seeds 1 --mix-seeds 2 --mix-from 8", "from 1 to 7"),
+    ],
+)
+def test_bad_input_names_the_cure_and_writes_nothing(generate, model, kind, words, cure):
+    assert cure in generate(model(kind), *words.split(), status=2).err
+    assert not files_under(".")
+
+
+def test_a_file_that_is_no_checkpoint(generate, pictures):
+    assert "no gantrain checkpoint" in generate(pictures / "0.png", status=2).err

@@ -1,0 +1,154 @@
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageSequence
+
+from gantrain import load_generator
+from gantrain.inference.interpolate import Stretch
+from gantrain.inference.model import Model
+from gantrain.inference.video import VideoWriter
+from gantrain.recipes.registry import generator_factory
+from tests.models import both_recipes, gap, pixels, tiles
+from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under
+
+
+@pytest.fixture
+def interpolate(gantrain):
+    def run(checkpoint, *words, status=0):
+        return gantrain("interpolate", "--load-from", checkpoint, *words, status=status)
+
+    return run
+
+
+def frames_in(folder):
+    return np.stack([pixels(path) for path in sorted(Path(folder).iterdir())])
+
+
+def played(path):
+    """The frames in RGBA, and the seconds that they last."""
+    if Path(path).suffix == ".mp4":
+        with pytest.importorskip("av").open(str(path)) as film:
+            frames = [frame.to_image().convert("RGBA") for frame in film.decode(video=0)]
+            return np.stack(list(map(pixels, frames))), film.duration / 1e6
+    with Image.open(path) as film:
+        assert film.info["loop"] == 0
+        shown = [
+            (pixels(f.convert("RGBA")), f.info["duration"]) for f in ImageSequence.Iterator(film)
+        ]
+    return np.stack([frame for frame, _ in shown]), sum(ms for _, ms in shown) / 1000
+
+
+@both_recipes
+def test_a_loop_passes_through_its_seeds_and_has_no_seam(interpolate, model, kind):
+    checkpoint = model(kind, "conditional", "guided")
+    interpolate(checkpoint, "--seeds", "5,1,9", "--out", "frames")
+    frames = frames_in("frames")
+    stops = load_generator(checkpoint).pictures([5, 1, 9], truncation=0.75)
+    assert len(frames) == 75 and gap(frames[::25], stops) <= 1
+    changes = np.abs(frames - np.roll(frames, 1, 0)).mean((1, 2, 3))
+    assert changes[0] <= changes[1:].max() < np.abs(frames[0] - frames[25]).mean() / 4
+
+
+def test_the_path_has_no_corner_and_does_not_sag_towards_the_mean(model):
+    loaded = Model(checkpoints_of().load(str(model("fast"))), generator_factory())
+    stops = [loaded.latent(seed, None, 1.0) for seed in range(5)]
+    before, after, step = Stretch(loaded, stops[:4]), Stretch(loaded, stops[1:]), 1e-3
+    arriving = before.at(1).styles - before.at(1 - step).styles
+    leaving = after.at(step).styles - after.at(0).styles
+    assert (arriving - leaving).norm() < 0.02 * leaving.norm()
+    assert torch.isclose(before.at(0.5).styles.norm(), stops[0].styles.norm())
+
+
+def test_tiles_share_out_the_seeds_and_the_maps(interpolate, model):
+    checkpoint, maps = model("fast", "conditional", "guided"), draw_pictures(Path("maps"), range(2))
+    interpolate(
+        *(checkpoint, "--seeds", "0-7", "--num-image-tiles", 2, "--interpolation-num-steps", 4),
+        *("--class", "tulips", "--trunc-psi", 0.5, "--attn-data", maps, "--out", "frames"),
+    )
+    generator = load_generator(checkpoint)
+    for tile, drawn in enumerate(tiles("frames/0002.png").reshape(4, 32, 32, 3)):
+        guide = maps / f"{tile % 2}.png"
+        (stop,) = generator.pictures(2 * tile + 1, truncation=0.5, class_name="tulips", guide=guide)
+        assert gap(drawn, stop) <= 1
+
+
+def test_with_no_seeds_each_call_makes_a_new_gif_of_a_grid(interpolate, model):
+    for _ in range(2):
+        interpolate(model("fast"), "--interpolation-num-steps", 2, "--save-frames", "--fps", 4)
+    one, other = (Path(f"samples/default/loop_model_1-{number}") for number in range(2))
+    frames, seconds = played(one.with_suffix(".gif"))
+    assert (frames.shape, seconds) == ((2, 256, 256, 4), 0.5)
+    assert gap(frames_in(one), frames_in(other)) > 10
+
+
+@pytest.mark.parametrize("mode", ["L", "LA", "RGB", "RGBA"])
+@pytest.mark.parametrize("suffix", [".gif", ".webp", ".mp4"])
+def test_each_format_shows_its_frames_for_their_time_and_holds_none(suffix, mode):
+    pytest.importorskip("av") if suffix == ".mp4" else None
+    images = [draw_picture(seed, (128, 96), mode) for seed in range(9)]
+    handed = []
+
+    def frames():
+        for image in images:
+            assert sum(frame() is not None for frame in handed) <= 2
+            frame = np.atleast_3d(np.array(image)).copy()
+            handed.append(weakref.ref(frame))
+            yield frame
+
+    VideoWriter(Path("film" + suffix), fps=30, save_frames=False).write(frames(), 9, {})
+    shown, seconds = played("film" + suffix)
+    wanted = [image.convert("RGBA") for image in images]
+    if suffix != ".webp":
+        wanted = [Image.alpha_composite(Image.new("RGBA", (128, 96), "white"), w) for w in wanted]
+    assert seconds == pytest.approx(0.3)
+    assert np.abs(shown - np.stack(list(map(pixels, wanted)))).mean() < 6
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".webp"])
+def test_frames_reach_the_disk_as_they_come_and_a_stop_leaves_no_file(suffix):
+    def frames():
+        noise = np.random.default_rng(0).integers(0, 256, (3, 128, 128, 3), np.uint8)
+        yield from noise
+        assert sum(map(len, files_under(".").values())) > 10_000
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        VideoWriter(Path("film" + suffix), fps=20, save_frames=False).write(frames(), 9, {})
+    assert not files_under(".")
+
+
+def test_a_time_lapse_shows_the_previews_in_the_order_of_their_steps(gantrain):
+    samples = Path("samples/default")
+    samples.mkdir(parents=True)
+    assert "--evaluate-every" in gantrain("interpolate", "--time-lapse", status=2).err
+    for step, side in ((9, 64), (10, 64), (100, 32)):
+        Image.new("L", (side, side), step).save(samples / f"step_{step}.png")
+    (samples / "step_50.png").write_bytes(b"")
+    assert "step_50.png" in gantrain("interpolate", "--time-lapse", "--out", "frames").err
+    assert frames_in("frames").mean((1, 2)).tolist() == [9, 10, 100]
+
+
+@pytest.mark.parametrize(
+    ("words", "cure"),
+    [
+        ("--seeds 1", "two or more"),
+        ("--seeds 0-8 --num-image-tiles 2", "--seeds 0-15"),
+        ("--out loop.avi", ".gif, .webp, .mp4"),
+        ("--out loop.mp4", '".[video]"'),
+        ("--out loop.gif --fps 60", "Lower --fps"),
+        ("--out mine/0.gif", "another --out"),
+        ("--out mine", "another --out"),
+        ("--out mine.gif --save-frames", "another --out"),
+        ("--time-lapse", "no use for --load-from"),
+    ],
+)
+def test_bad_input_names_the_cure_and_writes_nothing(interpolate, model, monkeypatch, words, cure):
+    monkeypatch.setitem(sys.modules, "av", None)
+    Path("mine").mkdir()
+    Path("mine/0.gif").write_text("mine")
+    assert cure in interpolate(model("fast"), *words.split(), status=2).err
+    assert files_under(".") == {Path("mine/0.gif"): b"mine"}

@@ -1,0 +1,140 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from gantrain.loop import reporter
+from gantrain.training.trainer import Trainer
+from tests.scoring_support import give_scores
+from tests.support import needs_posix
+
+REPORT = Path("samples/default/report.html")
+# A run's name may hold no angle brackets, but its folders and its data may.
+NAME = "a&amp;b 'c' {{7}}"
+MARKUP = "<img src=x onerror=document.title=1><script>"
+
+
+@pytest.fixture
+def short_run(train):
+    def run(steps, *words):
+        often = "--log-every", 1, "--save-every", 1, "--evaluate-every", 1
+        return train(steps, *often, "--num-image-tiles", 2, *words)
+
+    return run
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        names = (
+            "chromium",
+            "chromium-browser",
+            "google-chrome",
+            playwright.chromium.executable_path,
+        )
+        if not (path := next(filter(None, map(shutil.which, names)), None)):
+            (pytest.fail if "CI" in os.environ else pytest.skip)("needs Chromium")
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        yield browser.new_page(viewport={"width": 390, "height": 800})
+        browser.close()
+
+
+@needs_posix
+def test_the_report_works_offline_in_chromium_on_a_phone(page, short_run, pictures, extractor):
+    shutil.copytree(pictures, MARKUP)
+    flags = "--name", NAME, "--data", MARKUP, "--results-dir", f"{MARKUP}out"
+    scores = "--extractor", extractor, "--calculate-fid-every", 1, "--calculate-fid-num-images", 4
+    short_run(2, *flags, *scores)
+    short_run(3, *flags, "--disc-load-from", 1)
+    url = Path(f"{MARKUP}out", NAME, "report.html").absolute().as_uri()
+
+    errors, requests = [], []
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(url)
+
+    assert page.inner_text("h1") == NAME and page.title().startswith(NAME)
+    assert MARKUP in page.inner_text(".settings") and MARKUP in page.inner_text(".commands")
+    assert "is the best" in page.inner_text(".verdict h2")
+    assert page.locator(".legend > span").all_inner_texts() == [
+        "resumed",
+        "swapped the discriminator",
+    ]
+    assert page.locator(".charts img").count() == 6 and page.locator(".pairs img").count() == 1
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+    samples = page.get_by_alt_text("Samples", exact=True)
+    last = samples.screenshot()
+    page.locator("input[type=range]").press("Home")
+    assert page.inner_text("output").startswith("Step 0") and samples.screenshot() != last
+    assert errors == [] and [r for r in requests if not r.startswith("data:")] == [url]
+
+
+def test_the_report_is_kept_current_during_the_run(short_run, monkeypatch):
+    seen, honest = [], Trainer.train
+
+    def train(self, batch):
+        seen.append(REPORT.exists() and f"Step {self.progress.step}" in REPORT.read_text("utf-8"))
+        return honest(self, batch)
+
+    monkeypatch.setattr(reporter, "_SHARE", 1e6)
+    monkeypatch.setattr(Trainer, "train", train)
+    short_run(3)
+    assert seen == [False, True, True]
+
+
+def test_a_cut_log_and_missing_previews_give_a_partial_report(short_run, gantrain):
+    short_run(3)
+    log = REPORT.with_name("log.jsonl")
+    log.write_bytes(log.read_bytes()[:-20])
+    for path in REPORT.parent.glob("*.png"):
+        path.write_bytes(path.read_bytes()[:50])
+    gantrain("report")
+    text = REPORT.read_text("utf-8")
+    assert "no previews yet" in text and "svg+xml" in text
+
+    shutil.rmtree("samples")
+    assert "No checkpoint has a score yet" in gantrain("report").out
+    assert "too short to draw" in REPORT.read_text("utf-8")
+
+
+def test_a_missing_run_and_a_users_file_are_refused(short_run, gantrain):
+    assert "Train first" in gantrain("report", status=2).err
+    short_run(0)
+    assert "default" in gantrain("report", "--name", "default,other", status=2).err
+    Path("mine.html").write_text("mine")
+    assert "--out" in gantrain("report", "--out", "mine.html", status=2).err
+    assert Path("mine.html").read_text() == "mine"
+    gantrain("report", "--out", "new.html")
+    assert Path("new.html").read_bytes() == REPORT.read_bytes()
+
+
+def test_runs_are_compared(short_run, gantrain):
+    for name, rate, fd in (("a", 0.001, 777.0), ("b", 0.002, 555.0)):
+        short_run(1, "--name", name, "--learning-rate", rate)
+        give_scores({1: fd}, name)
+    gantrain("report", "--name", "a,b")
+    text = Path("samples/a_against_b.html").read_text("utf-8")
+    best_row = text.split('<tr class="best">')[1].split("</tr>")[0]
+    assert "555" in best_row and "777" in text
+    assert text.count('class="differs"') == 1 and "--learning-rate" in text.split('"differs"')[1]
+
+
+def test_the_report_of_a_very_long_run_stays_under_20_mb(short_run, gantrain):
+    short_run(1)
+    noise = np.random.default_rng(0).integers(0, 256, (800, 800, 3), np.uint8)
+    Image.fromarray(noise).save("noise.png", compress_level=0)
+    for step in range(2, 300):
+        os.link("noise.png", REPORT.with_name(f"step_{step}.png"))
+    rows = ({"step": n, "images": n, "generator_loss": n % 7} for n in range(2, 50_000))
+    REPORT.with_name("log.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    gantrain("report")
+    assert 5e6 < REPORT.stat().st_size < 20e6 and "Step 299" in REPORT.read_text("utf-8")

@@ -1,0 +1,377 @@
+import copy
+import functools
+import re
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.reference import plain_path
+from gantrain.config.data import IMAGE_SIZES
+from gantrain.config.method import AUGMENTATION_TYPES
+from gantrain.config.settings import Settings
+from gantrain.data.loader import Batch
+from gantrain.errors import NanException
+from gantrain.networks.base import Discriminator
+from gantrain.recipes.registry import RECIPES, resolve
+from gantrain.reporting.forecast import forecast
+from gantrain.runtime import devices
+from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.distributed import ProcessGroup
+from gantrain.training.batches import MicroBatch
+from gantrain.training.ema import update_ema
+from gantrain.training.losses import mean_over_heads
+from gantrain.training.optimizer import Optimizer
+from gantrain.training.regularizers import Networks, PathLength
+from gantrain.training.trainer import Trainer
+from tests.support import checkpoints_of, differing, draw_pictures, log_rows, saved, steps_saved
+
+both_recipes = pytest.mark.parametrize("recipe_name", RECIPES)
+
+
+@pytest.fixture
+def make_trainer(backbone):
+    def make(recipe, device="cpu", precision="fp32", **overrides):
+        small = {"image_size": 32, "network_capacity": 4, "fmap_max": 32, "batch_size": 4}
+        own = {"backbone": str(backbone)} if recipe == "fast" else {}
+        settings = resolve({"data": ("x",), "recipe": recipe, **small, **own, **overrides}, None, 1)
+        made = RECIPES[recipe](settings, classes=3 * settings.conditional)
+        trainer = made.trainer(ProcessGroup(RankInfo(), torch.device(device)), precision)
+        trainer.settings = settings  # for `reals_for`
+        return trainer
+
+    return make
+
+
+def reals_for(trainer):
+    settings = trainer.settings
+    shape = (settings.images_per_step, settings.image_size, settings.image_size, settings.channels)
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    labels = np.eye(3, dtype=np.float32)[np.arange(len(pixels)) % 3]
+    guides = pixels[..., :1].copy()
+    return Batch(
+        pixels, labels if settings.conditional else None, guides if settings.attn_data else None
+    )
+
+
+def state_of(trainer):
+    return copy.deepcopy(trainer.state.arrays())
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("--seed 1", "--batch-size 6", "--gradient-accumulate-every 2", "--learning-rate 0.01"),
+        *("--ttur-mult 3", "--aug-prob 0.3", "--aug-types cutout", "--fit pad", "--fit stretch"),
+        *("--mirror", "--dataset-aug-prob 1", "--precision bf16", "--precision fp16"),
+        *("--network-capacity 2", "--fmap-max 16", "--greyscale", "--transparent"),
+        *("--image-size 64", "--recipe stylegan2"),
+    ],
+)
+def test_each_flag_changes_the_generator(train, flags):
+    train(1, "--aug-prob", 1, "--name", "plain")
+    train(1, "--aug-prob", 1, *flags.split())
+    plain, changed = (saved(name).part("generator") for name in ("plain", "default"))
+    assert plain.keys() != changed.keys() or differing(plain, changed)
+
+
+@both_recipes
+@pytest.mark.parametrize("size", IMAGE_SIZES[1:])
+def test_every_size_trains(make_trainer, recipe_name, size):
+    trainer = make_trainer(
+        recipe_name, image_size=size, network_capacity=1, fmap_max=4, batch_size=2
+    )
+    trainer.progress.step = int(size > 256)  # Penalties at the largest sizes take long.
+    before = state_of(trainer)
+    trainer.train(reals_for(trainer))
+    assert any(name.startswith("generator.") for name in differing(before, state_of(trainer)))
+    assert trainer.generator(trainer.generator.random_latents(2)).shape == (2, 3, size, size)
+
+
+@both_recipes
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_16_bits_track_32(make_trainer, recipe_name, precision):
+    trainers = [make_trainer(recipe_name, precision=p, aug_prob=0.5) for p in ("fp32", precision)]
+    full, half = (trainer.train(reals_for(trainer)) for trainer in trainers)
+    assert half != full
+    assert half["discriminator_loss"] == pytest.approx(full["discriminator_loss"], rel=0.05)
+
+
+class OneDevice(TorchDispatchMode):
+    """Fails an operation that mixes devices, as CUDA would."""
+
+    operations = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        tensors = [x for x in tree_leaves((arguments, options)) if torch.is_tensor(x) and x.ndim]
+        assert len({tensor.device for tensor in tensors}) <= 1, function
+        self.operations += any(tensor.is_meta for tensor in tensors)
+        return function(*arguments, **(options or {}))
+
+
+@both_recipes
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_step_on_the_meta_device_has_no_stray_tensor_and_no_sync(
+    make_trainer, recipe_name, accumulate
+):
+    everything = {"aug_types": AUGMENTATION_TYPES, "aug_prob": 0.9, "transparent": True}
+    everything |= {"conditional": True, "attn_data": "maps", "cl_reg": recipe_name == "stylegan2"}
+    everything |= dict.fromkeys(["rel_disc_loss", "dual_contrast_loss", "top_k_training"], True)
+    trainer = make_trainer(recipe_name, "meta", gradient_accumulate_every=accumulate, **everything)
+    with OneDevice() as watch:
+        trainer.state.take_snapshot()
+        measured = trainer.update_networks(trainer.micro_batches(reals_for(trainer)))
+        assert torch.stack([*measured.values(), trainer.state.norm()]).is_meta
+        trainer._advance(dict.fromkeys(measured, 0.0))
+    assert watch.operations > 500
+
+
+@both_recipes
+def test_replaying_the_fakes_equals_keeping_them(make_trainer, recipe_name):
+    keeping, replaying = (make_trainer(recipe_name, aug_prob=0.5) for _ in range(2))
+    [batch] = keeping.micro_batches(reals_for(keeping))
+    keeping.update_networks([batch])
+    replaying.update_networks([batch, batch])
+    assert differing(state_of(keeping), state_of(replaying)) == []
+
+
+@both_recipes
+def test_the_plain_path_computes_the_same_step(make_trainer, recipe_name):
+    def means():
+        trainer = make_trainer(recipe_name, aug_prob=0.5)
+        return trainer.train(reals_for(trainer))
+
+    with plain_path():
+        plain = means()
+    assert means() == pytest.approx(plain, rel=2e-2)
+
+
+def poison_loss(trainer):
+    trainer.loss.terms = trainer.loss.terms._replace(generator=lambda real, fake: fake + torch.inf)
+
+
+def poison_gradient(trainer):
+    next(trainer.generator.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+
+
+def poison_weight(trainer):
+    trainer.optimizers["generator"].learning_rate = torch.inf
+
+
+def test_the_optimiser_is_torchs_adam_on_the_mean_gradient():
+    ours = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
+    theirs, halves = copy.deepcopy(ours), torch.randn(2, 2, 3, 5, 5)
+    settings = {"learning_rate": 0.1, "betas": (0.5, 0.9), "scales_loss": True}
+    optimizer = Optimizer(ours, ProcessGroup(RankInfo(), devices.CPU), **settings)
+    adam = torch.optim.Adam(theirs.parameters(), 0.1, (0.5, 0.9))
+    for _ in range(3):
+        for half in halves:
+            optimizer.accumulate(ours(half).square().mean())
+        optimizer.step(2)
+        adam.zero_grad()
+        theirs(halves.flatten(0, 1)).square().mean().backward()
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@both_recipes
+@pytest.mark.parametrize("poison", [poison_loss, poison_gradient, poison_weight])
+def test_a_nan_late_in_a_step_undoes_all_of_it(make_trainer, recipe_name, poison):
+    trainer = make_trainer(recipe_name)
+    trainer.train(reals_for(trainer))
+    before = state_of(trainer)
+    poison(trainer)
+    with pytest.raises(NanException, match="at step 2"):
+        trainer.train(reals_for(trainer))
+    assert differing(before, state_of(trainer)) == [] and trainer.progress.step == 1
+
+
+def plant_nans(monkeypatch, when):
+    """Returns a list of the first latent drawn in each poisoned try."""
+    honest, draws = Trainer.update_networks, []
+
+    def update_networks(self, batches):
+        if when(self.progress):
+            batches[0].reals.fill_(torch.nan)
+            self._reseed(batches[0], "fakes")
+            draws.append(torch.rand(()).item())
+        return honest(self, batches)
+
+    monkeypatch.setattr(Trainer, "update_networks", update_networks)
+    return draws
+
+
+def test_a_nan_is_retried_with_fresh_draws(train, monkeypatch):
+    draws = plant_nans(monkeypatch, lambda at: at.step == 1 and at.retries < 2)
+    text = train(3).err
+    assert len(set(draws)) == 2 and "try 2 of 3" in text and "Rolled back" not in text
+    assert steps_saved() == [0, 3]
+
+
+def test_three_nans_roll_back_which_is_announced_stored_and_resumable(train, monkeypatch):
+    plant_nans(monkeypatch, lambda at: at.step == 3 and not at.rollbacks)
+    flags = ["--save-every", 2, "--log-every", 1]
+    assert "Rolled back to checkpoints/default/model_1" in train(4, *flags).err
+    assert saved().header.events[-1]["event"] == "rolled back"
+    train(6)
+    train(6, *flags, "--name", "whole")
+    assert differing(saved(), saved("whole")) == []
+    assert [row["step"] for row in log_rows()] == [1, 2, 3, 4, 5, 6]
+
+
+def test_an_absurd_learning_rate_ends_with_advice_and_clean_checkpoints(gantrain, recipe):
+    flags = ["--learning-rate", "1e30", "--save-every", 1]
+    failure = gantrain(*recipe, *flags, "--num-train-steps", 5, status=1).err
+    assert failure.count("Rolled back") == 3 and "Lower --learning-rate" in failure
+    for number in checkpoints_of().numbers():
+        assert all(np.isfinite(array).all() for array in saved(number=number).arrays.values())
+
+
+def limit_memory(monkeypatch, most_images):
+    """Fails in the generator's update, when the discriminator's has already been made."""
+    honest = Trainer._classified
+
+    def judge(self, forward, batch):
+        features = forward.features
+        if features[0].requires_grad and len(features[0]) > most_images:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return honest(self, forward, batch)
+
+    monkeypatch.setattr(Trainer, "_classified", judge)
+
+
+def test_out_of_memory_splits_the_batch_for_good(train, monkeypatch):
+    train(3, "--batch-size", 3, "--gradient-accumulate-every", 4, "--name", "by hand")
+    with monkeypatch.context() as patch:
+        limit_memory(patch, 3)
+        warnings = train(2, "--batch-size", 12).err
+    assert re.findall(r"(\d+) images at a time", warnings) == ["6", "4", "3"]
+    train(3, "--batch-size", 12)
+    assert differing(saved(), saved("by hand")) == []
+    assert saved().header.micro_batch_limit == 3
+    train(4, "--batch-size", 8)
+    assert saved().header.micro_batch_limit is None
+
+
+def test_out_of_memory_at_two_images_says_what_to_lower(train, monkeypatch):
+    limit_memory(monkeypatch, 1)
+    assert "lower --image-size, --network-capacity or --fmap-max" in train(1, status=1).err
+
+
+@both_recipes
+def test_compiled_networks_compute_the_same_step(make_trainer, monkeypatch, recipe_name):
+    graphs = []
+
+    def backend(graph, inputs):  # Tracing is ours to get right. Making code is torch's, and slow.
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(
+        torch, "compile", functools.partial(torch.compile, backend=backend, fullgraph=True)
+    )
+    eager, traced = (make_trainer(recipe_name, compile=on) for on in (False, True))
+    assert traced.train(reals_for(traced)) == pytest.approx(eager.train(reals_for(eager)), abs=1e-3)
+    assert len(graphs) >= 2
+
+
+def test_a_loss_scalers_overflow_skips_the_update_and_is_no_nan(make_trainer):
+    trainer = make_trainer("fast", precision="fp16")
+    scale = trainer.state.tensors["generator_optimizer.loss_scaler.scale"].fill_(2.0**40)
+    before = state_of(trainer)
+    trainer.train(reals_for(trainer))
+    changed = {name.partition(".")[0] for name in differing(before, state_of(trainer))}
+    assert "discriminator" in changed and "generator" not in changed
+    assert scale == 2.0**39 and trainer.progress.step == 1
+
+    scale.fill_(1)
+    poison_gradient(trainer)
+    with pytest.raises(NanException):
+        trainer.train(reals_for(trainer))
+
+
+def test_penalties_are_lazy_and_the_optimisers_make_up_for_it(make_trainer):
+    trainer = make_trainer("stylegan2")
+    steps = [trainer.train(reals_for(trainer)) for _ in range(17)]
+    assert [step for step, means in enumerate(steps) if "r1" in means] == [0, 16]
+    assert [step for step, means in enumerate(steps) if "path_length" in means] == [0, 4, 8, 12, 16]
+    for network, share in (("generator", 4 / 5), ("discriminator", 16 / 17)):
+        adam = trainer.optimizers[network]
+        assert (adam.learning_rate, adam.betas[1]) == pytest.approx((2.5e-3 * share, 0.99**share))
+
+
+@pytest.mark.parametrize(("flag", "gamma"), [("auto", 2e-4 * 32**2 / 16), (5.0, 5)])
+def test_r1_of_a_linear_discriminator(flag, gamma):
+    settings = resolve(
+        {"data": ("x",), "recipe": "stylegan2", "image_size": 32, "r1_gamma": flag}, None, 1
+    )
+    linear, reals = Discriminator(), torch.rand(2, 3, 32, 32)
+    linear.forward = lambda features, labels: [3 * features[0]]
+    networks = Networks(None, linear, lambda *unchanged: unchanged)
+    penalty, _ = RECIPES["stylegan2"](settings).regularizers()["r1"](
+        networks, MicroBatch(0, reals), 0
+    )
+    assert penalty.item() == pytest.approx(gamma / 2 * 3**2 * reals[0].numel())
+
+
+def test_heads_count_by_weight_not_by_size():
+    logits = [torch.full([2, 1], 3.0), torch.zeros(2, 50), torch.zeros(2, 7)]
+    assert [mean_over_heads(torch.abs, logits, first_weight=w).item() for w in (1, 4)] == [1, 2]
+
+
+def test_the_mean_path_length_follows_what_is_measured():
+    regularizer = PathLength(every=4, weight=2, rate=0.01)
+    regularizer.observe({"path_length": 5.0})
+    regularizer.observe({"path_length": 5.0})
+    assert regularizer.mean_length.item() == pytest.approx(5 * (1 - 0.99**2))
+
+
+@pytest.mark.parametrize(("seen", "kept"), [(1600, 0.5 ** (16 / 80)), (10**9, 0.5 ** (1 / 100))])
+def test_the_average_ramps_up_to_its_half_life(seen, kept):
+    average, network = (torch.nn.PReLU(init=value) for value in (1.0, 0.0))
+    update_ema(
+        average, network, images_per_step=16, images_seen=seen, half_life_steps=100, ramp=0.05
+    )
+    assert average.weight.item() == pytest.approx(kept)
+
+
+@pytest.mark.parametrize("flags", [[], ["--recipe", "stylegan2"]], ids=RECIPES)
+def test_training_draws_the_data(gantrain, train, tmp_path, flags):
+    Image.new("RGB", (32, 32), (230, 30, 30)).save(draw_pictures(tmp_path / "red", []) / "red.png")
+    train(60, "--data", "red", "--aug-prob", 0, *flags)
+    errors = [
+        np.abs(np.asarray(Image.open(f"samples/default/model_{n}.png")) - (230, 30, 30)).mean()
+        for n in (0, 1)
+    ]
+    assert errors[1] < errors[0] / 2
+
+
+@pytest.mark.parametrize(("generation", "expected"), [(6, "fp32"), (7, "fp16"), (8, "bf16")])
+def test_auto_precision_on_a_gpu(monkeypatch, generation, expected):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
+    assert devices.choose_precision("auto", torch.device("cuda")) == expected
+
+
+@pytest.mark.parametrize(("has_it", "expected"), [(True, "bf16"), (False, "fp32")])
+def test_auto_precision_on_a_cpu(monkeypatch, has_it, expected):
+    capabilities = {"avx2": True, "avx512_bf16": has_it}
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    assert devices.choose_precision("auto", devices.CPU) == expected
+
+
+def test_deterministic_reaches_torch(train):
+    for flags, expected in ((["--deterministic"], True), ([], False)):
+        train(0, *flags)
+        assert torch.are_deterministic_algorithms_enabled() == expected
+
+
+def test_a_run_of_days_and_a_small_disk_are_told_early(capsys, monkeypatch, pictures):
+    files = {"checkpoint_path": pictures / "0.png", "grid_path": pictures / "1.png"}
+    forecast(Settings(), step=3, step_seconds=0.05, **files)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
+    forecast(Settings(), step=3, step_seconds=2, **files)
+    warnings = capsys.readouterr().err
+    assert all(part in warnings for part in ("3.5 days", "--max-minutes 60", "--keep-last"))
