@@ -40,8 +40,8 @@ class MethodSettings:
     fmap_max: int = flag(512, integer(2, 8192), "The most channels that a layer has.", MODEL)
 
     seed: int = flag(42, integer(0), "Decides every random draw.", TRAINING)
-    batch_size: int = flag(16, integer(1), "Images at a time, over all processes.", TRAINING)
-    gradient_accumulate_every: int = flag(1, integer(1), "Batches in a step.", TRAINING)
+    batch_size: int = flag(16, integer(1, 65536), "Images at a time, over all processes.", TRAINING)
+    gradient_accumulate_every: int = flag(1, integer(1, 4096), "Batches in a step.", TRAINING)
     learning_rate: float = flag(1e-3, positive, "The generator's learning rate.", TRAINING)
     ttur_mult: float = flag(1.0, positive, "The discriminator's, as a multiple of it.", TRAINING)
     rel_disc_loss: bool = flag(False, switch, "Judge each side against the other's mean.", TRAINING)

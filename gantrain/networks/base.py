@@ -47,6 +47,7 @@ class Generator(nn.Module):
         super().__init__()
         self.latent_dim, self.image_size, self.channels = latent_dim, image_size, channels
         self.width = self.height = image_size
+        self.fresh_noise = False  # whether evaluation mode samples noise, as training does
         self.tileable = self.pixel_art = False
         self.num_ws, self.classes = num_ws, classes
         self.mixing_prob = 0.0  # In training, how often later slots come from a second latent.

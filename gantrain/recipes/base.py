@@ -47,6 +47,13 @@ class Recipe:
     def check_new_run(cls, settings: Any) -> None:
         """Raise UsageError for settings that a new run cannot have. No data has been read yet."""
 
+    @classmethod
+    def check_memory(cls, settings: Any, group: ProcessGroup) -> None:
+        """Raise UsageError if a new run cannot fit in memory. No data has been read yet."""
+
+    def start(self, trainer: Trainer) -> None:
+        """Set the first weights of a new run that has no --init-from. By default: random."""
+
     def prepare(self) -> None:
         """Fetch what training needs. On each machine, one process does this before the others."""
 
