@@ -117,7 +117,7 @@ def _help(name: str, words: list[str]) -> str:
         lines += [f"  {other:<13}{about}" for other, about in COMMANDS.items()]
     declared = declared_flags(name, words)
     for kind in dict.fromkeys(flag.kind for flag in declared.values()):
-        lines += ["", kind or "Flags"]
+        lines += ["", kind]
         for field, flag in declared.items():
             if flag.kind == kind:
                 about = textwrap.wrap(flag.help + _default(name, field, flag), 68)

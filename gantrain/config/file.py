@@ -1,62 +1,99 @@
-"""Settings from a JSON or TOML file, in whatever way an editor has saved it."""
+"""Settings from a JSON or TOML file."""
 
 import json
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gantrain.config import flags
 from gantrain.config.flags import Declared, field_name, flag_name, flags_of, parse_values
+from gantrain.config.invocation import Invocation
+from gantrain.config.method import MethodSettings
 from gantrain.errors import UsageError
+
+# The likely cause of a syntax error, by a pattern in the file.
+_HINTS = {
+    "\0": "Save it as UTF-8.",
+    "[\u201c\u201d\u2018\u2019]": 'Use straight quotes (").',
+    "\xa0": "It holds a non-breaking space; type an ordinary one.",
+    r"(?m)^\s*(```|//)": "Remove the lines that begin with ``` or //.",
+    r"\\": "In paths, write / for each backslash.",
+    "": "Text needs double quotes, and true and false are lower case.",
+}
+
+
+def parse_with_config(
+    values: Mapping[str, Any], flags_for: Callable[[Any], Declared]
+) -> dict[str, Any]:
+    """Parse `values`, on top of those in the file that their `config` names.
+
+    `flags_for(recipe)` gives the valid flags for the recipe that either of them names, or None.
+    """
+    path = flags.parse_one(Invocation, "config", values.items())
+    recipe = flags.parse_one(MethodSettings, "recipe", values.items())
+    if path is None:
+        return parse_values(flags_for(recipe), values)
+
+    with _blaming(path):
+        pairs = list(_read_pairs(Path(path)))
+        file_recipe = flags.parse_one(MethodSettings, "recipe", pairs)
+        if file_recipe and ":" in file_recipe:
+            raise UsageError(
+                f"a config file cannot import code, as its recipe {file_recipe!r} would.\n"
+                "Remove that setting, and pass --recipe module:Class on the command line."
+            )
+    declared = flags_for(recipe or file_recipe)
+    with _blaming(path):
+        from_file = _parse_pairs(pairs, declared)
+    return from_file | parse_values(declared, values)
 
 
 def read_config(path: Path, options: Declared) -> dict[str, Any]:
+    values = parse_with_config({"config": path}, lambda recipe: options)
+    del values["config"]
+    return values
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
     try:
-        values = {}
-        for key, value in _pairs(_text(path)):
-            name = field_name(key, set(flags_of(options)) - {"config"})
-            if name in values:
-                raise UsageError(f"{flag_name(name)} is set twice. Keep one.")
-            values[name] = value
-        return parse_values(options, values)
+        yield
     except UsageError as error:
         raise UsageError(f"--config {path}: {error}") from None
 
 
-def _text(path: Path) -> str:
+def _read_pairs(path: Path) -> Iterable[tuple[str, Any]]:
     try:
-        content = path.read_bytes()
-        # JSON's rule knows UTF-8, -16 and -32, with or without a byte-order mark, and fits TOML.
-        text = content.decode(json.detect_encoding(content))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"{error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UsageError("this is not Unicode text. Save it as UTF-8.") from None
-    return re.sub(r"\r\n?", "\n", text).strip("\x1a")
-
-
-def _pairs(text: str) -> Iterable[tuple[str, Any]]:
-    """The content tells the format, since editors add suffixes of their own."""
+        raise UsageError("this is not UTF-8 text. Save it as UTF-8.") from None
     if not text.strip():
         raise UsageError("the file is empty.")
-    is_json = bool(re.search(r"^\s*\{", text, re.MULTILINE))
-    try:
-        if is_json:
-            return json.loads(text, object_pairs_hook=list)
-        return tomllib.loads(text).items()
-    except (ValueError, RecursionError) as error:
-        hint = ""
-        if re.search("[\u201c\u201d\u2018\u2019]", text):
-            hint = ' Use straight quotes (").'
-        elif "\xa0" in text:
-            hint = " It holds a non-breaking space; type an ordinary one."
-        elif re.search(r"^\s*(```|//)", text, re.MULTILINE):
-            hint = " Remove the lines that begin with ``` or //."
-        elif "\\" in text:
-            hint = " In paths, write / for each backslash."
-        elif not is_json:
-            hint = " Text needs quotes, and true and false are lower case."
+    if text.lstrip().startswith("["):
         raise UsageError(
-            f"this is not valid {'JSON' if is_json else 'TOML'}: {error}.{hint}"
-        ) from None
+            "it starts with a JSON array or a TOML table. "
+            'Put the settings at the top level, as in {"seed": 1} or seed = 1.'
+        )
+    # The content decides the format, because editors add suffixes such as .txt.
+    is_json = bool(re.search(r"(?m)^\s*\{", text))
+    try:
+        return json.loads(text, object_pairs_hook=list) if is_json else tomllib.loads(text).items()
+    except (ValueError, RecursionError) as error:
+        hint = next(hint for pattern, hint in _HINTS.items() if re.search(pattern, text))
+        language = "JSON" if is_json else "TOML"
+        raise UsageError(f"this is not valid {language}: {error}. {hint}") from None
+
+
+def _parse_pairs(pairs: Iterable[tuple[str, Any]], declared: Declared) -> dict[str, Any]:
+    values = {}
+    for key, value in pairs:
+        name = field_name(key, flags_of(declared).keys() - {"config"})
+        if name in values:
+            raise UsageError(f"{flag_name(name)} is set twice. Keep one.")
+        values[name] = value
+    return parse_values(declared, values)

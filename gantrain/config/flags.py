@@ -1,8 +1,8 @@
-"""Dataclass fields that are also flags: each has its help, and a parser that checks its value.
+"""Dataclass fields that are also flags: each has a help text, and a parser that checks its value.
 
-A parser takes the text of a command line, or a value from a config file or a checkpoint, and
-raises ValueError with what it expected. Nothing is guessed from the look of a value, so
-`--name 1e3` stays text.
+A parser takes a string from the command line, or a value from a config file or a checkpoint, and
+raises ValueError with what it expected. Types are never guessed from the text, so `--name 1e3`
+stays a string.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import difflib
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from gantrain.errors import UsageError
@@ -20,11 +20,14 @@ Parser = Callable[[Any], Any]
 Overrides = Mapping[str, Any]  # parsed values from a config file and the flags, by field name
 
 # A setting's kind says what happens to it when a run is resumed.
-MODEL = "Model (stored; another value is refused)"
-TRAINING = "Training (stored; another value takes effect)"
-MACHINE = "Machine (never stored)"
-PLACE = "Place (never stored)"
-ONCE = "Once (applied, then saved at once as a new checkpoint)"
+MODEL, TRAINING, MACHINE, PLACE, ONCE = "model", "training", "machine", "place", "once"
+KINDS = {
+    MODEL: "stored with the run; another value is refused",
+    TRAINING: "stored with the run; another value takes effect",
+    MACHINE: "never stored",
+    PLACE: "never stored",
+    ONCE: "applied once, and saved as a new checkpoint",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +38,34 @@ class Flag:
     kind: str
 
 
-def flag(default: T, parse: Parser, help: str, kind: str = "") -> T:
-    return dataclasses.field(default=default, metadata={"flag": Flag(default, parse, help, kind)})
+def flag(default: T, parse: Parser | None = None, help: str = "", kind: str = TRAINING) -> T:
+    """A field of a recipe's `Settings` that is also a flag: `flag(0.1, help="The weight.")`.
+
+    `parse` is bool, int, float, str, or a function that converts a value and raises ValueError
+    with what it expected. By default it follows from `default`: one of those types, or a tuple.
+
+    The value is stored with the run. Pass `kind="model"` if it must not change when the run is
+    resumed, or `kind="machine"` if it should not be stored.
+    """
+    if kind not in KINDS:
+        raise ValueError(f"A flag's kind is one of {', '.join(KINDS)}, not {kind!r}.")
+    if parse is None:
+        parse = _parser_for(default)
+    elif not callable(parse):
+        raise TypeError(f"A flag's second argument is its parser. Pass help={parse!r}.")
+    declared = Flag(default, _PARSERS_BY_TYPE.get(parse, parse), help, kind)
+    return dataclasses.field(default=default, metadata={"flag": declared})
+
+
+def _parser_for(default: Any) -> Parser:
+    if isinstance(default, tuple) and default:
+        return several(_parser_for(default[0]))
+    if type(default) not in _PARSERS_BY_TYPE:
+        raise TypeError(
+            f"The default {default!r} does not tell a flag's type. "
+            "Pass the type too, as in flag(None, float), or use a tuple for several values."
+        )
+    return _PARSERS_BY_TYPE[type(default)]
 
 
 Declared = type | Mapping[str, Flag]  # a dataclass of flags, or the flags themselves
@@ -45,7 +74,10 @@ Declared = type | Mapping[str, Flag]  # a dataclass of flags, or the flags thems
 def flags_of(options: Declared) -> dict[str, Flag]:
     if isinstance(options, Mapping):
         return dict(options)
-    return {field.name: field.metadata["flag"] for field in dataclasses.fields(options)}
+    fields = dataclasses.fields(options)
+    if plain := [field.name for field in fields if "flag" not in field.metadata]:
+        raise TypeError(f"Declare {options.__name__}.{plain[0]} with gantrain.flag(default).")
+    return {field.name: field.metadata["flag"] for field in fields}
 
 
 def select(options: type[T], overrides: Overrides) -> T:
@@ -67,15 +99,20 @@ def format_value(value: Any) -> str:
     return str(value)
 
 
+def normalized(typed: str) -> str:
+    """`--Batch-Size` as `batch_size`."""
+    return typed.strip().lstrip("-").replace("-", "_").lower()
+
+
 def field_name(typed: str, known: Collection[str]) -> str:
-    """The field that a typed flag means. An unknown flag is refused, with the likeliest one."""
-    name = typed.strip().lstrip("-").replace("-", "_").lower()
+    """The field that a typed flag means. An unknown flag is refused, with a suggestion."""
+    name = normalized(typed)
     # No field can be named `class`, and stylegan2_pytorch's README misspells its top-k flags.
     for field in (name, f"{name}_", name.replace("generate_top_k", "generator_top_k")):
         if field in known:
             return field
-    begun = [other for other in known if len(name) > 1 and other.startswith(name)]
-    close = begun or difflib.get_close_matches(name, known, n=1)
+    prefixed = [other for other in known if len(name) > 1 and other.startswith(name)]
+    close = prefixed or difflib.get_close_matches(name, known, n=1)
     cure = f"Did you mean {' or '.join(map(flag_name, close))}?" if close else "See --help."
     raise UsageError(f"There is no flag {typed}. {cure}")
 
@@ -94,6 +131,12 @@ def parse_values(options: Declared, values: Mapping[str, Any]) -> dict[str, Any]
     return parsed
 
 
+def parse_one(options: Declared, name: str, pairs: Iterable[tuple[str, Any]]) -> Any:
+    """The parsed value of the flag `name` among `pairs`, in any spelling. None if it is absent."""
+    found = {name: value for typed, value in pairs if normalized(typed) == name}
+    return parse_values(options, found).get(name)
+
+
 def text(value: Any) -> str:
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
@@ -104,7 +147,7 @@ def text(value: Any) -> str:
     try:
         os.fsencode(value)
     except UnicodeEncodeError:
-        raise ValueError("text that this locale can spell (or set PYTHONUTF8=1)") from None
+        raise ValueError("text that this locale can encode (or set PYTHONUTF8=1)") from None
     return value
 
 
@@ -127,12 +170,17 @@ def _as_float(value: Any) -> float:
         return math.nan
 
 
-def integer(least: int, most: int = 2**53) -> Parser:
+def integer(minimum: int = -(2**53), maximum: int = 2**53) -> Parser:
+    expected = "a whole number"
+    if maximum < 2**53:
+        expected += f" from {minimum} to {maximum}"
+    elif minimum > -(2**53):
+        expected += f" of {minimum} or more"
+
     def parse(value: Any) -> int:
         parsed = _as_float(value)
-        if not (parsed.is_integer() and least <= parsed <= most):
-            bounds = f"from {least} to {most}" if most < 2**53 else f"of {least} or more"
-            raise ValueError(f"a whole number {bounds}")
+        if not (parsed.is_integer() and minimum <= parsed <= maximum):
+            raise ValueError(expected)
         return int(parsed)
 
     return parse
@@ -152,6 +200,13 @@ positive = number("a number above 0", lambda value: value > 0)
 not_negative = number("a number of 0 or more", lambda value: value >= 0)
 probability = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
 
+_PARSERS_BY_TYPE: dict[Any, Parser] = {
+    bool: switch,
+    int: integer(),
+    float: number("a number"),
+    str: lambda value: value if value == "" else text(value),  # A default may be empty.
+}
+
 
 def choice(*options: Any) -> Parser:
     by_word = {str(option): option for option in options}
@@ -165,20 +220,20 @@ def choice(*options: Any) -> Parser:
     return parse
 
 
-def several(parse_one: Parser) -> Parser:
+def several(parse_item: Parser) -> Parser:
     """A list: `a,b`, `[a,b]`, or `none` for the empty one."""
 
     def parse(value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list | tuple):
             words = re.findall(r"""[^\s,\[\]()'"]+""", str(value))
             value = [word for word in words if word.lower() != "none"]
-        return tuple(map(parse_one, value))
+        return tuple(map(parse_item, value))
 
     return parse
 
 
 def or_none(parse_other: Parser) -> Parser:
-    """The word `none` turns off again what a run has stored."""
+    """Also accept `none`, which unsets a value that a run has stored."""
     parse = or_word("none", parse_other)
     return lambda value: None if (parsed := parse(value)) == "none" else parsed
 

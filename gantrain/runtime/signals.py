@@ -1,4 +1,4 @@
-"""Requests to stop: obeyed at once while a run starts, and between steps while it trains."""
+"""Stop signals: acted on at once during start-up, and between steps during training."""
 
 import signal
 import threading
@@ -9,10 +9,9 @@ from types import FrameType
 
 from gantrain.errors import Stopped
 
-STOP_SIGNALS = [
-    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)
-]
-_ECHO_SECONDS = 1.0  # One Ctrl-C arrives twice: from the terminal, and from a parent process.
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGHUP")
+STOP_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
+_DUPLICATE_SECONDS = 1.0  # One Ctrl-C arrives twice: from the terminal and from the parent.
 
 
 @contextmanager
@@ -24,7 +23,7 @@ def handled_by(handler: Callable[[int], None]) -> Iterator[None]:
     def handle(number: int, frame: FrameType | None) -> None:
         handler(number)
 
-    before = {number: signal.signal(number, handle) for number in STOP_SIGNALS}
+    before = {n: signal.signal(n, handle) for n in STOP_SIGNALS if not _ignored_by_nohup(n)}
     try:
         yield
     finally:
@@ -32,25 +31,30 @@ def handled_by(handler: Callable[[int], None]) -> Iterator[None]:
             signal.signal(number, previous)
 
 
+def _ignored_by_nohup(number: signal.Signals) -> bool:
+    return number.name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN
+
+
 def stop_now(number: int) -> None:
     raise Stopped(number)
 
 
 class StopRequest:
-    """A handler that notes the signal. A second Ctrl-C does not wait for the step to end."""
+    """A handler that records the signal. A second Ctrl-C does not wait for the step to end."""
 
     def __init__(self) -> None:
         self.signal_number = 0
-        self._first_heard = 0.0
+        self._duplicate_until = 0.0
 
     def __call__(self, number: int) -> None:
         if not self.signal_number:
-            self.signal_number, self._first_heard = number, time.monotonic()
-        elif number == signal.SIGINT and time.monotonic() - self._first_heard > _ECHO_SECONDS:
+            self.signal_number = number
+            self._duplicate_until = time.monotonic() + _DUPLICATE_SECONDS
+        elif number == signal.SIGINT and time.monotonic() > self._duplicate_until:
             raise Stopped(number)
 
 
 def hold(held: bool) -> None:
-    """Keep stop signals pending, here and in new processes, until they can be handled."""
+    """Block or unblock the stop signals. New processes inherit the block."""
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_BLOCK if held else signal.SIG_UNBLOCK, STOP_SIGNALS)

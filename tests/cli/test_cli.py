@@ -78,7 +78,7 @@ def test_spellings(line, expected):
         ("--aug-types colour", "one of color,"),
         ("--world-size 0", "1 or more"),
         ("--world-size -2", "1 or more"),
-        ("--device cuda:0,0", "different cards"),
+        ("--device cuda:0,0", "distinct GPUs"),
         ("--name ../x", "folder name"),
         ("--new ./images", "true or false"),
         ("--new --load-from 1", "Pass one of them"),
@@ -137,7 +137,7 @@ CONFIGS = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_a_config_file_as_people_save_it(name, newline, encoding):
     Path(name).write_bytes(CONFIGS[name].replace("\n", newline).encode(encoding))
     values = parsed(f"--config {name}")
@@ -149,6 +149,10 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
     ("content", "said"),
     [
         ('name = "été"'.encode("cp1252"), "Save it as UTF-8"),
+        ("seed = 1".encode("utf-16"), "Save it as UTF-8"),
+        ("seed = 1".encode("utf-16-be"), "Save it as UTF-8"),
+        (b'[\n{"seed": 1}\n]', "JSON array"),
+        (b"[train]\nseed = 1", "top level"),
         ("name = \u201cx\u201d".encode(), "straight quotes"),
         (b'data = "C:\\Users"', "backslash"),
         ("seed =\xa01".encode(), "non-breaking space"),

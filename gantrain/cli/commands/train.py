@@ -13,7 +13,6 @@ from gantrain.errors import UsageError
 from gantrain.loop.launch import launch
 from gantrain.runtime import console
 
-_INSTEAD = "Instead of training (as in stylegan2_pytorch)"
 _OWNERS = {
     "num_generate": "generate",
     "interpolation_num_steps": "generate_interpolation",
@@ -23,11 +22,11 @@ _OWNERS = {
 
 @dataclass(frozen=True, kw_only=True)
 class PeerOptions:
-    generate: bool = flag(False, flags.switch, "Run gantrain generate.", _INSTEAD)
-    num_generate: int = flag(1, flags.integer(1), "How many sets of grids.", _INSTEAD)
-    generate_interpolation: bool = flag(False, flags.switch, "Run gantrain interpolate.", _INSTEAD)
-    interpolation_num_steps: int = flag(100, flags.integer(1), "Its frames.", _INSTEAD)
-    save_frames: bool = flag(False, flags.switch, "Also write each frame.", _INSTEAD)
+    generate: bool = flag(False, flags.switch, "Run gantrain generate.")
+    num_generate: int = flag(1, flags.integer(1), "How many sets of grids.")
+    generate_interpolation: bool = flag(False, flags.switch, "Run gantrain interpolate.")
+    interpolation_num_steps: int = flag(100, flags.integer(1), "Its frames.")
+    save_frames: bool = flag(False, flags.switch, "Also write each frame.")
 
 
 @dataclass(frozen=True, kw_only=True)
