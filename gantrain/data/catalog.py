@@ -2,18 +2,26 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gantrain.data.cache import NOT_STORED, Cache
-from gantrain.data.preprocess import Prepared, Preprocessing
+from gantrain.data.preprocess import Prepared, Preprocessing, view
 from gantrain.data.scan import Scanner, in_words
 from gantrain.data.sources import Source
 from gantrain.data.stats import DatasetStats
 from gantrain.data.workers import Workers
 from gantrain.errors import GantrainError
+
+
+class References(NamedTuple):
+    """The distinct real pictures to score against. Any prefix is a fair sample."""
+
+    indices: np.ndarray  # of the catalog's pictures that they show
+    digests: np.ndarray
+    picture: Callable[[int], np.ndarray]  # by row, uint8 [H, W, C]
 
 
 class Catalog:
@@ -22,7 +30,7 @@ class Catalog:
     ) -> None:
         sources = list(dict.fromkeys(Source.at(location) for location in locations))
         self.preprocessing = preprocessing
-        self.stats = DatasetStats([str(source.path) for source in sources], preprocessing.size)
+        self.stats = DatasetStats([str(source.path) for source in sources], min(preprocessing.size))
         self._scanner = Scanner(preprocessing, cache, workers, self.stats)
         for source in sources:
             cache.reserve(source, preprocessing)
@@ -76,6 +84,14 @@ class Catalog:
             self.stats.skipped.append(f"{name}: {reason}")
         self._rows = self._rows[~unwanted]
         self.stats.found = len(self)
+
+    def picture(self, index: int) -> np.ndarray:
+        """With no random crop or mirror: uint8 [H, W, C]."""
+        return view(self.pixels(index), self.preprocessing, crop_prob=0, mirror=False, position=())
+
+    def references(self) -> References:
+        digests, indices = np.unique(self.digests, return_index=True)
+        return References(indices, digests, lambda row: self.picture(indices[row]))
 
     def pixels(self, index: int) -> bytes:
         """A prepared picture: from the cache, or else decoded anew to the very same bytes."""

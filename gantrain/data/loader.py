@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gantrain.config.data import DataSettings
+from gantrain.config.flags import select
 from gantrain.config.settings import Settings
 from gantrain.data import cache, conditions
 from gantrain.data.catalog import Catalog
@@ -37,6 +40,7 @@ class Loader:
         self.catalog, self._maps = catalog, maps
         self._settings, self._threads = settings, threads
         self._pending: dict[int, Future[list[np.ndarray]]] = {}
+        self.resolved: dict[str, Any] = {}  # settings chosen from the data, for the run to store
         if settings.conditional:
             conditions.require_classes(catalog)
         if maps:
@@ -47,6 +51,17 @@ class Loader:
         """Number the classes as a model does, which may know some that the data now lacks."""
         self.classes = list(known if self._settings.conditional else self.catalog.classes)
         self._class_numbers = conditions.class_numbers(self.catalog.classes, self.classes)
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """The model's class of each picture in the catalog."""
+        return self._class_numbers[self.catalog.labels] if self._settings.conditional else None
+
+    @property
+    def palette(self) -> np.ndarray | None:
+        """With --pixel-art, the only colours in a batch: uint8 [colours, channels]."""
+        settings = replace(self._settings, **self.resolved)
+        return np.array(settings.palette_colours, np.uint8) if settings.pixel_art else None
 
     def batch(self, positions: range, *, read_ahead: bool = True) -> Batch:
         """Later steps are expected a whole step apart."""
@@ -88,14 +103,15 @@ class Loader:
 
 
 @contextmanager
+def open_catalog(settings: DataSettings) -> Iterator[Catalog]:
+    """The pictures that a run with these settings trains on."""
+    with open_loader(select(Settings, vars(settings))) as loader:
+        yield loader.catalog
+
+
+@contextmanager
 def open_loader(settings: Settings) -> Iterator[Loader]:
-    preprocessing = Preprocessing(
-        settings.image_size,
-        settings.fit,
-        settings.greyscale,
-        settings.transparent,
-        random_crops=settings.dataset_aug_prob > 0,
-    )
+    preprocessing = Preprocessing.of(settings)
     folder = Path(settings.cache_dir) if settings.cache_dir else cache.default_folder()
     store = cache.Cache(folder, settings.cache_gb * 1e9)
     count = settings.num_workers
