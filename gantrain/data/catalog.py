@@ -2,12 +2,13 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gantrain.data.cache import NOT_STORED, Cache
+from gantrain.data.classes import Classes, match_classes
 from gantrain.data.preprocess import Prepared, Preprocessing, view
 from gantrain.data.scan import Scanner, in_words
 from gantrain.data.sources import Source
@@ -71,6 +72,17 @@ class Catalog:
     @property
     def fingerprint(self) -> dict[str, Any]:
         return {"pictures": len(self), "sha256": hashlib.sha256(self.digests.data).hexdigest()}
+
+    def class_numbers(
+        self,
+        known: Sequence[str],
+        arrays: Mapping[str, np.ndarray] | None = None,
+        new_run_command: str = "",
+    ) -> np.ndarray:
+        """Each picture's class in a model, given its checkpoint's class names and arrays."""
+        data = Classes(self.classes, self.digests, self.labels)
+        numbers = match_classes(data, Classes.stored(known, arrays), new_run_command)
+        return np.append(numbers, -1)[self.labels]
 
     def names(self) -> list[str]:
         """Each picture's path within its source."""

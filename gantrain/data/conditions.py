@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gantrain.data.catalog import Catalog
+from gantrain.data.text import abbreviate
 from gantrain.errors import UsageError
-from gantrain.runtime import console
 
 UNPAIRED = -1
 
@@ -23,26 +23,6 @@ def require_classes(catalog: Catalog) -> None:
     catalog.leave_out(catalog.labels < 0, "it is in no class")
 
 
-def class_numbers(found: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """For each class of the data, its number in a model that has the classes `known`."""
-    numbers = {name: number for number, name in enumerate(known)}
-    new = [name for name in found if name not in numbers]
-    if new and len(found) != len(known):
-        raise UsageError(
-            f"This model has the classes {_some(known)}, and cannot take in {_some(new)}.\n"
-            "Move those away, or start another run: --name OTHER --init-from CHECKPOINT."
-        )
-    gone = sorted(set(known) - set(found), key=numbers.__getitem__)
-    if new:
-        console.info(f"The data's classes {_some(new)} stand in for {_some(gone)}.")
-    renamed = dict(zip(new, gone, strict=False))
-    return np.array([numbers[renamed.get(name, name)] for name in found])
-
-
-def _some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (", ..." if len(names) > most else "")
-
-
 def require_guides(catalog: Catalog, maps: Catalog) -> np.ndarray:
     """Each picture's place among `maps`. Those that have none are named, and left out."""
     names = catalog.names()
@@ -50,7 +30,7 @@ def require_guides(catalog: Catalog, maps: Catalog) -> np.ndarray:
     if (places == UNPAIRED).all():
         raise UsageError(
             f"No picture has a map of its name in {maps.stats.sources[0]}.\n"
-            f"Name the maps as the pictures, with any suffix: {_some(names, 3)}"
+            f"Name the maps as the pictures, with any suffix: {abbreviate(names, 3)}"
         )
     catalog.stats.skipped += maps.stats.skipped
     catalog.leave_out(places == UNPAIRED, "it has no map in --attn-data")

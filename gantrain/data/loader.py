@@ -1,6 +1,6 @@
 """Batches by position, read ahead of the step that needs them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gantrain.config.data import DataSettings
+from gantrain.config.command_line import resume_command
+from gantrain.config.data import LEGACY, DataSettings
 from gantrain.config.flags import select
 from gantrain.config.settings import Settings
 from gantrain.data import cache, conditions
 from gantrain.data.catalog import Catalog
+from gantrain.data.classes import DIGESTS, LABELS
 from gantrain.data.order import picture_at
 from gantrain.data.preprocess import Preprocessing, view
 from gantrain.data.workers import Workers, cores
+from gantrain.runtime.files import unused_path
 
 _STEPS_AHEAD = 2
 _MOST_DEFAULT_WORKERS = 16
@@ -47,15 +50,23 @@ class Loader:
             self._map_places = conditions.require_guides(catalog, maps)
         self.use_classes(catalog.classes)
 
-    def use_classes(self, known: Sequence[str]) -> None:
-        """Number the classes as a model does, which may know some that the data now lacks."""
-        self.classes = list(known if self._settings.conditional else self.catalog.classes)
-        self._class_numbers = conditions.class_numbers(self.catalog.classes, self.classes)
+    def use_classes(
+        self, known: Sequence[str], arrays: Mapping[str, np.ndarray] | None = None
+    ) -> None:
+        """Number the classes as a model does. `arrays` are those that its checkpoint stored."""
+        settings, self.classes = self._settings, self.catalog.classes
+        self.labels: np.ndarray | None = None  # the model's class of each picture
+        if settings.conditional:
+            self.classes = list(known)
+            self.labels = self.catalog.class_numbers(known, arrays, _new_run_command(settings))
 
-    @property
-    def labels(self) -> np.ndarray | None:
-        """The model's class of each picture in the catalog."""
-        return self._class_numbers[self.catalog.labels] if self._settings.conditional else None
+    def arrays(self) -> dict[str, np.ndarray]:
+        """For checkpoints, so that a resumed run recognises its pictures and their classes."""
+        labels = {} if self.labels is None else {LABELS: self.labels.astype(np.int32)}
+        return {DIGESTS: self.catalog.digests} | labels
+
+    def announce(self) -> None:
+        self.catalog.stats.announce()
 
     @property
     def palette(self) -> np.ndarray | None:
@@ -81,7 +92,8 @@ class Loader:
         return picture_at(position, len(self.catalog), self._settings.seed)
 
     def _labels(self, positions: range) -> np.ndarray:
-        numbers = self._class_numbers[self.catalog.labels[list(map(self._index, positions))]]
+        assert self.labels is not None
+        numbers = self.labels[list(map(self._index, positions))]
         return (numbers[:, None] == np.arange(len(self.classes))).astype(np.float32)
 
     def _views(self, position: int) -> list[np.ndarray]:
@@ -100,6 +112,21 @@ class Loader:
             )
             for catalog, place in shown
         ]
+
+
+def _new_run_command(settings: Settings) -> str:
+    kept = ("data", "attn_data", "labels", "label_column", "cut", "models_dir", "results_dir")
+    values = {name: getattr(settings, name) for name in kept}
+    return resume_command(
+        {
+            name: value
+            for name, value in values.items()
+            if value not in (getattr(Settings, name), LEGACY)
+        },
+        conditional=True,
+        name=unused_path(Path(settings.models_dir, settings.name)).name,
+        init_from=Path(settings.models_dir, settings.name),
+    )
 
 
 @contextmanager
