@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,19 +31,35 @@ class Score:
     real_count: int
     fake_count: int
     data: str  # a hash of the real pictures
+    protocol: str | None = None  # "fid50k" for the published protocol
+    class_frequencies: bool = False  # Classes were sampled as the data has them, not uniformly.
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> "Score":
+        return cls(**{f.name: row[f.name] for f in dataclasses.fields(cls) if f.name in row})
 
     @property
-    def method(self) -> tuple[str, str, int, int]:
-        """Scores mean the same only if this is the same."""
-        return self.extractor, self.data, self.real_count, self.fake_count
+    def method(self) -> tuple[object, ...]:
+        """Scores are comparable only if this is equal."""
+        counts = self.real_count, self.fake_count
+        return self.extractor, self.data, *counts, self.protocol, self.class_frequencies
 
     @property
-    def method_in_words(self) -> str:
+    def description(self) -> str:
+        samples = pluralize(self.fake_count, "sample")
+        samples += " at the data's class frequencies" * self.class_frequencies
+        protocol = f"the {self.protocol} protocol" if self.protocol else "not the fid50k protocol"
         reals = pluralize(self.real_count, "real picture")
-        return f"{pluralize(self.fake_count, 'sample')} against {reals}, by {self.extractor}"
+        return f"{samples} against {reals}, by {self.extractor}; {protocol}"
+
+    method_in_words = description  # until its callers have switched
 
     def label(self, name: str) -> str:
-        return {"fd": "FID", "kd": "KID"}.get(name, name) if self.is_fid else name
+        """A metric's name for display. Only the published protocol gets the published names."""
+        if not self.is_fid or name not in ("fd", "kd"):
+            return name
+        published = {"fd": "FID", "kd": "KID"}[name]
+        return f"{published}-50k" if self.protocol else f"approx. {published}"
 
 
 Series = dict[int, Score]  # of one method, by checkpoint number, the oldest first
@@ -72,12 +88,14 @@ class Scores:
         by_method: dict[object, Series] = defaultdict(dict)
         for row in self._rows(numbers):
             with suppress(KeyError, TypeError):
-                score = Score(**{f.name: row[f.name] for f in dataclasses.fields(Score)})
+                score = Score.from_row(row)
                 if all(math.isfinite(row[name]) for name in (*NUMBERS, "copies", "fake_count")):
                     by_method[score.method][row["checkpoint"]] = score
 
         def merit(series: Series) -> tuple[int, ...]:
-            return len(series) > 1, max(series), len(series), series[max(series)].fake_count
+            last = series[max(series)]
+            reach = len(series) > 1, max(series), len(series)
+            return *reach, last.class_frequencies, last.fake_count
 
         found = sorted(by_method.values(), key=merit, reverse=True)
         finalists = {ranked(found[0])[0], max(found[0])} if found else set()
