@@ -1,6 +1,7 @@
-"""Failures that we expect. They reach the user as a few plain lines, with no traceback."""
+"""Expected failures. They reach the user as a few plain lines, with no traceback."""
 
 import signal
+from collections.abc import Collection
 
 
 class GantrainError(Exception):
@@ -16,7 +17,7 @@ class UsageError(GantrainError):
 
 
 class NanException(GantrainError):
-    """A step met a NaN or an infinity, and has been undone."""
+    """A step produced a NaN or an infinity, and has been undone."""
 
 
 class OutOfMemory(GantrainError):
@@ -24,7 +25,7 @@ class OutOfMemory(GantrainError):
 
 
 class PeerLost(GantrainError):
-    """Another process of this run died or fell silent, so the cause lies there."""
+    """Another process of this run died or timed out, so the cause lies there."""
 
 
 class Stopped(BaseException):
@@ -40,5 +41,14 @@ class Stopped(BaseException):
 
 
 def install_command(extra: str) -> str:
-    """How to get an optional part, in words that fit into a sentence."""
+    """How to install an extra, as a clause that fits into a sentence."""
     return f'run `pip install ".[{extra}]"` in your clone of gantrain'
+
+
+def short_list(items: Collection[object], limit: int = 12) -> str:
+    """Comma-separated, with the middle of a long list left out so that a message stays short."""
+    names = [str(item) for item in items]
+    if len(names) <= limit:
+        return ", ".join(names)
+    half = limit // 2
+    return f"{', '.join([*names[:half], '...', *names[-half:]])} ({len(names):,} in all)"

@@ -26,6 +26,11 @@ class LoadedCheckpoint(NamedTuple):
     path: Path
 
 
+def run_names(models_dir: str | Path) -> list[str]:
+    """The runs that have a checkpoint."""
+    return sorted({path.parent.name for path in Path(models_dir).glob("*/model_*.safetensors")})
+
+
 class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder

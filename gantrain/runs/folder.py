@@ -9,6 +9,7 @@ from pathlib import Path
 from gantrain.config.location import RunLocation
 from gantrain.errors import UsageError
 from gantrain.runs.checkpoints import Checkpoints
+from gantrain.runs.status import RunStatus, read_status
 from gantrain.runtime import console
 from gantrain.runtime.files import PARTIAL_SUFFIX, Locked, locked, writing
 
@@ -20,6 +21,10 @@ class RunFolder:
         self.name = place.name
         self.checkpoints = Checkpoints(Path(place.models_dir) / place.name)
         self.samples = Path(place.results_dir) / place.name
+
+    def status(self) -> RunStatus | None:
+        """None unless a process is training this run now."""
+        return read_status(self.checkpoints.folder)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
