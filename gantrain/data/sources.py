@@ -133,6 +133,13 @@ class Source:
             return None
 
 
+def open_source(location: str, flag: str = "--data") -> Source:
+    try:
+        return Source.at(location)
+    except UsageError as error:
+        raise UsageError(str(error).replace("--data", flag, 1)) from None
+
+
 def _kind_of_file(path: Path) -> str:
     with path.open("rb") as file:
         start = file.read(4)
