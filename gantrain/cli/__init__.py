@@ -10,10 +10,10 @@ from gantrain.errors import GantrainError, Stopped
 from gantrain.runtime import console
 
 
-def run(words: Sequence[str]) -> int:
-    """Obey a command line, and return its exit status."""
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line, and return its exit status."""
     try:
-        dispatch(list(words))
+        dispatch(list(arguments))
     except GantrainError as error:
         console.error(str(error))
         return error.exit_status
@@ -25,9 +25,23 @@ def run(words: Sequence[str]) -> int:
 
 
 def main() -> None:
+    _open_closed_streams()
     status = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        console.error(f"Cannot write to standard output: {error.strerror}.")
+        os._exit(status or 1)
     if status and "torch.distributed" in sys.modules:
-        # All is saved and said. Tearing down a group of processes that has failed can hang or
-        # abort, which would cost the status.
+        # Everything is saved. Tearing down a failed process group can hang or abort.
         os._exit(status)
     sys.exit(status)
+
+
+def _open_closed_streams() -> None:
+    """After `>&-`, the next file opened would become stdout, and receive libraries' output."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)  # the lowest free one
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))

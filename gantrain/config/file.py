@@ -6,12 +6,16 @@ import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from gantrain.config import flags
-from gantrain.config.flags import Declared, field_name, flag_name, flags_of, parse_values
-from gantrain.config.invocation import Invocation
-from gantrain.config.method import MethodSettings
+from gantrain.config.flags import (
+    Declared,
+    field_name,
+    flag_name,
+    flags_of,
+    parse_one,
+    parse_values,
+)
 from gantrain.errors import UsageError
 
 # The likely cause of a syntax error, by a pattern in the file.
@@ -25,6 +29,11 @@ _HINTS = {
 }
 
 
+class ConfigFile(NamedTuple):
+    path: str
+    pairs: list[tuple[str, Any]]  # not yet parsed
+
+
 def parse_with_config(
     values: Mapping[str, Any], flags_for: Callable[[Any], Declared]
 ) -> dict[str, Any]:
@@ -32,23 +41,28 @@ def parse_with_config(
 
     `flags_for(recipe)` gives the valid flags for the recipe that either of them names, or None.
     """
-    path = flags.parse_one(Invocation, "config", values.items())
-    recipe = flags.parse_one(MethodSettings, "recipe", values.items())
-    if path is None:
-        return parse_values(flags_for(recipe), values)
+    config, recipe = find_config_and_recipe(values, flags_for(None))
+    declared = flags_for(recipe)
+    return (_parse(config, declared) if config else {}) | parse_values(declared, values)
 
+
+def find_config_and_recipe(
+    values: Mapping[str, Any], declared: Declared
+) -> tuple[ConfigFile | None, Any]:
+    """These two come before the other flags, because they decide which flags exist."""
+    recipe = parse_one(declared, "recipe", values.items())
+    path = parse_one(declared, "config", values.items())
+    if path is None:
+        return None, recipe
     with _blaming(path):
         pairs = list(_read_pairs(Path(path)))
-        file_recipe = flags.parse_one(MethodSettings, "recipe", pairs)
+        file_recipe = parse_one(declared, "recipe", pairs)
         if file_recipe and ":" in file_recipe:
             raise UsageError(
                 f"a config file cannot import code, as its recipe {file_recipe!r} would.\n"
                 "Remove that setting, and pass --recipe module:Class on the command line."
             )
-    declared = flags_for(recipe or file_recipe)
-    with _blaming(path):
-        from_file = _parse_pairs(pairs, declared)
-    return from_file | parse_values(declared, values)
+    return ConfigFile(path, pairs), recipe or file_recipe
 
 
 def read_config(path: Path, options: Declared) -> dict[str, Any]:
@@ -89,11 +103,12 @@ def _read_pairs(path: Path) -> Iterable[tuple[str, Any]]:
         raise UsageError(f"this is not valid {language}: {error}. {hint}") from None
 
 
-def _parse_pairs(pairs: Iterable[tuple[str, Any]], declared: Declared) -> dict[str, Any]:
+def _parse(config: ConfigFile, declared: Declared) -> dict[str, Any]:
     values = {}
-    for key, value in pairs:
-        name = field_name(key, flags_of(declared).keys() - {"config"})
-        if name in values:
-            raise UsageError(f"{flag_name(name)} is set twice. Keep one.")
-        values[name] = value
-    return parse_values(declared, values)
+    with _blaming(config.path):
+        for key, value in config.pairs:
+            name = field_name(key, flags_of(declared).keys() - {"config"})
+            if name in values:
+                raise UsageError(f"{flag_name(name)} is set twice. Keep one.")
+            values[name] = value
+        return parse_values(declared, values)

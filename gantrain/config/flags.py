@@ -19,6 +19,9 @@ T = TypeVar("T")
 Parser = Callable[[Any], Any]
 Overrides = Mapping[str, Any]  # parsed values from a config file and the flags, by field name
 
+# Stands for the value of a flag that was typed without one. No real argument contains a NUL.
+NO_VALUE = "\0no value"
+
 # A setting's kind says what happens to it when a run is resumed.
 MODEL, TRAINING, MACHINE, PLACE, ONCE = "model", "training", "machine", "place", "once"
 KINDS = {
@@ -122,6 +125,8 @@ def parse_values(options: Declared, values: Mapping[str, Any]) -> dict[str, Any]
     flags = flags_of(options)
     parsed = {}
     for typed, value in values.items():
+        if isinstance(value, str) and value == NO_VALUE:
+            typed, value = _bare_switch(typed, flags)
         name = field_name(typed, flags)
         unset = value is None and flags[name].default is None
         try:
@@ -131,9 +136,21 @@ def parse_values(options: Declared, values: Mapping[str, Any]) -> dict[str, Any]
     return parsed
 
 
+def _bare_switch(typed: str, flags: Mapping[str, Flag]) -> tuple[str, bool]:
+    """`--new` is true. `--no-new` and `--nonew` are false."""
+    negated = re.sub(r"^no_?", "", normalized(typed))
+    is_negation = normalized(typed) not in flags and negated in flags
+    if is_negation and flags[negated].parse is switch:
+        return negated, False
+    name = field_name(typed, flags)
+    if flags[name].parse is not switch:
+        raise UsageError(f"{flag_name(name)} needs a value. {flags[name].help}")
+    return name, True
+
+
 def parse_one(options: Declared, name: str, pairs: Iterable[tuple[str, Any]]) -> Any:
     """The parsed value of the flag `name` among `pairs`, in any spelling. None if it is absent."""
-    found = {name: value for typed, value in pairs if normalized(typed) == name}
+    found = {typed: value for typed, value in pairs if normalized(typed) == name}
     return parse_values(options, found).get(name)
 
 

@@ -1,11 +1,14 @@
 """What a scheduler or an outside launcher tells us through the environment."""
 
+import os
 import re
+import sys
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Protocol
+from urllib.parse import urlparse
 
 from gantrain.errors import UsageError
 
@@ -14,7 +17,7 @@ Environment = Mapping[str, str]
 
 @dataclass(frozen=True)
 class RankInfo:
-    """This process's place among those that train one run."""
+    """This process's rank, and where the ranks rendezvous."""
 
     rank: int = 0
     world_size: int = 1
@@ -33,9 +36,9 @@ class RankSettings(Protocol):
 
 
 def find_rank(settings: RankSettings, environment: Environment) -> RankInfo | None:
-    """The seat given by hand or by a launcher. None means that nobody else starts processes."""
+    """The rank from --rank or from a launcher. None if gantrain should start the processes."""
     if settings.rank is not None:
-        rank_info = _by_hand(settings.rank, settings, environment)
+        rank_info = _from_flags(settings.rank, settings, environment)
     elif launched := _torchrun(environment) or _slurm(environment) or _jsrun(environment):
         rank_info = launched
     elif settings.dist_url:
@@ -54,19 +57,37 @@ def find_rank(settings: RankSettings, environment: Environment) -> RankInfo | No
             "ranks count from 0."
         )
     url = settings.dist_url or rank_info.url
+    if rank_info.world_size > 1:
+        _check_rendezvous(url, environment)
+    return RankInfo(rank_info.rank, rank_info.world_size, rank_info.local_rank, url)
+
+
+def _check_rendezvous(url: str, environment: Environment) -> None:
+    """Refuse an address on which torch would hang, or fail with a traceback."""
     missing = [name for name in ("MASTER_ADDR", "MASTER_PORT") if not environment.get(name)]
-    if url == "env://" and missing and rank_info.world_size > 1:
+    if url == "env://" and missing:
         raise UsageError(
             f"The processes cannot find each other. Set {' and '.join(missing)}, "
             "or pass --dist-url tcp://HOST:PORT, naming the machine of rank 0."
         )
-    return RankInfo(rank_info.rank, rank_info.world_size, rank_info.local_rank, url)
+    if url.startswith("file://"):
+        path = Path(urlparse(url).path.removeprefix("/" if sys.platform == "win32" else ""))
+        is_usable = os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)  # noqa: PTH112
+        if not is_usable or os.path.isdir(path):  # noqa: PTH112 (Path raises for a long name)
+            raise UsageError(
+                f"--dist-url {url} must name a new file in a writable folder, and {path} is not "
+                "one. Create the folder, or give another absolute path, as in file:///shared/job1."
+            )
+        return
+    port = environment["MASTER_PORT"] if url == "env://" else url.rpartition(":")[2]
+    if not (port.strip().isdecimal() and 0 < int(port) < 2**16):
+        raise UsageError(f"MASTER_PORT must be a number from 1 to 65535, not {port!r}.")
 
 
-def _by_hand(rank: int, settings: RankSettings, environment: Environment) -> RankInfo:
+def _from_flags(rank: int, settings: RankSettings, environment: Environment) -> RankInfo:
     if settings.world_size is None:
         raise UsageError("--rank needs --world-size: how many processes are there in all?")
-    return RankInfo(rank, settings.world_size, _whole(environment, "LOCAL_RANK"))
+    return RankInfo(rank, settings.world_size, _integer(environment, "LOCAL_RANK"))
 
 
 def _torchrun(environment: Environment) -> RankInfo | None:
@@ -79,36 +100,38 @@ def _torchrun(environment: Environment) -> RankInfo | None:
             f"This PyTorchJob expects {per_pod} processes in each pod. "
             "Start them with: torchrun -m gantrain ..."
         )
-    rank, size, local = (_whole(environment, name) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"))
+    rank, size, local = (
+        _integer(environment, name) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")
+    )
     return RankInfo(rank, size, local)
 
 
 def _slurm(environment: Environment) -> RankInfo | None:
     # A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun starts a step.
-    world_size = _whole(environment, "SLURM_STEP_NUM_TASKS")
+    world_size = _integer(environment, "SLURM_STEP_NUM_TASKS")
     if world_size < 2:
         return None
     nodes = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
     step = f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}"
     return RankInfo(
-        _whole(environment, "SLURM_PROCID"),
+        _integer(environment, "SLURM_PROCID"),
         world_size,
-        _whole(environment, "SLURM_LOCALID"),
-        _meeting_place(environment, first_host(nodes), step),
+        _integer(environment, "SLURM_LOCALID"),
+        _rendezvous_url(environment, first_host(nodes), step),
     )
 
 
 def _jsrun(environment: Environment) -> RankInfo | None:
-    world_size = _whole(environment, "JSM_NAMESPACE_SIZE")
+    world_size = _integer(environment, "JSM_NAMESPACE_SIZE")
     if world_size < 2:
         return None
-    # The list alternates names and slot counts. It opens with the launch node, which runs no rank.
+    # The list alternates names and slot counts. First is the launch node, which runs no rank.
     hosts = environment.get("LSB_MCPU_HOSTS", "").split()[::2]
     return RankInfo(
-        _whole(environment, "JSM_NAMESPACE_RANK"),
+        _integer(environment, "JSM_NAMESPACE_RANK"),
         world_size,
-        _whole(environment, "JSM_NAMESPACE_LOCAL_RANK"),
-        _meeting_place(environment, "".join(hosts[:2][-1:]), environment.get("LSB_JOBID", "")),
+        _integer(environment, "JSM_NAMESPACE_LOCAL_RANK"),
+        _rendezvous_url(environment, "".join(hosts[:2][-1:]), environment.get("LSB_JOBID", "")),
     )
 
 
@@ -117,8 +140,8 @@ def first_host(node_list: str) -> str:
     return re.sub(r"\[(\w+)[^\]]*\]", r"\1", node_list).split(",")[0]
 
 
-def _meeting_place(environment: Environment, host: str, job: str) -> str:
-    # Every rank must choose alike without talking. These ports lie below the ephemeral ones.
+def _rendezvous_url(environment: Environment, host: str, job: str) -> str:
+    # All ranks must derive the same port on their own. The range is below the ephemeral ports.
     port = environment.get("MASTER_PORT") or 20000 + zlib.crc32(job.encode()) % 10000
     host = environment.get("MASTER_ADDR") or host
     if not host:
@@ -126,7 +149,7 @@ def _meeting_place(environment: Environment, host: str, job: str) -> str:
     return f"tcp://[{host}]:{port}" if ":" in host else f"tcp://{host}:{port}"
 
 
-def _whole(environment: Environment, name: str) -> int:
+def _integer(environment: Environment, name: str) -> int:
     try:
         return int(environment.get(name) or 0)
     except ValueError:
@@ -135,12 +158,10 @@ def _whole(environment: Environment, name: str) -> int:
 
 @dataclass
 class Job:
-    """Tells a scheduler's restart, which repeats `--new`, from a person who means it."""
+    """Tells a scheduler's restart, which repeats `--new`, from a user's new command."""
 
-    names: list[str] = field(default_factory=list)  # what this job is known by
-    restarts: list[str] = field(
-        default_factory=list
-    )  # the names that show a restart, if seen before
+    names: list[str] = field(default_factory=list)  # this job's identifiers
+    restarts: list[str] = field(default_factory=list)  # those that mean a restart, if seen before
 
     def add(self, name: str, *, shows_restart: bool) -> None:
         self.names.append(name)
@@ -152,13 +173,13 @@ def find_job(environment: Environment) -> Job:
     job = Job()
     if name := environment.get("GANTRAIN_JOB_ID"):
         job.add(f"named {name}", shows_restart=True)
-    # These ids alone show nothing: people run many commands in one allocation, and reuse run ids.
+    # An id alone is not enough: people run many commands in one allocation, and reuse run ids.
     for variable, counter in (
         ("SLURM_JOB_ID", "SLURM_RESTART_COUNT"),
         ("TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"),
     ):
         if name := environment.get(variable):
-            job.add(f"{variable} {name}", shows_restart=_whole(environment, counter) > 0)
+            job.add(f"{variable} {name}", shows_restart=_integer(environment, counter) > 0)
     # torchrun counts no restart when a node joins or leaves, but each agent has a log folder of
     # its own: <folder>/attempt_0/<rank>/error.json.
     error_file = PurePath(environment.get("TORCHELASTIC_ERROR_FILE", ""))

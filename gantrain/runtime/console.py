@@ -1,10 +1,12 @@
-"""Everything that gantrain says, on a terminal or into a pipe."""
+"""Messages and progress bars, for a terminal or a pipe."""
 
+import errno
+import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -15,7 +17,7 @@ _muted = False
 
 @contextmanager
 def muted(mute: bool = True) -> Iterator[None]:
-    """Silence this process, so that many processes say each thing once."""
+    """Silence this process, so that only rank 0 prints."""
     global _muted
     before, _muted = _muted, _muted or mute
     try:
@@ -38,25 +40,36 @@ def error(message: str) -> None:
     _write(f"error: {message}", sys.stderr)
 
 
-def _write(message: str, stream: TextIO) -> None:
-    # File names may hold escape sequences, or bytes that are no text in any encoding.
+def _write(message: str, stream: TextIO | None) -> None:
+    """Never raises: a run must still be saved after its terminal or `tee` has gone."""
+    if stream is None or stream.closed:
+        return
+    # File names may contain escape sequences, or bytes that are invalid in the encoding.
     message = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], message)
     encoding = stream.encoding or "utf-8"
     line = message.encode(encoding, "backslashreplace").decode(encoding) + "\n"
     try:
         tqdm.write(line, stream, end="")
         stream.flush()
-    except OSError:
-        pass  # Ctrl-C also ends the `tee` that we write to, and the run must still be saved.
+    except OSError as error:
+        if error.errno in (errno.EPIPE, errno.EIO, errno.EINVAL):  # EINVAL is Windows' EPIPE.
+            _discard_output(stream)
+
+
+def _discard_output(stream: TextIO) -> None:
+    """Otherwise every later flush fails too: in tqdm, in multiprocessing, and at exit."""
+    with suppress(OSError), open(os.devnull, "wb") as null:  # noqa: PTH123
+        os.dup2(null.fileno(), stream.fileno())
 
 
 def is_interactive() -> bool:
-    """Whether somebody watches: on a terminal, or in a notebook."""
-    return sys.stderr.isatty() or "ipykernel" in sys.modules
+    """Whether the output goes to a terminal or a notebook."""
+    is_terminal = sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty()
+    return is_terminal or "ipykernel" in sys.modules
 
 
 def progress_bar(description: str, total: int | None, unit: str, **options: Any) -> tqdm:
-    """A bar that stays out of pipes, where its redrawing would be noise."""
+    """A tqdm bar, hidden when the output goes to a pipe or a file."""
     hidden = _muted or not is_interactive()
     return tqdm(
         desc=description, total=total, unit=unit, disable=hidden, dynamic_ncols=True, **options

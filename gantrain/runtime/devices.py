@@ -1,8 +1,9 @@
-"""Choosing the device and the precision, and putting torch on its tuned path."""
+"""Choosing the device and the precision, and configuring torch for them."""
 
 import ctypes
 import os
 import platform
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,15 +17,23 @@ from gantrain.runtime import console
 CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
+_INSTALL_URL = "https://pytorch.org/get-started/locally/"
+# Only the CUDA allocator has an exception type. The others are told by their messages.
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|can't allocate memory|not enough memory|std::bad_alloc"
+    "|_STATUS_ALLOC_FAILED|_ALLOCATION_FAILED"  # cuBLAS, cuDNN and their relatives
+    "|unable to find (an engine|a valid cuDNN algorithm)"  # no workspace fits
+    "|Invalid buffer size",  # MPS
+    re.IGNORECASE,
+)
+
 
 def usable_devices(choice: str) -> list[torch.device]:
     """Every device that `--device` allows, the first choice first."""
-    kind, _, cards = choice.partition(":")
+    kind, _, listed = choice.partition(":")
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if kind == "auto":
-        kind = "cuda" if gpus else "mps" if torch.backends.mps.is_available() else "cpu"
-        if kind == "cpu":
-            _warn_of_unused_gpu()
+        return _best_devices(gpus)
     if kind == "mps" and not torch.backends.mps.is_available():
         raise UsageError("--device mps needs a Mac with Apple silicon. Drop --device.")
     if kind != "cuda":
@@ -34,25 +43,67 @@ def usable_devices(choice: str) -> list[torch.device]:
         raise UsageError(
             f"--device {choice}: torch finds no CUDA GPU. Drop --device to use the CPU."
         )
-    indices = [int(card) for card in cards.split(",")] if cards else list(range(gpus))
+    indices = [int(index) for index in listed.split(",")] if listed else list(range(gpus))
     if max(indices) >= gpus:
         raise UsageError(f"--device {choice}: this machine's GPUs are numbered 0 to {gpus - 1}.")
+    if problem := next(filter(None, map(missing_kernels, indices)), None):
+        raise UsageError(f"--device {choice}: {problem}")
     return [torch.device("cuda", index) for index in indices]
 
 
-def _warn_of_unused_gpu() -> None:
-    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return
+def _best_devices(gpus: int) -> list[torch.device]:
+    usable = []
+    for index in range(gpus):
+        if problem := missing_kernels(index):
+            console.warn(f"cuda:{index} is not used: {problem}")
+        else:
+            usable.append(torch.device("cuda", index))
+    if usable:
+        return usable
+    if torch.backends.mps.is_available():
+        return [torch.device("mps")]
+    if not gpus:
+        _warn_of_unused_gpu()
+    return [CPU]
+
+
+def missing_kernels(index: int) -> str | None:
+    """Why this torch cannot run on a GPU that it lists as available, and the cure."""
+    built = [re.fullmatch(r"(sm|compute)_(\d+)(\d)[a-z]?", a) for a in torch.cuda.get_arch_list()]
+    if not any(built):  # ROCm names its architectures differently.
+        return None
+    major, minor = torch.cuda.get_device_capability(index)
+    for match in filter(None, built):
+        # Binary kernels run on later GPUs of the same major version, and PTX on all later ones.
+        is_ptx, version = match[1] == "compute", (int(match[2]), int(match[3]))
+        if version <= (major, minor) and (is_ptx or version[0] == major):
+            return None
+    return (
+        f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
+        f"(compute capability {major}.{minor}).\nInstall a build for "
+        f"{'an older' if (major, minor) < (7, 5) else 'a newer'} CUDA version: {_INSTALL_URL}"
+    )
+
+
+def unused_gpu() -> str | None:
+    """Why torch sees no GPU on a machine that has NVIDIA's driver, and the cure."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or torch.cuda.is_available() or not shutil.which("nvidia-smi"):
+        return None
     if torch.version.cuda is None:
-        console.warn(
-            "This machine has an NVIDIA GPU, but torch is a CPU build. "
-            "Install a CUDA build: https://pytorch.org/get-started/locally/"
+        return (
+            "This machine has an NVIDIA GPU, but torch is a CPU build.\n"
+            f"Install a CUDA build: {_INSTALL_URL}"
         )
-    else:
-        console.warn(
-            f"This machine has NVIDIA's driver, but torch (CUDA {torch.version.cuda}) finds no "
-            "GPU. Run nvidia-smi: the driver may be too old for this torch."
-        )
+    return (
+        f"This machine has NVIDIA's driver, but torch (CUDA {torch.version.cuda}) finds no GPU.\n"
+        "Run nvidia-smi: the driver may be too old for this torch."
+    )
+
+
+def _warn_of_unused_gpu() -> None:
+    if problem := unused_gpu():
+        console.warn(problem)
 
 
 def choose_precision(choice: str, device: torch.device) -> str:
@@ -73,7 +124,7 @@ def _native_precision(device: torch.device) -> str:
 
 
 def _cpu_has_bf16() -> bool:
-    if not hasattr(torch.cpu, "get_capabilities"):
+    if not hasattr(torch.cpu, "get_capabilities"):  # Older versions have nothing public.
         return torch.cpu._is_avx512_bf16_supported()
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
@@ -84,8 +135,10 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Suspend autocast, for sums that 16 bits would spoil."""
-    if device.type == "meta":  # torch 2.11 cannot compile its own test for autocast.
+    """Suspend autocast, for sums that need more than 16 bits."""
+    if (
+        device.type == "meta"
+    ):  # torch 2.11 cannot compile its check of whether a device has autocast.
         return nullcontext()
     return torch.autocast(device.type, enabled=False)
 
@@ -96,8 +149,11 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         try:
             return optimised(*arguments)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
-            reason = str(error).strip().partition("\n")[0][:200]
+        except Exception as error:
+            # The compiler's exceptions have no public base class.
+            if not type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+                raise
+            reason = " ".join(str(error).strip().splitlines()[:2])[:200]
             raise UsageError(
                 f"--compile failed ({reason}).\nIt needs a C++ compiler, and Triton on CUDA. "
                 "Install them, or drop --compile."
@@ -118,21 +174,18 @@ def out_of_memory_explained(device: torch.device) -> Iterator[None]:
 
 def out_of_memory(device: torch.device) -> OutOfMemory:
     return OutOfMemory(
-        f"Out of memory on {device}. Any checkpoints are whole.\nFree some memory, or start a run "
+        f"Out of memory on {device}. The checkpoints are intact.\nFree some memory, or start a run "
         "with a lower --image-size, --network-capacity or --fmap-max."
     )
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    # Only CUDA's allocator has an exception of its own.
-    signs = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in signs
-    )
+    has_type = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return has_type or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def configure_torch(device: torch.device, *, deterministic: bool) -> None:
-    """Set the process-wide switches for training on `device`."""
+    """Set the process-wide options for training on `device`."""
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if deterministic != torch.are_deterministic_algorithms_enabled():
@@ -145,8 +198,12 @@ def configure_torch(device: torch.device, *, deterministic: bool) -> None:
 
 
 def _keep_freed_memory() -> None:
-    # glibc hands large blocks back to the kernel, so every step would fault its pages in anew.
-    if platform.libc_ver()[0] == "glibc":
+    """Stop glibc from returning large blocks to the kernel, which costs page faults every step.
+
+    This lasts until the process ends, because glibc cannot report the earlier values.
+    """
+    is_set_by_user = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"} & os.environ.keys()
+    if platform.libc_ver()[0] == "glibc" and not is_set_by_user:
         trim_threshold, mmap_threshold = -1, -3
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(mmap_threshold, 1 << 30)

@@ -1,7 +1,7 @@
-"""All talk between the processes of a run. Alone, a process has a group of one, which is silent.
+"""All communication between the ranks of a run. With one rank, every collective is a no-op.
 
-Every tensor that crosses lies on the rank's device, because NCCL takes no other. Messages are
-JSON or plain bytes, never pickles.
+Tensors are sent from the rank's device, because NCCL accepts no other. Messages are JSON or plain
+bytes, never pickles.
 """
 
 import json
@@ -11,8 +11,7 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -23,19 +22,24 @@ from torch import Tensor
 
 from gantrain.errors import GantrainError, PeerLost, UsageError
 from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.threads import call_with_timeout, in_background
 
-_CHUNK_BYTES = 64 << 20  # A checkpoint crosses in pieces, to spare device memory.
+_CHUNK_BYTES = 64 << 20  # A checkpoint is sent in chunks, to save device memory.
+
+
+def _run(collective: Callable[..., Any], *arguments: Any) -> None:
+    # With TORCH_NCCL_BLOCKING_WAIT, only an explicit wait() enforces the timeout.
+    collective(*arguments, async_op=True).wait()
 
 
 class ProcessGroup:
+    """Each collective takes `what`: the thing it waits for, for the message if it fails."""
+
     def __init__(
         self, rank_info: RankInfo, device: torch.device, timeout_seconds: float = 600
     ) -> None:
-        self.rank, self.size, self.local_rank = (
-            rank_info.rank,
-            rank_info.world_size,
-            rank_info.local_rank,
-        )
+        self.rank, self.size = rank_info.rank, rank_info.world_size
+        self.local_rank = rank_info.local_rank
         self.device = device
         self.timeout_seconds = timeout_seconds
 
@@ -44,19 +48,19 @@ class ProcessGroup:
         return self.rank == 0
 
     def all_reduce_sum(self, tensor: Tensor, what: str) -> Tensor:
-        """Add `tensor` up over the ranks, in place. Unlike a maximum, a sum never loses a NaN."""
+        """Sum `tensor` over the ranks, in place. Unlike a maximum, a sum never loses a NaN."""
         if self.size > 1:
             with self.awaiting(what):
-                dist.all_reduce(tensor)
+                _run(dist.all_reduce, tensor)
         return tensor
 
     def all_reduce_max(self, values: list[int], what: str) -> list[int]:
-        """For each of `values`, the largest that any rank holds."""
+        """The element-wise maximum of `values` over the ranks."""
         if self.size == 1:
             return values
         with self.awaiting(what):
             tensor = torch.tensor(values, device=self.device)
-            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+            _run(dist.all_reduce, tensor, dist.ReduceOp.MAX)
             return tensor.tolist()
 
     def broadcast(self, content: bytes, what: str) -> bytes:
@@ -69,7 +73,7 @@ class ProcessGroup:
             for start in range(0, length, _CHUNK_BYTES):
                 size = min(_CHUNK_BYTES, length - start)
                 chunk = self._tensor(content[start : start + size], size)
-                dist.broadcast(chunk, src=0)
+                _run(dist.broadcast, chunk, 0)
                 if not self.is_main:
                     chunks.append(chunk.cpu().numpy().tobytes())
         return content if self.is_main else b"".join(chunks)
@@ -83,7 +87,7 @@ class ProcessGroup:
         with self.awaiting(what):
             own = self._tensor(content, length)
             tensors = [torch.empty_like(own) for _ in range(self.size)]
-            dist.all_gather(tensors, own)
+            _run(dist.all_gather, tensors, own)
             return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in tensors]
 
     def _tensor(self, content: bytes, length: int) -> Tensor:
@@ -91,7 +95,7 @@ class ProcessGroup:
         return torch.frombuffer(padded, dtype=torch.uint8).to(self.device)
 
     def require_same(self, facts: Mapping[str, Any], cure: str) -> None:
-        """Refuse to go on, on every rank, unless all hold the same `facts`."""
+        """Raise UsageError on every rank unless all have the same `facts`."""
         first, *others = self.gather(facts, "the comparison of the processes")
         for rank, theirs in enumerate(others, 1):
             for name in sorted({*first, *theirs}):
@@ -103,27 +107,22 @@ class ProcessGroup:
 
     @contextmanager
     def synchronized(self, what: str) -> Iterator[None]:
-        """Work of any length, with no collective in it, whose expected failure all ranks share.
+        """A block of any duration, with no collectives. A GantrainError in it reaches all ranks.
 
-        A thread keeps answering for this rank, so a slow rank is awaited and a frozen one is not.
+        A thread sends heartbeats meanwhile, so a slow rank is awaited but a frozen one times out.
         """
         if self.size == 1:
             yield
             return
         done = threading.Event()
-        all_done: Future[None] = Future()
 
-        def keep_answering() -> None:
-            try:
-                anyone_busy = 1
-                while anyone_busy:
-                    busy = not done.wait(min(1, self.timeout_seconds / 4))
-                    [anyone_busy] = self.all_reduce_max([int(busy)], what)
-                all_done.set_result(None)
-            except PeerLost as lost:
-                all_done.set_exception(lost)
+        def send_heartbeats() -> None:
+            anyone_busy = 1
+            while anyone_busy:
+                busy = not done.wait(min(1, self.timeout_seconds / 4))
+                [anyone_busy] = self.all_reduce_max([int(busy)], what)
 
-        threading.Thread(target=keep_answering, daemon=True).start()
+        all_done = in_background(send_heartbeats)
         failure = None
         try:
             yield
@@ -140,20 +139,21 @@ class ProcessGroup:
 
     @contextmanager
     def awaiting(self, what: str) -> Iterator[None]:
-        """Turn torch's account of a failed collective into ours."""
+        """Turn the error of a failed collective into PeerLost."""
         started = time.monotonic()
         try:
             yield
         except torch.OutOfMemoryError:
             raise
-        except RuntimeError as error:
+        except (RuntimeError, TimeoutError) as error:
             if time.monotonic() - started >= 0.9 * self.timeout_seconds:
                 raise PeerLost(
                     f"Rank {self.rank} waited {self.timeout_seconds:g} s for {what}. Another "
-                    "process is frozen, out of reach or was never started.\n"
+                    "process is frozen, unreachable or was never started.\n"
                     "If it is only slow, raise --dist-timeout."
                 ) from error
-            reason = str(error).strip().partition("\n")[0][:300]
+            # NCCL gives the cause on later lines, and a C++ stack trace follows.
+            reason = " ".join(str(error).partition("Exception raised from")[0].split())[:1000]
             raise PeerLost(
                 f"Rank {self.rank} lost the other processes while waiting for {what}. "
                 f"Their output may say why.\n({reason})"
@@ -170,11 +170,14 @@ def joined(
         return
     backend = _usable_backend(backend, device)
     timeout = timedelta(seconds=timeout_seconds)
-    # Without this, NCCL answers a timeout by aborting the process, and we could not explain it.
+    # Without this, NCCL's watchdog aborts the process on a timeout, before we can explain it.
     os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
     address = f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}"
     place = address if rank_info.url == "env://" else rank_info.url
-    with group.awaiting(f"all {group.size} processes to join at {place}"):
+
+    def join() -> None:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)  # The current device is per thread.
         dist.init_process_group(
             backend,
             store=_store(rank_info, timeout),
@@ -183,6 +186,10 @@ def joined(
             timeout=timeout,
             device_id=device if backend == "nccl" else None,
         )
+
+    # torch's store can block past its timeout, in C++ where no signal handler runs.
+    with group.awaiting(f"all {group.size} processes to join at {place}"):
+        call_with_timeout(join, timeout_seconds)
     yield group
     # Only after success: with a peer gone, tearing the group down can hang.
     dist.destroy_process_group()
@@ -209,21 +216,21 @@ def _store(rank_info: RankInfo, timeout: timedelta) -> "dist.Store":
 
 
 def _fresh_prefix(store: "dist.Store", rank_info: RankInfo, timeout: timedelta) -> str:
-    """A name that only the ranks now alive agree on.
+    """A new key prefix, which rank 0 hands to each running rank.
 
-    torchrun keeps its store across restarts, so it still holds the addresses of the dead.
+    torchrun keeps its store across restarts, so it still holds the dead ranks' addresses.
     """
     token = uuid.uuid4().hex
     if rank_info.rank == 0:
-        store.set("roll call", token)
+        store.set("handshake", token)
         for answer in [store.get(f"{token}/{rank}") for rank in range(1, rank_info.world_size)]:
             store.set(answer.decode(), token)
         return token
     deadline, answered = time.monotonic() + timeout.total_seconds(), None
     while not store.check([token]):
         if time.monotonic() > deadline:
-            raise dist.DistStoreError("The roll call was not completed.")
-        if (call := store.get("roll call").decode()) != answered:
+            raise dist.DistStoreError("The handshake with rank 0 timed out.")
+        if (call := store.get("handshake").decode()) != answered:
             store.set(f"{call}/{rank_info.rank}", token)
             answered = call
         time.sleep(0.05)
@@ -232,7 +239,7 @@ def _fresh_prefix(store: "dist.Store", rank_info: RankInfo, timeout: timedelta) 
 
 @contextmanager
 def hosted_ranks(world_size: int) -> Iterator[list[RankInfo]]:
-    """Seats for this process's children, who meet at a store on a free loopback port."""
+    """Ranks for this process's children, with a store for them on a free loopback port."""
     # The store is handed the bound socket: a port that was probed and released could be taken.
     listener = socket.create_server(("127.0.0.1", 0))
     host, port = listener.getsockname()

@@ -1,16 +1,16 @@
 """Fetching pretrained weights, and failing quickly when offline."""
 
-import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gantrain.errors import GantrainError
 from gantrain.runtime import console
+from gantrain.runtime.threads import call_with_timeout
+from gantrain.runtime.threads import in_background as in_background
 
 _HUB_FILE = "model.safetensors"
-_ANSWER_SECONDS = 6
+_TIMEOUT_SECONDS = 6
 
 
 class Unreachable(GantrainError):
@@ -29,15 +29,17 @@ def from_hub(repository: str, what: str, cures: str) -> Path:
 
 
 def ask_for(repository: str, what: str, cures: str) -> Path | None:
-    """The weights file if it is here, and None if the hub offers it. Nothing is downloaded."""
+    """The cached weights file, or None if the hub can be reached. Nothing is downloaded."""
     import huggingface_hub
+    from huggingface_hub.errors import GatedRepoError
 
     cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE)
     if isinstance(cached, str):
         return Path(cached)
-    with fetching(f"{what} from Hugging Face", cures):
+    # No token, because on Colab looking it up takes seconds. The download itself does send one.
+    with fetching(f"{what} from Hugging Face", cures), suppress(GatedRepoError):
         url = huggingface_hub.hf_hub_url(repository, _HUB_FILE)
-        answered_soon(lambda: huggingface_hub.get_hf_file_metadata(url))
+        answered_soon(lambda: huggingface_hub.get_hf_file_metadata(url, token=False))
     return None
 
 
@@ -45,7 +47,7 @@ def ask_for(repository: str, what: str, cures: str) -> Path | None:
 def fetching(what: str, cures: str) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # A client passes on those of whichever HTTP library it has.
+    except Exception as error:  # The types depend on the client's HTTP library.
         reason = str(error).strip().partition("\n")[0][:150] or "no answer"
         raise Unreachable(
             f"Cannot fetch {what} ({reason}).\n"
@@ -53,20 +55,6 @@ def fetching(what: str, cures: str) -> Iterator[None]:
         ) from None
 
 
-def answered_soon(ask: Callable[[], object]) -> None:
-    """Raise unless `ask` returns soon. Left alone, a client retries for minutes."""
-    in_background(ask).result(_ANSWER_SECONDS)
-
-
-def in_background(work: Callable[[], object]) -> Future[object]:
-    """Unlike an executor's thread, this one does not keep the process from ending."""
-    outcome: Future[object] = Future()
-
-    def do() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=do, daemon=True).start()
-    return outcome
+def answered_soon(request: Callable[[], object]) -> None:
+    """Raise unless `request` returns within seconds. Offline, a client retries for minutes."""
+    call_with_timeout(request, _TIMEOUT_SECONDS)

@@ -1,8 +1,9 @@
-"""Randomness from position: a draw depends on where in the run it is made, and on nothing else.
+"""Seeding from position: a random number depends only on where in the run it is sampled.
 
-No generator's state is ever saved, and nothing that happens between steps can disturb one.
+So no RNG state is saved, and nothing that happens between steps can change the training.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,9 +12,11 @@ import torch
 from gantrain.runtime.devices import CPU
 from gantrain.runtime.hashing import hash_of
 
+_lock = threading.RLock()  # The default generator is shared by all threads.
+
 
 def reseed(device: torch.device, *position: int | str) -> None:
-    """Make torch's next draws, on the CPU and on `device`, a function of `position`."""
+    """Seed torch's generators for the CPU and `device` from `position`."""
     seed = hash_of(*position)
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
@@ -24,7 +27,7 @@ def reseed(device: torch.device, *position: int | str) -> None:
 
 @contextmanager
 def seeded(*position: int | str) -> Iterator[None]:
-    """Like `reseed` for the CPU, and afterwards the caller's own stream goes on untouched."""
-    with torch.random.fork_rng(devices=[]):
+    """Like `reseed` for the CPU, but restores the caller's RNG state afterwards."""
+    with _lock, torch.random.fork_rng(devices=[]):
         reseed(CPU, *position)
         yield

@@ -1,21 +1,26 @@
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given, strategies
 
-from gantrain.cli.arguments import parse
+from gantrain.cli.arguments import dispatch
 from gantrain.cli.commands import COMMANDS, command
 from gantrain.config.command_line import resume_command
 from gantrain.config.flags import flag_name, flags_of
 from gantrain.errors import UsageError
-from gantrain.recipes.registry import find_recipe, resolve, training_flags
-from tests.support import draw_pictures, files_under, saved
+from gantrain.recipes.registry import find_recipe, resolve
+from tests.support import draw_pictures, files_under, needs_posix, saved
 
 
 def parsed(line):
-    return parse(training_flags(), shlex.split(line))
+    with mock.patch.object(command("train"), "run") as run:
+        dispatch(["train", *shlex.split(line)])
+    return run.call_args.args[0]
 
 
 def test_a_typo_names_the_flag_meant_before_anything_is_done(train):
@@ -53,6 +58,10 @@ def test_numbers_as_names_and_false_as_false(gantrain, train):
         ("--new False", {"new": False}),
         ("--no-new", {"new": False}),
         ("--nonew", {"new": False}),
+        ("--new --no-new", {"new": False}),
+        ("--no-const --no-pl-reg", {"no_const": True, "no_pl_reg": True}),
+        ("--no-no-const", {"no_const": False}),
+        ("-Seed=3 --name -", {"seed": 3, "name": "-"}),
         ("--batch_size=8", {"batch_size": 8}),
         ("--num-train-steps 1e5", {"num_train_steps": 100_000}),
         ("--load-from -1 --disc-load-from -1", {"load_from": None, "disc_load_from": None}),
@@ -65,12 +74,16 @@ def test_spellings(line, expected):
 
 
 @pytest.mark.parametrize(
-    ("line", "said"),
+    ("line", "message"),
     [
         ("--data nowhere", "nowhere does not exist"),
         ("--data", "--data needs a value"),
         ("--seed 1", "gantrain --data ./images"),
-        ("--image-size 100", "one of 32, 64, 128, 256, 512, 1024, not '100'"),
+        ("--image-size big", "--image-size must be"),
+        ("--no-seed", "There is no flag --no-seed"),
+        ("--dist-timeout 1e300", "up to 2000000"),
+        ("--dist-url tcp://127.0.0.1:99999", "from 1 to 65535"),
+        ("generate --config c.toml", "There is no flag --config"),
         ("--batch-size 1", "2 or more"),
         ("--batch-size 2.5", "a whole number"),
         ("--learning-rate nan", "a number above 0"),
@@ -98,16 +111,37 @@ def test_spellings(line, expected):
         ("--config none.toml", "No such file"),
     ],
 )
-def test_wrong_usage_names_the_cause_and_writes_nothing(gantrain, line, said):
-    assert said in gantrain(*shlex.split(line), status=2).err
+def test_wrong_usage_names_the_cause_and_writes_nothing(gantrain, line, message):
+    assert message in gantrain(*shlex.split(line), status=2).err
     assert not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_help_lists_every_flag_and_does_nothing_else(gantrain, name):
     text = gantrain(name, "--name", "x", "--help").out
-    assert all(f"{flag_name(field)} " in text for field in flags_of(command(name).Options))
+    for field, flag in flags_of(command(name).Options).items():
+        assert f"    {flag_name(field)}\n        {flag.help}" in text
+    assert COMMANDS[name] in text and "undocumented" not in text
     assert not list(Path().iterdir())
+
+
+def test_the_main_help_lists_the_commands_and_each_recipes_defaults(gantrain):
+    text = gantrain().out
+    assert all(summary in text for summary in COMMANDS.values())
+    assert "[fast: 256; stylegan2: 512" in text
+    assert "[512] (model)" in gantrain("--recipe", "stylegan2", "-h").out
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    ("flag", "redirection", "status"),
+    [("--version", ">&-", 0), ("--typo", "<&- >&- 2>&-", 2), ("--version", "| true", 0)],
+)
+def test_a_closed_stream_does_not_change_the_status(flag, redirection, status):
+    program = f"{shlex.quote(sys.executable)} -m gantrain {flag}"
+    script = f"{{ {program}; echo $? > status; }} {redirection}"
+    assert subprocess.run(["sh", "-c", script], capture_output=True).stderr == b""
+    assert int(Path("status").read_text()) == status
 
 
 def test_help_info_and_usage_errors_do_not_import_torch(processes, train):
@@ -146,7 +180,7 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         ('name = "été"'.encode("cp1252"), "Save it as UTF-8"),
         ("seed = 1".encode("utf-16"), "Save it as UTF-8"),
@@ -164,9 +198,9 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
         (b'{"seed": 1,}', "not valid JSON"),
     ],
 )
-def test_a_bad_config_file_names_the_cause(content, said):
+def test_a_bad_config_file_names_the_cause(content, message):
     Path("c").write_bytes(content)
-    with pytest.raises(UsageError, match=f"--config c: .*{said}"):
+    with pytest.raises(UsageError, match=f"--config c: .*{message}"):
         parsed("--config c")
 
 
@@ -181,5 +215,5 @@ def test_info(gantrain, train):
     assert "Choose a run with --name: default" in gantrain("info", "--name", "x", status=2).err
 
 
-def test_file_names_cannot_steer_the_terminal(gantrain):
+def test_escape_sequences_in_file_names_are_not_printed(gantrain):
     assert "\x1b" not in gantrain("--data", "\x1b[2Jgone\udcff", status=2).err

@@ -1,11 +1,17 @@
-"""One thin module for each command: a dataclass `Options` of its flags, and `run(given)`.
+"""One thin module for each command, and a row for it in COMMANDS.
 
-Each imports torch only inside `run`, so that help and usage errors stay instant.
+A module has a dataclass `Options` of its flags and `run(overrides)`. `POSITIONAL` may name the
+fields that arguments without a flag fill. It imports torch only inside `run`, so that help and
+usage errors stay instant.
 """
 
 import importlib
 import keyword
 from types import ModuleType
+
+from gantrain.config.flags import Flag, flags_of
+from gantrain.config.settings import Settings
+from gantrain.recipes.registry import RecipeChoice, training_flags
 
 COMMANDS = {
     "train": "train; the same command again continues the run",
@@ -24,3 +30,16 @@ COMMANDS = {
 
 def command(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{name}{'_' * keyword.iskeyword(name)}")
+
+
+def trains(name: str) -> bool:
+    return issubclass(command(name).Options, Settings)
+
+
+def flags_of_command(name: str, recipe: RecipeChoice | None = None) -> dict[str, Flag]:
+    """A command's flags. If it trains, they include the recipe's own."""
+    return (training_flags(recipe) if trains(name) else {}) | flags_of(command(name).Options)
+
+
+def positional_names(name: str) -> tuple[str, ...]:
+    return getattr(command(name), "POSITIONAL", ())
