@@ -7,7 +7,7 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gantrain.api import load_generator
+    from gantrain.api import fetch, import_model, info, load_generator, report, score
     from gantrain.config.flags import flag
     from gantrain.loop.train import TrainingResult, train
     from gantrain.networks.base import Discriminator, Generator
@@ -25,8 +25,13 @@ __all__ = [
     "Regularizer",
     "TrainingResult",
     "UsageError",
+    "fetch",
     "flag",
+    "import_model",
+    "info",
     "load_generator",
+    "report",
+    "score",
     "train",
 ]
 
@@ -40,8 +45,8 @@ _MODULES = {
     "Regularizer": "training.regularizers",
     "TrainingResult": "loop.train",
     "flag": "config.flags",
-    "load_generator": "api",
     "train": "loop.train",
+    **dict.fromkeys(("fetch", "import_model", "info", "load_generator", "report", "score"), "api"),
 }
 
 
@@ -49,3 +54,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

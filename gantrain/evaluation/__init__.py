@@ -1,1 +1,1 @@
-"""How like the real pictures a set of samples is."""
+"""Scoring generated pictures against real ones."""

@@ -1,4 +1,4 @@
-"""Distances between two sets of features [N, width]. No more than a block of pairs is ever held."""
+"""Distances between two sets of features [N, dim], computed in blocks to bound memory."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,44 +8,62 @@ from torch import Tensor
 
 from gantrain.runtime import console
 
-FEWEST = 2  # pictures in a set
+MIN_PICTURES = 2
+# A new picture is about as far from its nearest real as that is from the next real: a ratio of 1.
+COPY_RATIO = 0.8
 _BLOCK_PAIRS = 1 << 23
 _PRECISION_NEIGHBOURS = 3  # Kynkäänniemi et al., 2019
 _DENSITY_NEIGHBOURS = 5  # Naeem et al., 2020
 
 
+class Neighbours(NamedTuple):
+    """For each fake, its nearest real."""
+
+    indices: Tensor
+    distances: Tensor
+    ratios: Tensor  # that distance, divided by the real's distance from the next real
+
+
 class Comparison(NamedTuple):
-    numbers: dict[str, float]
-    nearest: Tensor  # for each fake, the number of the nearest real
-    closeness: Tensor  # its distance from that real, over that real's from the next real
+    metrics: dict[str, float]
+    nearest: Neighbours
 
 
 def compare(reals: Tensor, fakes: Tensor) -> Comparison:
-    real_radii, fake_radii = _radii(reals), _radii(fakes)
-    (spacing, precision_radii, density_radii), recall_radii = real_radii, fake_radii[1]
-    # Anything at all is nearer to an outlier than the other reals are, so those get the median.
-    spacing = spacing.clamp_max(spacing.median()).clamp_min(1e-12)
+    first_radii, precision_radii, density_radii = knn_radii(reals)
+    recall_radii = knn_radii(fakes)[1]
     recalled, covered = torch.zeros(2, len(reals), dtype=torch.bool, device=reals.device)
-    precise, within, nearest, closeness = 0, 0, [], []
+    precise, in_balls, minima = 0, 0, []
     for rows in _blocks(fakes, reals):
         distances = torch.cdist(fakes[rows], reals)  # [fakes, reals]
         precise += int((distances <= precision_radii).any(1).sum())
         recalled |= (distances <= recall_radii[rows, None]).any(0)
         inside = distances < density_radii
-        within += int(inside.count_nonzero())
+        in_balls += int(inside.count_nonzero())
         covered |= inside.any(0)
-        least = distances.min(1)
-        nearest.append(least.indices)
-        closeness.append(least.values / spacing[least.indices])
-    numbers = {
+        minima.append(distances.min(1))
+    metrics = {
         "fd": frechet_distance(reals, fakes),
         "kd": kernel_distance(reals, fakes),
         "precision": precise / len(fakes),
         "recall": int(recalled.sum()) / len(reals),
-        "density": within / (min(_DENSITY_NEIGHBOURS, len(reals) - 1) * len(fakes)),
+        "density": in_balls / (min(_DENSITY_NEIGHBOURS, len(reals) - 1) * len(fakes)),
         "coverage": int(covered.sum()) / len(reals),
     }
-    return Comparison(numbers, torch.cat(nearest).cpu(), torch.cat(closeness).cpu())
+    return Comparison(metrics, _neighbours(minima, first_radii))
+
+
+def nearest_reals(reals: Tensor, first_radii: Tensor, fakes: Tensor) -> Neighbours:
+    """`first_radii` is `knn_radii(reals)[0]`, which a caller with many queries computes once."""
+    minima = [torch.cdist(fakes[rows], reals).min(1) for rows in _blocks(fakes, reals)]
+    return _neighbours(minima, first_radii)
+
+
+def _neighbours(minima: list[torch.return_types.min], first_radii: Tensor) -> Neighbours:
+    distances, indices = (torch.cat(parts).cpu() for parts in zip(*minima, strict=True))
+    # Anything is nearer to an outlier than the other reals are, so radii stop at the median.
+    spacing = first_radii.clamp_max(first_radii.median()).clamp_min(1e-12).cpu()
+    return Neighbours(indices, distances, distances / spacing[indices])
 
 
 def frechet_distance(reals: Tensor, fakes: Tensor) -> float:
@@ -61,12 +79,12 @@ def frechet_distance(reals: Tensor, fakes: Tensor) -> float:
 
 
 def kernel_distance(reals: Tensor, fakes: Tensor) -> float:
-    """The unbiased MMD² under KID's kernel. All pairs count, so no random subsets add noise."""
+    """The unbiased MMD² under KID's kernel, over all pairs: random subsets would add noise."""
     return _mean_kernel(reals) + _mean_kernel(fakes) - 2 * _mean_kernel(reals, fakes)
 
 
 def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
-    parts = features.cpu().split(4096)  # Apple's GPUs have no float64.
+    parts = features.cpu().split(4096)  # MPS has no float64.
     mean = torch.stack([part.double().sum(0) for part in parts]).sum(0) / len(features)
     scatter = torch.zeros(len(mean), len(mean), dtype=torch.float64)
     for part in parts:
@@ -75,31 +93,31 @@ def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
     return mean, scatter / (len(features) - 1)
 
 
-def _mean_kernel(one: Tensor, other: Tensor | None = None) -> float:
-    """Over the pairs of two sets, or over those of different members of one."""
-    partners = one if other is None else other
+def _mean_kernel(x: Tensor, y: Tensor | None = None) -> float:
+    """Over all pairs of `x` and `y`; without `y`, over the pairs of distinct members of `x`."""
+    columns = x if y is None else y
     total = 0.0
-    for rows in _blocks(one, partners):
-        kernel = (one[rows] @ partners.T).div_(one.shape[1]).add_(1).pow_(3)
-        if other is None:
+    for rows in _blocks(x, columns):
+        kernel = (x[rows] @ columns.T).div_(x.shape[1]).add_(1).pow_(3)
+        if y is None:
             kernel.diagonal(rows.start).zero_()
         total += float(kernel.sum(1).cpu().double().sum())
-    return total / (len(one) * (len(partners) - (other is None)))
+    return total / (len(x) * (len(columns) - (y is None)))
 
 
-def _radii(features: Tensor) -> Tensor:
-    """[3, N]: how far each is from its first neighbour, from precision's, and from density's."""
+def knn_radii(features: Tensor) -> Tensor:
+    """[3, N]: each point's distance from its 1st, 3rd (precision) and 5th (density) neighbour."""
     ranks = [min(k, len(features) - 1) for k in (1, _PRECISION_NEIGHBOURS, _DENSITY_NEIGHBOURS)]
     radii = features.new_empty(len(features), len(ranks))
     for rows in _blocks(features, features):
         nearest = torch.cdist(features[rows], features).topk(max(ranks) + 1, largest=False)
-        radii[rows] = nearest.values[:, ranks]  # Each is its own neighbour number 0.
+        radii[rows] = nearest.values[:, ranks]  # Neighbour 0 is the point itself.
     return radii.T.contiguous()
 
 
-def _blocks(one: Tensor, other: Tensor) -> Iterator[slice]:
-    step = max(1, _BLOCK_PAIRS // len(other))
-    with console.progress_bar("Comparing", len(one), " pictures", delay=1, leave=False) as bar:
-        for start in range(0, len(one), step):
+def _blocks(rows: Tensor, columns: Tensor) -> Iterator[slice]:
+    step = max(1, _BLOCK_PAIRS // len(columns))
+    with console.progress_bar("Comparing", len(rows), " pictures", delay=1, leave=False) as bar:
+        for start in range(0, len(rows), step):
             yield slice(start, start + step)
-            bar.update(min(step, len(one) - start))
+            bar.update(min(step, len(rows) - start))

@@ -1,4 +1,4 @@
-"""The network in whose features pictures are compared: finding it, and looking through it."""
+"""The feature extractor that pictures are compared in: DINOv2 or Inception."""
 
 import hashlib
 import itertools
@@ -13,9 +13,9 @@ from torch import Tensor
 
 from gantrain.errors import UsageError
 from gantrain.evaluation import dinov2, inception
-from gantrain.evaluation.picture_sets import in_colour
+from gantrain.evaluation.picture_sets import to_rgb
 from gantrain.networks.backbone import pretrained
-from gantrain.runtime import downloads
+from gantrain.runtime import console, downloads
 from gantrain.runtime.seeding import seeded
 
 _DINOV2 = "facebook/dinov2-small", "the scoring network dinov2-small"
@@ -25,14 +25,14 @@ _CURES = (
 )
 
 
-def check_within_reach(choice: str) -> None:
-    """Raise unless the weights are here or can be downloaded."""
+def check_available(choice: str) -> None:
+    """Raise unless the weights are cached or can be downloaded."""
     if choice == "dinov2":
         downloads.ask_for(*_DINOV2, _CURES.format(choice))
     elif choice == "inception":
-        inception.ask_for(_CURES.format(choice))
+        inception.locate(_CURES.format(choice))
     elif not Path(choice).is_file():
-        raise UsageError(f"--extractor {choice} is no file, and neither dinov2 nor inception.")
+        raise UsageError(f"--extractor {choice} is not dinov2, inception or an existing file.")
 
 
 def weights_file(choice: str) -> Path:
@@ -40,34 +40,44 @@ def weights_file(choice: str) -> Path:
         return downloads.from_hub(*_DINOV2, _CURES.format(choice))
     if choice == "inception":
         return inception.standard_weights(_CURES.format(choice))
-    check_within_reach(choice)
+    check_available(choice)
     return Path(choice)
 
 
 class Extractor:
-    """`name` tells it from any other whose scores would differ."""
+    """A frozen network. Two extractors with the same `name` give the same features."""
 
-    def __init__(self, choice: str, image_size: int, device: torch.device) -> None:
+    def __init__(self, choice: str, longest_side: int, device: torch.device) -> None:
         path = weights_file(choice)
-        with seeded("weights that are replaced at once"):
-            self._network = _network(path, image_size)
+        with seeded("unused initial weights"):
+            self._network = _load_network(path, longest_side)
         self._network.requires_grad_(False).eval().to(device)
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()[:8]
         self.name = f"{self._network.name} ({sha256})"
-        self.gives_fid = choice == "inception" or sha256 == inception.STANDARD_HASH
+        self.is_standard_inception = choice == "inception" or sha256 == inception.STANDARD_HASH
         self.device = device
         self.batch_size = 8 if device.type == "cpu" else 64
 
     def features(self, pictures: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        """Bytes [H, W, C] to features [N, width] on the CPU, a batch at a time."""
-        framed = (self._network.framed(in_colour(picture)) for picture in pictures)
-        while batch := list(itertools.islice(framed, self.batch_size)):
+        """uint8 [H, W, C] to features [N, dim] on the CPU, a batch at a time."""
+        inputs = (self._network.preprocess(to_rgb(picture)) for picture in pictures)
+        while batch := list(itertools.islice(inputs, self.batch_size)):
             pixels = torch.from_numpy(np.stack(batch)).to(self.device).permute(0, 3, 1, 2)
             yield self._network(pixels).to("cpu", copy=True)  # A view would keep every token.
 
-    def refuse_as_judge_of(self, backbone: str) -> None:
-        """A generator learns to please its discriminator's backbone, which thus flatters it."""
+    def all_features(self, pictures: Iterable[np.ndarray], count: int | None = None) -> Tensor:
+        """[N, dim] on the CPU. `count` is for the progress bar."""
+        bar = console.progress_bar(
+            "Samples", count, " pictures", iterable=pictures, delay=1, leave=False
+        )
+        content = bytearray()  # Keeping many small tensors would fragment the heap.
+        for batch in self.features(bar):
+            content += batch.numpy().tobytes()
+        return torch.frombuffer(content, dtype=torch.float32).view(-1, batch.shape[1])
+
+    def check_independent_of(self, backbone: str) -> None:
+        """A generator learns to fool its discriminator's backbone, which would overrate it."""
         model = Path(backbone).name
         with (
             suppress(OSError, safetensors.SafetensorError),
@@ -78,20 +88,25 @@ class Extractor:
         own, other = ("dinov2", "inception") if is_dinov2 else ("inception", "dinov2")
         if own in model.lower():
             raise UsageError(
-                f"The discriminator trains on {model}, so scores from {own} would flatter this "
+                f"The discriminator trains on {model}, so scores from {own} would overrate this "
                 f"run. Pass --extractor {other}."
             )
 
+    refuse_as_judge_of = check_independent_of  # OLD
 
-def _network(path: Path, image_size: int) -> dinov2.Dinov2 | inception.Inception:
+
+check_within_reach = check_available  # OLD
+
+
+def _load_network(path: Path, longest_side: int) -> dinov2.Dinov2 | inception.Inception:
     weights, _ = pretrained.read_weights(path, "--extractor")
     with suppress(AssertionError, KeyError, RuntimeError, ValueError, ZeroDivisionError):
-        if dinov2.MARK in weights:
-            return dinov2.Dinov2(weights, image_size)
-        if inception.MARK in weights:
+        if dinov2.IDENTIFYING_KEY in weights:
+            return dinov2.Dinov2(weights, longest_side)
+        if inception.IDENTIFYING_KEY in weights:
             return inception.Inception(weights)
     raise UsageError(
-        f"--extractor: {path} holds neither a DINOv2 as Hugging Face keeps it, nor the Inception "
+        f"--extractor: {path} holds neither a DINOv2 in Hugging Face's format, nor the Inception "
         "of FID (which is not torchvision's).\n"
-        "`gantrain fetch --extractor-out FILE` writes a file that will do."
+        "`gantrain fetch --extractor-out FILE` writes a valid file."
     )

@@ -15,13 +15,13 @@ from gantrain.errors import UsageError, install_command
 from gantrain.runtime import console
 from gantrain.runtime.downloads import answered_soon, fetching
 
-MARK = "Mixed_7c.branch_pool.conv.weight"  # A weights file with this name in it is Inception's.
-STANDARD_HASH = "6726825d"  # The published file bears the start of its SHA-256 in its name.
-_WHAT = "the scoring network Inception"
+IDENTIFYING_KEY = "Mixed_7c.branch_pool.conv.weight"
+STANDARD_HASH = "6726825d"  # the start of the published file's SHA-256, as its name gives it
+_DESCRIPTION = "the scoring network Inception"
 
 
 class Inception(nn.Module):
-    """Colour bytes [N, 3, H, W] to the 2,048 pooled features."""
+    """RGB uint8 [N, 3, H, W] to the 2,048 pooled features."""
 
     name = "inception"
 
@@ -33,18 +33,18 @@ class Inception(nn.Module):
         tensors_only.seek(0)
         self.network = _library().FeatureExtractorInceptionV3(self.name, ["2048"], tensors_only)
 
-    def framed(self, picture: Image.Image) -> np.ndarray:
+    def preprocess(self, picture: Image.Image) -> np.ndarray:
         return np.asarray(picture)  # The network resizes as TensorFlow did, which FID depends on.
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.network(pixels)[0]
 
 
-def ask_for(cures: str) -> Path | None:
-    """The standard weights if they are here, and None if they can be downloaded."""
+def locate(cures: str) -> Path | None:
+    """The cached standard weights, or None if they can be downloaded. Raises if neither."""
     if (path := _cached_path()).is_file():
         return path
-    with fetching(_WHAT, cures):
+    with fetching(_DESCRIPTION, cures):
         request = urllib.request.Request(_library().URL_INCEPTION_V3, method="HEAD")
         answered_soon(lambda: urllib.request.urlopen(request).close())
     return None
@@ -52,9 +52,9 @@ def ask_for(cures: str) -> Path | None:
 
 def standard_weights(cures: str) -> Path:
     path = _cached_path()
-    if not ask_for(cures):
-        console.info(f"Downloading {_WHAT}.")
-        with fetching(_WHAT, cures):
+    if not locate(cures):
+        console.info(f"Downloading {_DESCRIPTION}.")
+        with fetching(_DESCRIPTION, cures):
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(
                 _library().URL_INCEPTION_V3, str(path), progress=console.is_interactive()

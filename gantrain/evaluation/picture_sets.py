@@ -1,45 +1,82 @@
-"""Sets of pictures that are read or drawn when they are needed, and never held all at once."""
+"""Sets of pictures that are read or generated on demand, and never held in memory at once."""
 
-from collections.abc import Callable, Iterable, Iterator
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 
-from gantrain.data.catalog import Catalog
-from gantrain.data.preprocess import view
+from gantrain.data.catalog import Catalog, References
+from gantrain.data.resize import on_white
+from gantrain.inference.pictures import as_image
+from gantrain.inference.sampler import Sampler, as_bytes
+from gantrain.runtime.seeding import reseed
 
 
 class PictureSet(NamedTuple):
-    """In no telling order, so that the first few are a fair sample of all."""
+    """Its order is random, so any prefix is a fair sample of the set."""
 
     size: int
-    take: Callable[[Iterable[int]], Iterator[np.ndarray]]  # by number, as bytes [H, W, C]
+    take: Callable[[Iterable[int]], Iterator[np.ndarray]]  # indices to uint8 [H, W, C]
 
     def first(self, count: int) -> Iterator[np.ndarray]:
         return self.take(range(min(count, self.size)))
 
 
-def pictures_of(catalog: Catalog, places: np.ndarray) -> PictureSet:
-    """The pictures at `places` in the catalog, with no crop or mirror."""
-
-    def take(numbers: Iterable[int]) -> Iterator[np.ndarray]:
-        for number in numbers:
-            pixels = catalog.pixels(places[number])
-            yield view(pixels, catalog.preprocessing, crop_prob=0, mirror=False, position=())
-
-    return PictureSet(len(places), take)
+def pictures_of(picture: Callable[[int], np.ndarray], indices: Sequence[int]) -> PictureSet:
+    return PictureSet(len(indices), lambda positions: (picture(indices[p]) for p in positions))
 
 
-def distinct_pictures_of(catalog: Catalog) -> tuple[PictureSet, np.ndarray]:
-    """Each picture once, and their digests. A copy would pass for a very near neighbour."""
-    digests, places = np.unique(catalog.digests, return_index=True)
-    return pictures_of(catalog, places), digests
+def reals_of(references: References) -> PictureSet:
+    return pictures_of(references.picture, range(len(references.digests)))
 
 
-def in_colour(picture: np.ndarray) -> Image.Image:
-    """Grey as colour, and what is transparent on white, as the data is without --transparent."""
-    image = Image.fromarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+def distinct_pictures_of(catalog: Catalog) -> tuple[PictureSet, None]:  # OLD
+    return reals_of(catalog.references()), None
+
+
+def samples_of(sampler: Sampler, count: int, class_counts: Sequence[int] | None) -> PictureSet:
+    """Untruncated samples of the seeds 0 to `count` - 1, with classes in these proportions."""
+    classes = class_sequence(class_counts, count) if class_counts else None
+
+    def take(seeds: Iterable[int]) -> Iterator[np.ndarray]:
+        for batch in sampler.batches(seeds):
+            inputs = sampler.inputs(batch)
+            if classes:
+                inputs = inputs._replace(labels=sampler.labels([classes[seed] for seed in batch]))
+            with _seeded_noise(sampler.device, batch[0]):
+                images = sampler.generator(*inputs)
+            yield from as_bytes(images)
+
+    return PictureSet(count, take)
+
+
+@contextmanager
+def _seeded_noise(device: torch.device, seed: int) -> Iterator[None]:
+    """Makes a generator with `fresh_noise` repeatable, and restores the caller's random state."""
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type):
+        reseed(device, "noise for scores", seed)
+        yield
+
+
+def class_sequence(class_counts: Sequence[int], length: int) -> list[int]:
+    """Class indices whose every prefix follows `class_counts`, by Sainte-Laguë apportionment.
+
+    Random labels would add noise to small scores. Equal counts give the classes in turn.
+    """
+    queue = sorted((0.5 / count, index, 0) for index, count in enumerate(class_counts) if count)
+    sequence = []
+    for _ in range(length):
+        _, index, taken = queue[0]
+        heapq.heapreplace(queue, ((taken + 1.5) / class_counts[index], index, taken + 1))
+        sequence.append(index)
+    return sequence
+
+
+def to_rgb(picture: np.ndarray) -> Image.Image:
+    """Transparent pixels go on white, as they do in the data without --transparent."""
+    return on_white(as_image(picture))

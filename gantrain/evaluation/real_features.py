@@ -1,6 +1,6 @@
-"""The features of real pictures, kept on disk picture by picture.
+"""The features of real pictures, cached on disk one picture at a time.
 
-So a set that grows, or a pass that was interrupted, costs only the pictures that are new.
+A data set that grows, or a pass that was interrupted, then costs only the missing pictures.
 """
 
 import dataclasses
@@ -19,71 +19,78 @@ from torch import Tensor
 from gantrain.data.cache import default_folder
 from gantrain.data.catalog import Catalog
 from gantrain.errors import UsageError
-from gantrain.evaluation.distances import FEWEST
+from gantrain.evaluation.distances import MIN_PICTURES
 from gantrain.evaluation.extractors import Extractor
-from gantrain.evaluation.picture_sets import distinct_pictures_of
+from gantrain.evaluation.picture_sets import reals_of
 from gantrain.runtime import console
 
-_VERSION = 1  # Raise it whenever the same picture would give other features.
+_VERSION = 1  # Increase it whenever the same picture would give other features.
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (digest INTEGER PRIMARY KEY, floats BLOB, crc)"
 
 
 class RealFeatures:
-    def __init__(self, catalog: Catalog, extractor: Extractor, cache_dir: str | None) -> None:
-        self.pictures, self._digests = distinct_pictures_of(catalog)
-        if self.pictures.size < FEWEST:
-            raise UsageError(f"A score needs at least {FEWEST} different real pictures.")
+    def __init__(
+        self, catalog: Catalog, extractor: Extractor, cache_dir: str | None, variant: str = ""
+    ) -> None:
+        """Each `variant` has a cache of its own, for features that are computed another way."""
+        references = catalog.references()
+        self.pictures, self._digests = reals_of(references), references.digests
+        if self.pictures.size < MIN_PICTURES:
+            raise UsageError(f"A score needs at least {MIN_PICTURES} different real pictures.")
         self.extractor = extractor
-        self._preprocessing = dataclasses.replace(catalog.preprocessing, random_crops=False)
-        key = ascii((_VERSION, PIL.__version__, extractor.name, self._preprocessing)).encode()
-        self._path = _folder(cache_dir) / f"{hashlib.sha256(key).hexdigest()[:24]}.sqlite"
-        self._known: dict[int, bytes] = {}  # by number; it also serves where there is no disk
+        self._preprocessing = dataclasses.replace(catalog.preprocessing, random_crops=False).key
+        key = ascii((_VERSION, PIL.__version__, extractor.name, self._preprocessing, variant))
+        name = hashlib.sha256(key.encode()).hexdigest()[:24]
+        self._path = _folder(cache_dir) / f"{name}.sqlite"
+        self._loaded: dict[int, bytes] = {}  # by index; the only cache where the disk fails
 
     def fingerprint(self, count: int) -> str:
-        """Of the first `count` pictures, as they are framed."""
-        content = self._digests[:count].tobytes() + ascii(self._preprocessing).encode()
+        """A hash of the first `count` pictures and their preprocessing."""
+        content = self._digests[:count].tobytes() + self._preprocessing.encode()
         return hashlib.sha256(content).hexdigest()[:16]
 
-    def lacking(self, count: int) -> list[int]:
+    def uncached(self, count: int) -> list[int]:
         """Which of the first `count` have yet to be computed."""
-        numbers = range(min(count, self.pictures.size))
-        with _store(self._path) as store:
-            for number in set(numbers) - self._known.keys():
+        indices = range(min(count, self.pictures.size))
+        with _transaction(self._path) as database:
+            for index in set(indices) - self._loaded.keys():
                 query = "SELECT floats, crc FROM features WHERE digest = ?"
-                row = store.execute(query, (int(self._digests[number]),)).fetchone()
+                row = database.execute(query, (int(self._digests[index]),)).fetchone()
                 if row and zlib.crc32(row[0]) == row[1]:
-                    self._known[number] = row[0]
-        return [number for number in numbers if number not in self._known]
+                    self._loaded[index] = row[0]
+        return [index for index in indices if index not in self._loaded]
+
+    lacking = uncached  # OLD
 
     def first(self, count: int) -> Tensor:
-        lacking, done = self.lacking(count), 0
-        with console.progress_bar("Reals", len(lacking), " pictures", delay=1, leave=False) as bar:
-            for batch in self.extractor.features(self.pictures.take(lacking)):
-                self._keep(lacking[done : done + len(batch)], batch.numpy())
+        """[count, dim], on the extractor's device."""
+        missing, done = self.uncached(count), 0
+        with console.progress_bar("Reals", len(missing), " pictures", delay=1, leave=False) as bar:
+            for batch in self.extractor.features(self.pictures.take(missing)):
+                self._store(missing[done : done + len(batch)], batch.numpy())
                 done += len(batch)
                 bar.update(len(batch))
-        rows = [self._known[number] for number in range(min(count, self.pictures.size))]
-        return torch.frombuffer(bytearray().join(rows), dtype=torch.float32).view(len(rows), -1)
+        rows = [self._loaded[index] for index in range(min(count, self.pictures.size))]
+        features = torch.frombuffer(bytearray().join(rows), dtype=torch.float32)
+        return features.view(len(rows), -1).to(self.extractor.device)
 
-    def _keep(self, numbers: list[int], features: np.ndarray) -> None:
-        fresh = dict(zip(numbers, map(np.ndarray.tobytes, features), strict=True))
-        self._known |= fresh
-        with _store(self._path) as store:
-            store.executemany(
-                "INSERT OR REPLACE INTO features VALUES (?, ?, ?)",
-                [
-                    (int(self._digests[n]), floats, zlib.crc32(floats))
-                    for n, floats in fresh.items()
-                ],
-            )
+    def _store(self, indices: list[int], features: np.ndarray) -> None:
+        new = dict(zip(indices, map(np.ndarray.tobytes, features), strict=True))
+        self._loaded |= new
+        rows = [(int(self._digests[i]), floats, zlib.crc32(floats)) for i, floats in new.items()]
+        with _transaction(self._path) as database:
+            database.executemany("INSERT OR REPLACE INTO features VALUES (?, ?, ?)", rows)
 
 
-def forget_features(catalog: Catalog, cache_dir: str | None) -> None:
-    """Drop the features of these pictures, by every extractor. Those of other data stay."""
+def clear_features(catalog: Catalog, cache_dir: str | None) -> None:
+    """Drop these pictures' features, for every extractor. Those of other data stay."""
+    digests = catalog.references().digests.tolist()
     for path in _folder(cache_dir).glob("*.sqlite"):
-        with _store(path) as store:
-            digests = zip(catalog.digests.tolist(), strict=True)
-            store.executemany("DELETE FROM features WHERE digest = ?", digests)
+        with _transaction(path) as database:
+            database.executemany("DELETE FROM features WHERE digest = ?", zip(digests))
+
+
+forget_features = clear_features  # OLD
 
 
 def _folder(cache_dir: str | None) -> Path:
@@ -91,8 +98,8 @@ def _folder(cache_dir: str | None) -> Path:
 
 
 @contextmanager
-def _store(path: Path) -> Iterator[sqlite3.Connection]:
-    """A transaction. A cache that fails only costs time, so its failures go no further."""
+def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    """A cache that fails only costs time, so its errors are swallowed."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(path)
@@ -100,7 +107,7 @@ def _store(path: Path) -> Iterator[sqlite3.Connection]:
         connection = sqlite3.connect(":memory:")
     try:
         with closing(connection), connection:
-            with suppress(sqlite3.Error):  # Whatever is wrong, the caller will meet it too.
+            with suppress(sqlite3.Error):  # The caller's query will hit the same error.
                 connection.execute("PRAGMA synchronous = OFF")  # Each row has a checksum.
                 connection.execute(_SCHEMA)
             yield connection

@@ -1,1 +1,1 @@
-"""Telling the user how a run is going."""
+"""Showing how a run is going: advice, tables, charts and the HTML report."""

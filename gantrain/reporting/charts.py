@@ -1,4 +1,4 @@
-"""Curves as SVG. Titles and legends are left to the page, so no text of the user's comes here."""
+"""Curves as SVG. The page adds titles and legends, so no user text reaches matplotlib."""
 
 import io
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 COLOURS = ("#2f7ed8", "#e8762c", "#1fa37a", "#b45fd0", "#d6455d", "#a08a2a")
-_GREY = "#808893"  # It reads on a light page and on a dark one.
-_MOST_POINTS = 300
+_GREY = "#808893"  # legible on light and dark pages
+_MAX_POINTS = 300
 _STYLE: dict[str, Any] = {
     **{f"axes.spines.{side}": False for side in ("top", "right", "left")},
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color", "grid.color"), _GREY),
@@ -25,18 +25,18 @@ _STYLE: dict[str, Any] = {
 class Line(NamedTuple):
     label: str
     colour: str
-    points: Sequence[tuple[float, float]]  # each a step and a value
+    points: Sequence[tuple[float, float]]  # (step, value)
 
 
 class Mark(NamedTuple):
     label: str
     colour: str
-    dashes: str  # in words that CSS and matplotlib share
+    dashes: str  # a line style that both CSS and matplotlib know
     steps: Sequence[int]
 
 
 def chart(
-    lines: Sequence[Line], marks: Sequence[Mark], last_step: float, *, is_share: bool
+    lines: Sequence[Line], marks: Sequence[Mark], last_step: float, *, is_fraction: bool
 ) -> bytes:
     # Slow to import. pyplot is left out: it would choose a backend for the whole process.
     from matplotlib import style
@@ -54,8 +54,8 @@ def chart(
             )
         for line in lines:
             dots = "o" if len(line.points) <= 30 else ""
-            axes.plot(*_thinned(line.points).T, color=line.colour, marker=dots, markersize=3.5)
-        if is_share:
+            axes.plot(*smoothed(line.points).T, color=line.colour, marker=dots, markersize=3.5)
+        if is_fraction:
             axes.set_ylim(-0.03, 1.03)
         axes.set_xlim(-0.02 * last_step, 1.02 * last_step)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
@@ -66,6 +66,7 @@ def chart(
     return content.getvalue()
 
 
-def _thinned(points: Sequence[tuple[float, float]]) -> np.ndarray:
-    parts = np.array_split(np.array(points, float), min(len(points), _MOST_POINTS))
+def smoothed(points: Sequence[tuple[float, float]]) -> np.ndarray:
+    """[N, 2]: a long curve averaged down to a few hundred points."""
+    parts = np.array_split(np.array(points, float), min(len(points), _MAX_POINTS))
     return np.array([part.mean(0) for part in parts])

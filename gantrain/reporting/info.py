@@ -1,66 +1,68 @@
-"""What `gantrain info` tells of a run."""
+"""What `gantrain info` shows of a run."""
 
-import dataclasses
 from typing import Any
 
 from gantrain.config.flags import flag_name, format_value
-from gantrain.reporting.advice import figure
+from gantrain.reporting.overview import score_as_dict
+from gantrain.reporting.run_summary import SettingsFilter
+from gantrain.reporting.scorecard import format_score
 from gantrain.runs.checkpoints import Checkpoints
-from gantrain.runs.scores import Score
 from gantrain.runtime.console import format_duration, pluralize
 
 
-def summary(checkpoints: Checkpoints, choice: int | str | None) -> dict[str, Any]:
-    found = checkpoints.load(choice)
-    header, links = found.checkpoint.header, checkpoints.lineage()
-    own = [number for number in checkpoints.numbers() if number in links]
+def run_info(
+    checkpoints: Checkpoints, choice: int | str | None, applicable: SettingsFilter
+) -> dict[str, Any]:
+    loaded = checkpoints.load(choice)
+    header, links = loaded.checkpoint.header, checkpoints.lineage()
     series = checkpoints.scores.series(checkpoints.branch())
     listed = [
         {"number": number, **links[number]._asdict(), "path": str(checkpoints.path(number))}
-        | ({"score": dataclasses.asdict(series[number])} if number in series else {})
-        for number in own
+        | ({"score": score_as_dict(series[number])} if number in series else {})
+        for number in checkpoints.numbers()
+        if number in links
     ]
-    if found.number is None:
-        listed = [{"number": None, "step": header.step, "parent": None, "path": str(found.path)}]
+    if loaded.number is None:
+        listed = [{"number": None, "step": header.step, "parent": None, "path": str(loaded.path)}]
     return {
-        "checkpoint": str(found.path),
+        "checkpoint": str(loaded.path),
         "step": header.step,
         "finished": header.step >= header.settings.get("num_train_steps", 0),
         "images_seen": header.images_seen,
         "seconds": header.seconds,
         "pictures": header.data_fingerprint.get("pictures", 0),
         "classes": header.classes,
-        "settings": header.settings,
+        "settings": applicable(header.settings),
         "events": header.events,
-        "best": None if found.number is None else next(iter(checkpoints.ranking()), None),
+        "best": None if loaded.number is None else next(iter(checkpoints.ranking()), None),
         "checkpoints": listed,
     }
 
 
-def in_words(facts: dict[str, Any]) -> str:
-    state = "finished" if facts["finished"] else f"of {facts['settings']['num_train_steps']:,}"
+def format_info(info: dict[str, Any]) -> str:
+    settings, checkpoints = info["settings"], info["checkpoints"]
+    state = "finished" if info["finished"] else f"of {settings['num_train_steps']:,}"
     lines = [
-        f"{facts['checkpoint']}: step {facts['step']:,} ({state})",
-        f"{facts['images_seen']:,} images seen in {format_duration(facts['seconds'])}, "
-        f"from {pluralize(facts['pictures'], 'picture')}",
+        f"{info['checkpoint']}: step {info['step']:,} ({state})",
+        f"{info['images_seen']:,} images seen in {format_duration(info['seconds'])}, "
+        f"from {pluralize(info['pictures'], 'picture')}",
         "",
         "Settings",
-        *(
-            f"  {flag_name(name)} {format_value(value)}"
-            for name, value in facts["settings"].items()
-        ),
+        *(f"  {flag_name(name)} {format_value(value)}" for name, value in settings.items()),
         "",
         "Checkpoints",
-        *(_checkpoint_in_words(row, facts["best"]) for row in facts["checkpoints"]),
+        *(_format_checkpoint(row, info["best"]) for row in checkpoints),
     ]
-    if notable := [event for event in facts["events"] if event["event"] != "resumed"]:
+    if score := next((row["score"] for row in checkpoints if "score" in row), None):
+        lines.append(f"  Each score is of {score['description']}.")
+    if notable := [event for event in info["events"] if event["event"] != "resumed"]:
         lines += ["", "Events", *(f"  step {e['step']:>9,}  {e['event']}" for e in notable)]
     return "\n".join(lines)
 
 
-def _checkpoint_in_words(row: dict[str, Any], best: int | None) -> str:
+def _format_checkpoint(row: dict[str, Any], best: int | None) -> str:
     line = f"  step {row['step']:>9,}  {row['path']}"
-    if "score" in row:
-        score = Score(**row["score"])
-        line += f"  {score.label('fd')} {figure(score.fd)}" + ", the best" * (row["number"] == best)
+    if score := row.get("score"):
+        line += f"  {score['label']} {format_score(score['fd'])}"
+        line += ", the best" if row["number"] == best else ""
     return line

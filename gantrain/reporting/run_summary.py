@@ -1,13 +1,13 @@
-"""All that a run's folders tell of the branch that it is on, read without torch."""
+"""A run's current branch as its folders describe it, read without torch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.command_line import resume_command
+from gantrain.config.command_line import format_command
 from gantrain.config.location import RunLocation
 from gantrain.config.settings import Settings
 from gantrain.runs import checkpoint
@@ -16,14 +16,24 @@ from gantrain.runs.folder import RunFolder
 from gantrain.runs.history import History
 from gantrain.runs.scores import Series, rows_of
 
+# From a checkpoint's stored settings to those that apply to its recipe.
+SettingsFilter = Callable[[dict[str, Any]], dict[str, Any]]
+
 
 class RunSummary:
-    def __init__(self, place: RunLocation, events: list[dict[str, Any]] | None = None) -> None:
-        """A run in progress passes its `events`, of which the newest are in no checkpoint yet."""
-        folder = RunFolder(place)
-        self.name, self._place = place.name, place
+    def __init__(
+        self,
+        location: RunLocation,
+        events: list[dict[str, Any]] | None = None,
+        *,
+        applicable: SettingsFilter = dict,
+    ) -> None:
+        """A run in progress passes its `events`, as the newest are in no checkpoint yet."""
+        folder = RunFolder(location)
+        self.name, self._location = location.name, location
         self.checkpoints, self.history = folder.checkpoints, History(folder.samples)
         self.header = self._newest_header()
+        self.settings = applicable(self.header.settings)
         self.events = self.header.events if events is None else events
         self.steps = {number: link.step for number, link in self.checkpoints.lineage().items()}
         self.branch = [number for number in self.checkpoints.branch() if number in self.steps]
@@ -35,10 +45,14 @@ class RunSummary:
         for number in reversed(self.checkpoints.branch()):
             with suppress(DamagedCheckpoint):
                 return checkpoint.read_header(self.checkpoints.path(number))
-        return self.checkpoints.load().checkpoint.header  # It says what is wrong.
+        return self.checkpoints.load().checkpoint.header  # This raises the right error.
 
     def setting(self, name: str) -> Any:
-        return self.header.settings.get(name, getattr(Settings, name, None))
+        return self.settings.get(name, getattr(Settings, name, None))
+
+    @property
+    def pixel_art(self) -> bool:
+        return bool(self.settings.get("pixel_art"))
 
     @cached_property
     def log(self) -> list[dict[str, float]]:
@@ -49,7 +63,7 @@ class RunSummary:
 
     @property
     def position(self) -> dict[str, float]:
-        """The step, images and seconds reached, which the log may know better."""
+        """The step, images and seconds reached. The log may be ahead of the last checkpoint."""
         header = self.header
         saved = {"step": header.step, "images": header.images_seen, "seconds": header.seconds}
         return saved | self.log[-1] if self.log and self.log[-1]["step"] > header.step else saved
@@ -57,21 +71,23 @@ class RunSummary:
     def curve(self, name: str) -> list[tuple[float, float]]:
         return [(row["step"], row[name]) for row in self.log if name in row]
 
+    def score_curve(self, name: str, series: Series) -> list[tuple[float, float]]:
+        return [(self.steps[number], getattr(score, name)) for number, score in series.items()]
+
     def grids(self) -> dict[int, Path]:
         """Previews and checkpoints' grids, by step. They all show the same latents."""
         saved = ((self.steps[number], self.history.grid_path(number)) for number in self.branch)
         grids = {step: path for step, path in saved if path.is_file()} | self.history.previews()
         return dict(sorted(grids.items()))
 
-    def command(self, word: str = "", /, **flags: Any) -> str:
+    def command(self, verb: str = "", /, **flags: Any) -> str:
         """A command on this run, as the user would type it."""
-        place = {"name": self.name, **dict(self._other_folders())}
-        return resume_command(place, **flags).replace("gantrain", f"gantrain {word}".strip(), 1)
-
-    def _other_folders(self) -> Iterator[tuple[str, str]]:
-        for name in ("models_dir", "results_dir"):
-            if (folder := getattr(self._place, name)) != getattr(RunLocation, name):
-                yield name, folder
+        location = {"name": self.name} | {
+            name: folder
+            for name in ("models_dir", "results_dir")
+            if (folder := getattr(self._location, name)) != getattr(RunLocation, name)
+        }
+        return format_command(verb, **location, **flags)
 
 
 def _is_finite(value: object) -> bool:

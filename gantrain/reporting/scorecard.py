@@ -1,42 +1,55 @@
-"""Scores as `gantrain metrics` prints them."""
+"""Scores as text: the table that `gantrain metrics` prints, and the notes under it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from gantrain.reporting.advice import figure
 from gantrain.runs.scores import NUMBERS, Score
 
 _ENOUGH_PICTURES = 1000
 
 
+def format_score(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}" if value else "0"
+
+
+def format_metric(name: str, value: float) -> str:
+    return format_score(value) if name in ("fd", "kd") else f"{value:.2f}"
+
+
 def heading(score: Score) -> str:
-    return f"{score.method_in_words}\n\n{_line('', [score.label(name) for name in NUMBERS])}"
+    return f"{score.description}\n\n{_line('', score.label)}"
 
 
-def row(label: str, numbers: Mapping[str, float]) -> str:
-    distances = [figure(numbers[name]) for name in NUMBERS[:2]]
-    return _line(label, [*distances, *(f"{numbers[name]:.2f}" for name in NUMBERS[2:])])
+def row(label: str, metrics: Mapping[str, float]) -> str:
+    return _line(label, lambda name: format_metric(name, metrics[name]))
 
 
-def _line(label: str, cells: list[str]) -> str:
-    return f"{label:<20}" + "".join(f"{cell:>10}" for cell in cells)
+def seed_group(group: Mapping[str, Any]) -> str:
+    title = f"\n{', '.join(group['names'])} differ only in their seed:"
+    return "\n".join([title, row("mean", group["mean"]), row("standard deviation", group["std"])])
 
 
-def key(score: Score, scale: Mapping[str, float] | None) -> str:
+def _line(label: str, cell: Callable[[str], str]) -> str:
+    return f"{label:<26}" + "".join(f"{cell(name):>12}" for name in NUMBERS)
+
+
+def legend(score: Score, baseline: Mapping[str, float] | None) -> str:
     lines = [f"Lower is better for {score.label('fd')} and {score.label('kd')}, else higher."]
-    if scale:
-        lines.append(
-            f"Real against real ({scale['fake_count']:,} against {scale['real_count']:,} others) "
-            "is about the best that samples can do."
-        )
+    if baseline:
+        counts = f"{baseline['fake_count']:,} against {baseline['real_count']:,} others"
+        lines.append(f"Real against real ({counts}) is about the best that samples can do.")
+    if not score.protocol:
+        lines.append("To compare with published numbers, use --protocol fid50k.")
     return "\n".join(lines)
 
 
 def caveat(score: Score) -> str | None:
-    fewest = min(score.real_count, score.fake_count)
-    if fewest >= _ENOUGH_PICTURES:
+    count = min(score.real_count, score.fake_count)
+    if count >= _ENOUGH_PICTURES:
         return None
-    meaning = "mean little" if fewest < 100 else "are rough"
+    meaning = "mean little" if count < 100 else "are rough"
     return (
-        f"With only {fewest} pictures on one side, these numbers {meaning}, and "
+        f"With only {count} pictures on one side, these numbers {meaning}, and "
         f"{score.label('fd')} comes out too high. Compare only at equal counts."
     )

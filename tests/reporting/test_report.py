@@ -62,7 +62,7 @@ def test_the_report_works_offline_in_chromium_on_a_phone(page, short_run, pictur
 
     assert page.inner_text("h1") == NAME and page.title().startswith(NAME)
     assert MARKUP in page.inner_text(".settings") and MARKUP in page.inner_text(".commands")
-    assert "is the best" in page.inner_text(".verdict h2")
+    assert "is the best" in page.inner_text(".status h2")
     assert page.locator(".legend > span").all_inner_texts() == [
         "resumed",
         "swapped the discriminator",
@@ -103,7 +103,7 @@ def test_a_cut_log_and_missing_previews_give_a_partial_report(short_run, gantrai
 
     shutil.rmtree("samples")
     assert "No checkpoint has a score yet" in gantrain("report").out
-    assert "too short to draw" in REPORT.read_text("utf-8")
+    assert "too short to plot" in REPORT.read_text("utf-8")
 
 
 def test_a_missing_run_and_a_users_file_are_refused(short_run, gantrain):

@@ -3,12 +3,12 @@
 import json
 from dataclasses import dataclass
 
+from gantrain.api import operations
 from gantrain.cli.options import ModelOptions
 from gantrain.config import flags
 from gantrain.config.flags import Overrides, flag
 from gantrain.recipes.registry import builtin_flags
-from gantrain.reporting.info import in_words, summary
-from gantrain.runs.folder import RunFolder
+from gantrain.reporting.info import format_info
 from gantrain.runtime import console
 
 
@@ -19,8 +19,8 @@ class Options(ModelOptions):
 
 def run(overrides: Overrides) -> None:
     options = Options(**overrides)
-    facts = summary(RunFolder(options).checkpoints, options.load_from)
-    # Programs may read any built-in flag, whichever recipe the run has.
+    info = operations.info(options, options.load_from)
+    # Scripts may read any built-in flag, whichever recipe the run has.
     defaults = {name: flag.default for name, flag in builtin_flags().items()}
-    for_programs = facts | {"settings": defaults | facts["settings"]}
-    console.info(json.dumps(for_programs, indent=2) if options.json else in_words(facts))
+    complete = info | {"settings": defaults | info["settings"]}
+    console.info(json.dumps(complete, indent=2) if options.json else format_info(info))

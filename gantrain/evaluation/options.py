@@ -1,0 +1,111 @@
+"""The flags of `gantrain metrics`, which are also the keywords of `gantrain.score`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from gantrain.config import flags
+from gantrain.config.data import DataSettings, Size, data_sources
+from gantrain.config.flags import Overrides, choice, flag, flag_name, integer, switch
+from gantrain.config.location import checkpoint_choice
+from gantrain.config.machine import device_choice
+from gantrain.config.method import recipe_choice
+from gantrain.data.sources import open_source
+from gantrain.errors import UsageError
+from gantrain.evaluation.run_list import RunList
+from gantrain.runs.folder import RunFolder
+
+DEFAULT_SAMPLES = 1000
+PROTOCOL_SAMPLES = 50_000
+MAX_DEFAULT_REALS = 5000
+
+_CONFLICTS = {
+    "fake": ("all", "load_from", "name", "recipe"),
+    "all": ("load_from", "nearest"),
+    "protocol": ("num_images", "num_reals"),
+}
+
+
+def any_size(value: Any) -> int | str:
+    """Unlike a model, a folder of pictures may be scored at sides down to 8."""
+    parts = value if isinstance(value, tuple | list) else str(value).lower().split("x")
+    try:
+        width, height = map(integer(8, 2048), [*parts, *parts] if len(parts) == 1 else parts)
+    except ValueError:
+        raise ValueError("a side from 8 to 2048, or WIDTHxHEIGHT such as 160x90") from None
+    return Size(width, height).stored
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreOptions(RunList):
+    load_from: int | str | None = flag(
+        None, checkpoint_choice, "A checkpoint's number or path, or best. Default: the newest."
+    )
+    all: bool = flag(False, switch, "Score every checkpoint of the run.")
+    recipe: str | type | None = flag(
+        None, recipe_choice, "module:Class, for a run whose recipe is not installed."
+    )
+    data: tuple[str, ...] = flag((), data_sources, "The real pictures. Default: the run's.")
+    fake: tuple[str, ...] = flag((), data_sources, "Score these pictures, with no run.")
+    protocol: str | None = flag(
+        None, choice("fid50k"), "fid50k: FID as papers report it, on 50,000 samples."
+    )
+    num_images: int | None = flag(
+        None, integer(2), "How many samples. Default: 1000, or all of --fake."
+    )
+    num_reals: int | None = flag(
+        None, integer(2), "How many reals. Default: 5 per sample, up to 5,000; or one each."
+    )
+    extractor: str | None = flag(
+        None, flags.path, "dinov2, inception or a weights file. Default: the run's, or dinov2."
+    )
+    image_size: int | str | None = flag(
+        None, any_size, "With --fake: resize both to this, such as 64 or 160x90. Default: theirs."
+    )
+    nearest: str | None = flag(
+        None, flags.path, "A new .png file, for samples above their nearest real pictures."
+    )
+    out: str | None = flag(None, flags.path, "A new .json or .csv file, for the scores.")
+    device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
+    num_workers: int | None = flag(None, integer(0, 1024), "Processes that decode pictures.")
+    cache_dir: str | None = flag(None, flags.path, "Holds decoded pictures and real features.")
+    cache_gb: float = flag(DataSettings.cache_gb, flags.not_negative, "Disk for decoded pictures.")
+    clear_fid_cache: bool = flag(False, switch, "Recompute the cached real features.")
+
+    @property
+    def data_overrides(self) -> dict[str, Any]:
+        names = ("data", "num_workers", "cache_dir", "cache_gb")
+        return {name: value for name in names if (value := getattr(self, name)) not in (None, ())}
+
+    def check(self, overrides: Overrides) -> None:
+        """Refuse what can be refused before torch is imported."""
+        if self.fake and not self.data:
+            raise UsageError("--fake needs real pictures to compare with. Give them as --data.")
+        if self.image_size and not self.fake:
+            raise UsageError("--image-size needs --fake: a run is scored at its own size. Drop it.")
+        given = {n for n, value in overrides.items() if value is not None and value is not False}
+        for name, others in _CONFLICTS.items():
+            if name in given and (other := min(given.intersection(others), default=None)):
+                raise UsageError(
+                    f"{flag_name(name)} and {flag_name(other)} don't go together. Drop one."
+                )
+        if self.extractor == "none":
+            raise UsageError("Scores need a network. Pass --extractor dinov2, inception or a file.")
+        if self.protocol and self.extractor == "dinov2":
+            raise UsageError(f"--protocol {self.protocol} uses Inception. Drop --extractor.")
+        if self.nearest and os.path.lexists(self.nearest):
+            raise UsageError(f"{self.nearest} exists. Choose another --nearest.")
+        for name in ("data", "fake"):
+            for location in getattr(self, name):
+                open_source(location, flag_name(name))
+        if not self.fake:
+            self._check_runs()
+
+    def _check_runs(self) -> None:
+        locations = self.locations()
+        is_file = isinstance(self.load_from, str) and self.load_from != "best"
+        if len(locations) > 1 and (self.nearest or is_file):
+            flag = "--nearest" if self.nearest else "A path as --load-from"
+            raise UsageError(f"{flag} is for one run, and --name gives several. Drop it.")
+        for location in () if is_file else locations:
+            RunFolder(location).checkpoints.require_some()

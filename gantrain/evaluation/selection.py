@@ -1,0 +1,68 @@
+"""Choosing the best and most varied of many samples."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gantrain.config.data import Size
+from gantrain.evaluation.distances import COPY_RATIO, knn_radii
+from gantrain.evaluation.evaluator import open_evaluator, stored_extractor
+from gantrain.evaluation.extractors import Extractor
+from gantrain.runs.checkpoint import Header
+from gantrain.runtime import console
+from gantrain.runtime.devices import usable_devices
+
+_SHORTLIST_SHARE = 0.25
+_SHORTLIST_PER_PICK = 2
+
+
+def pick(
+    header: Header,
+    pictures: Iterable[np.ndarray],
+    count: int,
+    *,
+    device: str = "cpu",
+    data: Sequence[str] = (),
+    extractor: str | None = None,
+) -> list[int]:
+    """The positions of up to `count` of `pictures`, which this checkpoint generated."""
+    stored = header.settings.get("data") or ()
+    if not data and not (stored and all(map(os.path.exists, stored))):
+        console.warn(
+            "The training pictures are not available, so copies of them cannot be excluded, and "
+            "the most typical samples count as the best."
+        )
+        longest_side = max(Size.of(header.settings["image_size"]))
+        choice = extractor or stored_extractor(header.settings)
+        network = Extractor(choice, longest_side, usable_devices(device)[0])
+        features = network.all_features(pictures)
+        return best_and_varied(features, knn_radii(features)[-1], count)
+
+    data = tuple(data or stored)
+    with open_evaluator(header, device, extractor=extractor, data=data) as evaluator:
+        features = evaluator.reals.extractor.all_features(pictures)
+        nearest = evaluator.neighbours(features)
+    originals = (nearest.ratios >= COPY_RATIO).nonzero()[:, 0]
+    if len(originals) < min(count, len(features)):
+        console.warn(
+            f"Only {len(originals):,} of {console.pluralize(len(features), 'sample')} are not "
+            "near copies of a training picture. Try more seeds, or an earlier checkpoint."
+        )
+    chosen = best_and_varied(features[originals], nearest.distances[originals], count)
+    return originals[chosen].tolist()
+
+
+def best_and_varied(features: Tensor, costs: Tensor, count: int) -> list[int]:
+    """Farthest-point sampling among the points of lowest cost. The cheapest come first."""
+    size = max(_SHORTLIST_PER_PICK * count, round(_SHORTLIST_SHARE * len(features)))
+    shortlist = costs.argsort(stable=True)[:size]
+    points, chosen = features[shortlist], []
+    gaps = torch.full((len(points),), torch.inf)  # from the nearest point that was chosen
+    for _ in range(min(count, len(points))):
+        chosen.append(index := int(gaps.argmax()))
+        gaps = gaps.minimum((points - points[index]).norm(dim=1))
+        gaps[index] = -1
+    return shortlist[sorted(chosen)].tolist()
