@@ -41,7 +41,7 @@ def _convert(content: object, path: Path) -> Checkpoint:
     )
 
 
-def in_words(model: Checkpoint) -> str:
+def describe(model: Checkpoint) -> str:
     header = model.header
     # An export says only that it was imported, and not from where.
     maker = header.architecture.get("imported")
@@ -56,3 +56,6 @@ def in_words(model: Checkpoint) -> str:
             "and the pictures get worse until that has learnt."
         )
     return words
+
+
+in_words = describe  # the old name

@@ -1,1 +1,1 @@
-"""Using a trained generator. Nothing here needs the data, the backbone or the network."""
+"""Using a trained generator: sampling, editing, video, projection and export."""

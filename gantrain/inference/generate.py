@@ -1,92 +1,133 @@
-"""Drawing subjects into files: one each, a grid, or a table of mixed styles."""
+"""Writing a selection of pictures as PNG files: one each, a grid, or a sprite sheet."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-import torch
-
 from gantrain.errors import UsageError
-from gantrain.inference.outputs import Notes, is_wanted, write_picture
-from gantrain.inference.pictures import grid
-from gantrain.inference.sampler import Latent
-from gantrain.inference.subjects import Origins, Subject, Subjects
-from gantrain.runtime import console
+from gantrain.inference import sheets
+from gantrain.inference.model import Model
+from gantrain.inference.outputs import (
+    Metadata,
+    needs_writing,
+    refuse_existing,
+    write_new,
+    write_picture,
+)
+from gantrain.inference.selection import Selection, format_seeds
+from gantrain.inference.spec import PictureSpec
 
-_LARGEST_GRID_PIXELS = 8192**2
 
-
-def write_singles(subjects: Subjects, folder: Path) -> None:
+def write_singles(model: Model, selection: Selection, folder: Path, scale: int = 1) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"--out {folder} is a file. Name a folder, or a new .png for a grid.")
 
-    def file_of(subject: Subject) -> tuple[Path, Notes]:
-        return folder / f"{subjects.name_of(subject)}.png", subjects.notes_of(subject)
+    def file_of(spec: PictureSpec) -> tuple[Path, Metadata]:
+        metadata = {**model.picture_metadata(spec), **_options(scale=scale)}
+        return folder / f"{selection.name_of(spec)}.png", metadata
 
-    def wanted() -> Iterator[Subject]:
-        return (subject for subject in subjects if is_wanted(*file_of(subject)))
+    def missing() -> Iterator[PictureSpec]:
+        return (spec for spec in selection if needs_writing(*file_of(spec)))
 
-    # Any clash is found before the first file is written. In a new folder there can be none.
-    count = sum(1 for _ in wanted()) if folder.exists() else len(subjects)
-    for_names, for_pictures = itertools.tee(wanted())
-    pictures = _drawn(subjects, map(subjects.latent, for_pictures), count)
-    for subject, picture in zip(for_names, pictures, strict=True):
-        path, notes = file_of(subject)
-        write_picture(path, picture, notes)
-
-
-def write_grid(subjects: Subjects, path: Path) -> None:
-    """With maps and several seeds, a row for each map."""
-    refuse_a_huge_grid(subjects, len(subjects), "Give --out a folder.")
-    notes = subjects.notes_of_all(subjects.origins)
-    if is_wanted(path, notes):
-        columns = len(subjects.origins) if subjects.maps and len(subjects.origins) > 1 else None
-        pictures = _drawn(subjects, map(subjects.latent, subjects), len(subjects))
-        write_picture(path, grid(list(pictures), columns), notes)
+    # Counting finds any clash before the first file is written. A new folder can have none.
+    count = sum(1 for _ in missing()) if folder.exists() else len(selection)
+    for_names, for_pictures = itertools.tee(missing())
+    pictures = sheets.with_progress(model.pictures(for_pictures, scale), count)
+    for spec, picture in zip(for_names, pictures, strict=True):
+        path, metadata = file_of(spec)
+        write_picture(path, picture, metadata)
 
 
-def write_mixing_table(
-    subjects: Subjects, columns: Origins, slot: int | None, path: Path, *, headings: bool = True
+def write_grid(
+    model: Model,
+    selection: Selection,
+    path: Path,
+    *,
+    mix_seeds: Sequence[range] = (),
+    mix_from: int | None = None,
+    headings: bool = True,
+    scale: int = 1,
+    captions: bool = False,
+    atlas: bool = False,
 ) -> None:
-    """Each cell has its row's coarse styles and, from `slot` on, its column's fine ones."""
-    num_ws = subjects.model.generator.num_ws
-    if num_ws == 1:
-        raise UsageError(
-            "This model has one style for the whole picture, so there are none to mix. "
-            "Drop --mix-seeds, or train a run with --recipe stylegan2."
+    """With `mix_seeds`, a style-mixing table. With `atlas`, a sprite sheet and its .json file."""
+    cure = "Give fewer seeds." if mix_seeds or atlas or captions else "Give --out a folder."
+    model.check_size(len(selection) * max(1, sum(map(len, mix_seeds))), scale, cure)
+    metadata = {**selection.metadata(model), **_options(scale=scale, captions=captions)}
+    specs: Sequence[PictureSpec] = selection
+    columns, fine_seeds = selection.columns, list(itertools.chain(*mix_seeds))
+    if mix_seeds:
+        mix_from = model.first_fine_style(mix_from)
+        metadata |= {"mix_seeds": format_seeds(mix_seeds), "mix_from": str(mix_from)}
+        metadata |= _options(sheet=atlas)
+        specs, columns = sheets.mixed_specs(selection, fine_seeds, mix_from), len(fine_seeds)
+    is_missing = needs_writing(path, metadata)
+
+    if atlas:
+        names = map(selection.name_of, specs)
+        image, frames = sheets.sprite_sheet(
+            model, specs, path.name, scale, columns=columns, names=names
         )
-    slot = num_ws // 2 if slot is None else slot
-    if slot >= num_ws:
-        raise UsageError(f"--mix-from must be from 1 to {num_ws - 1} for this model, not {slot}.")
-    count = (len(subjects) + headings) * (len(columns) + headings)
-    refuse_a_huge_grid(subjects, count, "Give fewer seeds.")
-    notes = {
-        **subjects.notes_of_all(subjects.origins),
-        "mix_seeds": columns.notes["seeds"],
-        "mix_from": str(slot),
-    }
-    if not is_wanted(path, notes):
+        _write_atlas(path.with_suffix(".json"), json.dumps(frames, indent=1).encode())
+    elif not is_missing:
         return
-    fine = [subjects.latent(Subject(origin)) for origin in columns]
-
-    def cells() -> Iterator[Latent]:
-        yield from fine if headings else ()
-        for coarse in map(subjects.latent, subjects):
-            yield from [coarse] if headings else ()
-            for other in fine:
-                yield coarse._replace(styles=torch.cat([coarse.styles[:slot], other.styles[slot:]]))
-
-    pictures = list(_drawn(subjects, cells(), count - headings))
-    corner: Sequence[np.ndarray] = [np.zeros_like(pictures[0])] if headings else []
-    write_picture(path, grid([*corner, *pictures], len(columns) + headings), notes)
+    elif mix_seeds and headings:
+        image = sheets.mixing_table(
+            model, selection, fine_seeds, mix_from, scale=scale, captions=captions
+        )
+    else:
+        image = sheets.picture_grid(model, specs, columns, scale=scale, captions=captions)
+    write_picture(path, image, metadata)
 
 
-def refuse_a_huge_grid(subjects: Subjects, count: int, cure: str) -> None:
-    if count * subjects.model.generator.image_size**2 > _LARGEST_GRID_PIXELS:
-        raise UsageError(f"{count:,} pictures are too many for a grid. {cure}")
+def write_grid_sets(
+    model: Model,
+    raw: Model | None,
+    selection: Selection,
+    stem: Path,
+    *,
+    count: int,
+    side: int,
+    mix_from: int | None,
+    scale: int,
+    captions: bool,
+) -> None:
+    """stylegan2_pytorch's --generate: raw, EMA and mixed grids under the next free numbers."""
+
+    def paths(number: int) -> list[Path]:
+        return [Path(f"{stem}-{number}{kind}.png") for kind in ("", "-ema", "-mr")]
+
+    free = (number for number in itertools.count() if not any(map(os.path.lexists, paths(number))))
+    for number in itertools.islice(free, count):
+        seeds = range(number * side**2, (number + 1) * side**2)
+        raw_path, ema_path, mixed_path = paths(number)
+        tiles = replace(selection, seeds=[seeds], maps_take_turns=True)
+        if model.generator.num_ws > 1 or mix_from:
+            write_grid(
+                model,
+                replace(tiles, seeds=[seeds[:side]]),
+                mixed_path,
+                mix_seeds=[seeds[:side]],
+                mix_from=mix_from,
+                headings=False,
+                scale=scale,
+                captions=captions,
+            )
+        write_grid(model, tiles, ema_path, scale=scale, captions=captions)
+        if raw:
+            write_grid(raw, tiles, raw_path, scale=scale, captions=captions)
 
 
-def _drawn(subjects: Subjects, latents: Iterable[Latent], count: int) -> Iterable[np.ndarray]:
-    pictures = subjects.model.sampler.draw(latents)
-    return console.progress_bar("Drawing", count, " pictures", iterable=pictures, delay=0.5)
+def _write_atlas(path: Path, content: bytes) -> None:
+    if not (path.is_file() and path.read_bytes() == content):
+        refuse_existing(path)
+        write_new(path, content)
+
+
+def _options(scale: int = 1, **switches: bool) -> Metadata:
+    """Only what differs from the default, so that files from older versions still match."""
+    given = {name: "true" for name, is_on in switches.items() if is_on}
+    return given | ({"scale": str(scale)} if scale != 1 else {})

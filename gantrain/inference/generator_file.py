@@ -1,31 +1,69 @@
-"""The averaged generator alone, in a checkpoint's container: small, and safe to share."""
+"""The EMA generator alone, in the checkpoint format: small, and safe to share."""
 
-from dataclasses import replace
+from typing import Any
 
-from gantrain.runs.checkpoint import Checkpoint
+import numpy as np
 
-# Named one by one, so that no path on the author's machine can slip in with a new setting.
+from gantrain.config.flags import flags_of
+from gantrain.config.settings import Settings
+from gantrain.errors import UsageError
+from gantrain.inference.model import Model
+from gantrain.inference.sampler import Sampler
+from gantrain.runs.checkpoint import Checkpoint, Header
+
+# An allowlist, so that a new setting cannot leak a path.
 _SHARED_SETTINGS = (
-    *("recipe", "image_size", "network_capacity", "fmap_max"),
-    *("transparent", "greyscale", "conditional", "fit"),
+    *("recipe", "image_size", "network_capacity", "fmap_max", "transparent", "greyscale"),
+    *("conditional", "fit", "tileable", "pixel_art", "palette_size", "value_range"),
 )
 
 
-def generator_alone(saved: Checkpoint) -> Checkpoint:
-    header = saved.header
-    generator = header.architecture["generator"]
+def generator_only(model: Model) -> Checkpoint:
+    header, core = model.header, flags_of(Settings)
+    # A recipe may need its own settings to build the generator. Any text might be a path.
+    settings = {
+        name: value
+        for name, value in header.settings.items()
+        if name in _SHARED_SETTINGS or (name not in core and not _has_text(value))
+    }
     imported = {"imported": True} if header.architecture.get("imported") else {}
-    bare = replace(
-        header,
-        parent=None,
-        settings={
-            name: value for name, value in header.settings.items() if name in _SHARED_SETTINGS
-        },
-        architecture={"generator": generator, **imported},
-        classes=header.classes if generator.get("classes") else [],  # Else they are folders' names.
-        data_fingerprint={},
-        events=[],
-        applied_once={},
+    exported = Checkpoint(
+        Header(
+            step=header.step,
+            images_seen=header.images_seen,
+            seconds=header.seconds,
+            rollbacks=header.rollbacks,
+            micro_batch_limit=None,
+            parent=None,
+            settings=settings,
+            architecture={"generator": header.architecture["generator"], **imported},
+            classes=model.classes,
+            data_fingerprint={},
+            events=[],
+            applied_once={},
+        ),
+        {f"generator_ema.{name}": array for name, array in model.weights.items()},
     )
-    weights = saved.part("generator_ema")
-    return Checkpoint(bare, {f"generator_ema.{name}": array for name, array in weights.items()})
+    if not _generates_alike(exported, model):
+        raise UsageError(
+            f"The recipe {header.settings['recipe']} builds its generator from something that an "
+            "export leaves out, such as a setting that is text.\n"
+            "Export as .onnx, or share the checkpoint. In new runs, keep that value in "
+            "architecture['generator']."
+        )
+    return exported
+
+
+def _has_text(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_text, value))
+    return not (value is None or isinstance(value, int | float))
+
+
+def _generates_alike(exported: Checkpoint, model: Model) -> bool:
+    try:
+        rebuilt = Sampler.of(exported, model.build, model.sampler.device)
+    except (KeyError, UsageError):
+        return False
+    one, other = (next(sampler.pictures([0])).astype(int) for sampler in (rebuilt, model.sampler))
+    return one.shape == other.shape and np.abs(one - other).mean() < 0.5

@@ -1,84 +1,100 @@
-"""Closed paths through latents, with no corner anywhere: not even where the loop starts again."""
+"""Closed, smooth paths through latents, for videos that loop."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gantrain.errors import UsageError
-from gantrain.inference.generate import refuse_a_huge_grid
 from gantrain.inference.model import Model
+from gantrain.inference.outputs import Metadata
 from gantrain.inference.pictures import grid
+from gantrain.inference.reading import GuideMap
 from gantrain.inference.sampler import Latent
-from gantrain.inference.subjects import Subject, Subjects
+from gantrain.inference.spec import PictureSpec
+from gantrain.inference.video import VideoWriter
 
-_FRAMES_PER_STOP = 25
-# Unrelated styles need √2. Opposite ones would need any amount, and swing round in a flash.
-_MOST_LENGTHENING = 1.5
+_FRAMES_PER_KEYFRAME = 25
+# Unrelated styles need √2. Opposite ones would need an unbounded gain, and flip within a frame.
+_MAX_GAIN = 1.5
 
 
-class Loops:
-    """A loop for each tile of a grid. The tiles share the seeds out in order, and the maps."""
+class Loop:
+    """A loop for each tile of a grid. The tiles divide the keyframes in order, and the maps."""
 
-    def __init__(self, subjects: Subjects, side: int, frame_count: int | None) -> None:
-        self._subjects, self._side = subjects, side
-        refuse_a_huge_grid(subjects, side**2, "Lower --num-image-tiles.")
-        self._stops, left_over = divmod(len(subjects.origins), side**2)
-        if self._stops < 2 or left_over:
+    def __init__(
+        self,
+        model: Model,
+        keyframes: Sequence[PictureSpec],
+        frame_count: int | None = None,
+        scale: int = 1,
+        *,
+        side: int = 1,
+        maps: Sequence[GuideMap] = (),
+    ) -> None:
+        self._model, self._keyframes, self._maps = model, keyframes, maps
+        self._side, self._scale = side, scale
+        model.check_size(side**2, scale, "Lower --num-image-tiles.")
+        self._keys_per_tile, left_over = divmod(len(keyframes), side**2)
+        if self._keys_per_tile < 2 or left_over:
             each = f" for each of {side**2} tiles, and as many for each" if side > 1 else ""
             raise UsageError(
-                f"A loop needs two or more seeds or latents{each}; {len(subjects.origins)} will "
-                f"not do. Try --seeds 0-{4 * side**2 - 1}."
+                f"A loop needs two or more seeds or latents{each}, not {len(keyframes)}. "
+                f"Try --seeds 0-{4 * side**2 - 1}."
             )
-        if len(subjects.maps) > side**2:
+        if len(maps) > side**2:
             raise UsageError(
-                f"Each tile keeps one map, and --attn-data has {len(subjects.maps):,}. "
+                f"Each tile keeps one map, and --attn-data has {len(maps):,}. "
                 "Give fewer, or raise --num-image-tiles."
             )
-        self.frame_count = frame_count or _FRAMES_PER_STOP * self._stops
+        self.frame_count = frame_count or _FRAMES_PER_KEYFRAME * self._keys_per_tile
+
+    def write(self, writer: VideoWriter, metadata: Metadata | None = None) -> None:
+        pixel_art = self._model.generator.pixel_art
+        writer.write(self.frames(), self.frame_count, metadata or {}, pixel_art=pixel_art)
 
     def frames(self) -> Iterator[np.ndarray]:
-        model, tiles = self._subjects.model, range(self._side**2)
-
-        def latents() -> Iterator[Latent]:
-            last_stop, stretches = None, []
-            for frame in range(self.frame_count):
-                stop, rest = divmod(frame * self._stops, self.frame_count)
-                if stop != last_stop:
-                    last_stop = stop
-                    stretches = [Stretch(model, self._around(tile, stop)) for tile in tiles]
-                yield from (stretch.at(rest / self.frame_count) for stretch in stretches)
-
-        pictures = model.sampler.draw(latents())
+        pictures = self._model.synthesize(self._latents(), self._scale)
         for _ in range(self.frame_count):
-            yield grid([next(pictures) for _ in tiles], self._side)
+            yield grid([next(pictures) for _ in range(self._side**2)], self._side)
 
-    def _around(self, tile: int, stop: int) -> list[Latent]:
-        subjects, maps = self._subjects, self._subjects.maps
-        places = (tile * self._stops + (stop + step) % self._stops for step in (-1, 0, 1, 2))
-        guide_map = maps[tile % len(maps)] if maps else None
-        return [subjects.latent(Subject(subjects.origins[place], guide_map)) for place in places]
+    def _latents(self) -> Iterator[Latent]:
+        """Frame by frame, and within a frame tile by tile."""
+        last_key, segments = None, []
+        for frame in range(self.frame_count):
+            key, remainder = divmod(frame * self._keys_per_tile, self.frame_count)
+            if key != last_key:
+                last_key = key
+                segments = [self._segment(tile, key) for tile in range(self._side**2)]
+            yield from (segment.at(remainder / self.frame_count) for segment in segments)
+
+    def _segment(self, tile: int, key: int) -> "SplineSegment":
+        count = self._keys_per_tile
+        specs = [self._keyframes[tile * count + (key + step) % count] for step in (-1, 0, 1, 2)]
+        if self._maps:
+            specs = [replace(spec, guide=self._maps[tile % len(self._maps)]) for spec in specs]
+        return SplineSegment(self._model, list(map(self._model.latent, specs)))
 
 
-class Stretch:
-    """The way from the second of four latents to the third, along a Catmull-Rom spline."""
+class SplineSegment:
+    """The Catmull-Rom spline from the second of four latents to the third."""
 
-    def __init__(self, model: Model, four: Sequence[Latent]) -> None:
-        self._guides = four[1].guide, four[2].guide
-        self._centres = torch.stack([model.centre_near(latent.styles) for latent in four])
-        self._offsets = torch.stack([latent.styles for latent in four]) - self._centres
-        self._lengths = self._offsets.flatten(1).norm(dim=1)
+    def __init__(self, model: Model, latents: Sequence[Latent]) -> None:
+        self._guides = latents[1].guide, latents[2].guide
+        self._centres = torch.stack([model.truncation_centre(each.styles) for each in latents])
+        self._offsets = torch.stack([latent.styles for latent in latents]) - self._centres
+        self._norms = self._offsets.flatten(1).norm(dim=1)
 
     def at(self, t: float) -> Latent:
         eased = t * t * (3 - 2 * t)
         weights = self._offsets.new_tensor(_catmull_rom(t))
         offset = torch.tensordot(weights, self._offsets, 1)
-        # A mean of latents lies nearer the centre than they do, and pictures would fade on the way.
-        lengthening = self._lengths[1].lerp(self._lengths[2], eased) / (offset.norm() + 1e-12)
-        offset = offset * lengthening.clamp(max=_MOST_LENGTHENING)
+        # A blend of latents lies nearer the centre than they do, so pictures would fade midway.
+        gain = self._norms[1].lerp(self._norms[2], eased) / (offset.norm() + 1e-12)
         centre = self._centres[1].lerp(self._centres[2], eased)
-        return Latent(centre + offset, _blended(*self._guides, eased))
+        return Latent(centre + offset * gain.clamp(max=_MAX_GAIN), _lerp(*self._guides, eased))
 
 
 def _catmull_rom(t: float) -> list[float]:
@@ -91,5 +107,5 @@ def _catmull_rom(t: float) -> list[float]:
     ]
 
 
-def _blended(start: Tensor | None, end: Tensor | None, share: float) -> Tensor | None:
-    return None if start is None or end is None else start.lerp(end, share)
+def _lerp(start: Tensor | None, end: Tensor | None, weight: float) -> Tensor | None:
+    return None if start is None or end is None else start.lerp(end, weight)

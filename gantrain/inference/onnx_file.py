@@ -1,6 +1,7 @@
 """A generator as an ONNX graph, for any batch size."""
 
 import contextlib
+import importlib.util
 import io
 import json
 import logging
@@ -10,24 +11,42 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from gantrain.errors import GantrainError
+from gantrain.errors import GantrainError, UsageError, install_command
 from gantrain.inference.model import Model
-from gantrain.inference.module import TrainedGenerator
+from gantrain.inference.outputs import Metadata
+from gantrain.inference.sampler import postprocess
 
 _OPSET = 18  # The oldest that torch writes directly, so the most runtimes read it.
 _EXAMPLE_SEEDS = (0, 1, 2)  # The tracer would take a batch of 1 for a constant.
 
 
-def as_onnx(model: Model, truncation: float, class_index: int | None) -> bytes:
-    """Takes `z`, and `labels` and `guides` where the model needs them. Gives `images`."""
-    inputs = model.sampler.inputs(_EXAMPLE_SEEDS, class_index)._asdict()
-    fixed_label = None if class_index is None else inputs.pop("labels")[:1]
-    examples = {name: tensor for name, tensor in inputs.items() if tensor is not None}
+def require_onnx() -> None:
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+        raise UsageError(f"ONNX needs an extra: {install_command('onnx')}.")
+
+
+def generator_onnx(model: Model, truncation: float, class_index: int | None) -> bytes:
+    """Its inputs are `z`, and `labels` and `guides` where the model needs them."""
+    inputs = model.sampler.inputs(_EXAMPLE_SEEDS)._asdict()
+    classes, fixed_label = model.classes, None
+    if class_index is not None:
+        classes, fixed_label = [classes[class_index]], model.sampler.labels([class_index])
+        del inputs["labels"]
+    return to_onnx(
+        _Graph(model, truncation, fixed_label),
+        {name: tensor for name, tensor in inputs.items() if tensor is not None},
+        {**model.metadata, "trunc_psi": str(truncation), "classes": json.dumps(classes)},
+    )
+
+
+def to_onnx(module: nn.Module, examples: dict[str, Tensor], metadata: Metadata) -> bytes:
+    """`examples` are the module's keyword arguments, in batches of 2 or more. It gives `images`."""
+    require_onnx()
     batch = torch.export.Dim("batch")
-    with _quietly():
+    with _silenced():
         try:
             program = torch.onnx.export(
-                _Graph(model, truncation, fixed_label).eval(),
+                module.eval(),
                 kwargs=examples,
                 dynamic_shapes={name: {0: batch} for name in examples},
                 input_names=list(examples),
@@ -43,24 +62,22 @@ def as_onnx(model: Model, truncation: float, class_index: int | None) -> bytes:
                 "Upgrade torch and onnxscript, or export a .safetensors file."
             ) from None
     assert program is not None
-    graph = program.model_proto
-    if not graph.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
+    proto = program.model_proto
+    if not proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
         raise GantrainError("torch fixed the batch size of this generator. Upgrade torch.")
 
-    # The exporter's notes hold stack traces, and so paths on this machine.
-    for part in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.input):
+    # The exporter's own metadata holds stack traces, and so paths on this machine.
+    for part in (proto.graph, *proto.graph.node, *proto.graph.value_info, *proto.graph.input):
         part.ClearField("metadata_props")
-    classes = model.classes if class_index is None else [model.classes[class_index]]
-    notes = {**model.notes, "trunc_psi": str(truncation), "classes": json.dumps(classes)}
-    for key, value in notes.items():
-        graph.metadata_props.add(key=key, value=value)
-    return graph.SerializeToString()
+    for key, value in metadata.items():
+        proto.metadata_props.add(key=key, value=value)
+    return proto.SerializeToString()
 
 
 class _Graph(nn.Module):
     def __init__(self, model: Model, truncation: float, fixed_label: Tensor | None) -> None:
         super().__init__()
-        self.generator, self.truncation = TrainedGenerator(model), truncation
+        self.generator, self.truncation = model.generator, truncation
         self.fixed_label = None if fixed_label is None else nn.Buffer(fixed_label)
 
     def forward(
@@ -68,12 +85,12 @@ class _Graph(nn.Module):
     ) -> Tensor:
         if self.fixed_label is not None:
             labels = self.fixed_label.expand(z.shape[0], -1)
-        return self.generator(z, labels, guides, self.truncation)
+        return postprocess(self.generator(z, labels, guides, self.truncation)).contiguous()
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter talks of its own insides, in every way that Python has."""
+def _silenced() -> Iterator[None]:
+    """The exporter reports on its internals through logging, warnings and stderr."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

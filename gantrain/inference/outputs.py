@@ -1,7 +1,10 @@
-"""Files that the user asks for. None replaces another, and none appears half written."""
+"""Output files. None replaces an existing file, and none appears half written."""
 
 import os
-from collections.abc import Iterator, Mapping
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -11,49 +14,73 @@ from PIL import Image
 
 from gantrain.errors import UsageError
 from gantrain.inference.pictures import png
-from gantrain.runtime.files import PARTIAL_SUFFIX, write_atomically, writing
+from gantrain.runtime.files import atomic_write
 
-Notes = Mapping[str, str]  # What a file records of how it was made.
+Metadata = Mapping[str, str]  # what a file records of how it was made
 
 
-def refuse_taken(*paths: Path) -> None:
+def refuse_existing(*paths: Path) -> None:
     for path in paths:
         if os.path.lexists(path):
             raise UsageError(f"{path} exists. Move it, or choose another --out.")
 
 
+def refuse_used_folder(folder: Path) -> None:
+    if not folder.is_dir() or any(folder.iterdir()):
+        refuse_existing(folder)
+
+
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    """A file to fill bit by bit, which takes its name only when it is whole."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                yield file
-            refuse_taken(path)  # Filling it may have taken minutes.
-            partial.replace(path)
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+    with atomic_write(path, durable=False) as file:
+        yield file
+        refuse_existing(path)  # It may have appeared while we wrote.
 
 
-def is_wanted(path: Path, notes: Notes) -> bool:
+def write_new(path: Path, content: bytes) -> None:
+    with new_file(path) as file:
+        file.write(content)
+
+
+def needs_writing(path: Path, metadata: Metadata) -> bool:
     """False if this very picture is there already. Any other file in its place is an error."""
     if not os.path.lexists(path):
         return True
     with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["PNG"]) as old:
         # The same weights may come from a file of another name.
-        if {**old.info, "checkpoint": ""} == {**notes, "checkpoint": ""}:
+        if {**old.info, "checkpoint": ""} == {**metadata, "checkpoint": ""}:
             return False
     raise UsageError(f"{path} exists, and holds something else. Move it, or choose another --out.")
 
 
-def write_picture(path: Path, picture: np.ndarray, notes: Notes) -> None:
-    if is_wanted(path, notes):
-        write_atomically(path, png(picture, notes), durable=False)
+def write_picture(path: Path, picture: np.ndarray, metadata: Metadata) -> None:
+    if needs_writing(path, metadata):
+        write_new(path, png(picture, metadata))
 
 
-def as_note(text: object) -> str:
-    """File names may hold bytes that are no text, which no format's metadata takes."""
-    return str(text).encode(errors="replace").decode()
+def output_names(paths: Iterable[str]) -> list[str]:
+    """Relative paths without suffixes, that stay in their folder and differ on any file system."""
+    names = []
+    for path in paths:
+        # An archive's member may be named `../x`, `/x` or `C:x`.
+        parts = re.sub(r'[\\:*?"<>|\x00-\x1f]', "_", posixpath.splitext(path)[0]).split("/")
+        names.append("/".join(part for part in parts if part.strip(". ")) or "_")
+    return unique_names(names)
+
+
+def unique_names(stems: Iterable[str]) -> list[str]:
+    """A name that repeats, in any letter case, gets a number."""
+    names, uses = [], Counter[str]()
+    for stem in stems:
+        name = stem
+        while uses[name.casefold()]:
+            uses[stem.casefold()] += 1
+            name = f"{stem}-{uses[stem.casefold()]}"
+        uses[name.casefold()] += 1
+        names.append(name)
+    return names
+
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which metadata cannot."""
+    return name.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""How far images are from a target picture: in pixels, and in a pretrained network's features."""
+"""The distance from images to a target picture, in pixels and in a backbone's features."""
 
 import math
 
@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gantrain.inference.sampler import finished, from_bytes
+from gantrain.inference.sampler import from_uint8, postprocess
 from gantrain.networks.backbone.features import Backbone
 from gantrain.runtime.devices import CPU
 
@@ -15,42 +15,42 @@ _FEATURE_WEIGHT = 0.03
 
 
 class PerceptualLoss:
+    """Its methods take a generator's raw output, and return one loss for each image."""
+
     def __init__(self, target: Tensor, backbone: Backbone | None) -> None:
-        self._target, self._backbone = _visible(target[None]), backbone
-        self._features = self._features_of(self._target)
+        self._target, self._backbone = _premultiplied(target[None]), backbone
+        self._target_features = self._features(self._target)
 
     def pixel_error(self, images: Tensor) -> Tensor:
-        """[N], for a generator's output."""
-        return (_visible(finished(images)) - self._target).square().mean((1, 2, 3))
+        return (_premultiplied(postprocess(images)) - self._target).square().mean((1, 2, 3))
 
-    def distance(self, images: Tensor, *, with_features: bool) -> Tensor:
-        """[N], for a generator's output. Pixels alone would settle for a blur."""
-        # The gradient passes the clamp, or a pixel that is too bright would be so for ever.
-        shown = _visible(images + (finished(images) - images).detach())
-        distance = (shown - self._target).square().mean((1, 2, 3))
+    def __call__(self, images: Tensor, *, with_features: bool) -> Tensor:
+        """Pixels alone would settle for a blur."""
+        # A straight-through clamp, or a pixel that is too bright would get no gradient.
+        images = _premultiplied(images + (postprocess(images) - images).detach())
+        loss = (images - self._target).square().mean((1, 2, 3))
         if not with_features:
-            return distance
-        for own, wanted in zip(self._features_of(shown), self._features, strict=True):
-            weight = _FEATURE_WEIGHT / len(self._features)
-            distance = distance + weight * (own - wanted).square().sum(1).mean((1, 2))
-        return distance
+            return loss
+        for features, target in zip(self._features(images), self._target_features, strict=True):
+            weight = _FEATURE_WEIGHT / len(self._target_features)
+            loss = loss + weight * (features - target).square().sum(1).mean((1, 2))
+        return loss
 
-    def _features_of(self, visible: Tensor) -> list[Tensor]:
+    def _features(self, images: Tensor) -> list[Tensor]:
         if self._backbone is None:
             return []
-        colour = visible[:, : 1 if visible.shape[1] < 3 else 3].expand(-1, 3, -1, -1)
-        # Each place's features count by direction alone, as in LPIPS (Zhang et al., 2018).
-        return [F.normalize(tap, dim=1, eps=1e-3) for tap in self._backbone(colour)]
+        rgb = images[:, : 1 if images.shape[1] < 3 else 3].expand(-1, 3, -1, -1)
+        # Normalised along channels, as in LPIPS (Zhang et al., 2018).
+        return [F.normalize(features, dim=1, eps=1e-3) for features in self._backbone(rgb)]
 
 
 def psnr(picture: np.ndarray, other: np.ndarray) -> float:
-    """The peak signal-to-noise ratio of what can be seen of two pictures."""
-    one, two = _visible(torch.stack([from_bytes(side, CPU) for side in (picture, other)]))
+    one, two = _premultiplied(torch.stack([from_uint8(each, CPU) for each in (picture, other)]))
     error = (one - two).square().mean().item()
     return 10 * math.log10(2**2 / error) if error else math.inf
 
 
-def _visible(images: Tensor) -> Tensor:
+def _premultiplied(images: Tensor) -> Tensor:
     """Colour counts only as far as it is opaque."""
     if images.shape[1] in (1, 3):
         return images

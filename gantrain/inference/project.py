@@ -1,8 +1,12 @@
-"""Projecting a picture: from its file to a latent's file, and the two pictures side by side."""
+"""Projection: finding the latent whose picture is most like a given one."""
 
 import os
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
 from torch import Tensor
 
 from gantrain.config.method import DEFAULT_BACKBONE
@@ -10,70 +14,110 @@ from gantrain.data.conditions import UNPAIRED, pair
 from gantrain.errors import UsageError
 from gantrain.inference.latent_file import encode_latent
 from gantrain.inference.model import Model
-from gantrain.inference.outputs import as_note, new_file
+from gantrain.inference.outputs import Metadata, as_text, output_names, write_new
 from gantrain.inference.perceptual import PerceptualLoss, psnr
-from gantrain.inference.pictures import grid, png
-from gantrain.inference.reading import one_picture
-from gantrain.inference.sampler import from_bytes
-from gantrain.inference.search import search
-from gantrain.inference.subjects import maps_for
+from gantrain.inference.pictures import grid, png, to_array, to_image
+from gantrain.inference.reading import read_picture
+from gantrain.inference.sampler import from_uint8
+from gantrain.inference.search import Progress, search
+from gantrain.inference.spec import NamedLatent
 from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.backbone.pretrained import load_pretrained
+from gantrain.runtime import console
 from gantrain.runtime.seeding import seeded
 
-_BACKBONE_SIZES = (64, 224)  # Smaller, its last maps are one place; larger, it only costs time.
+Location = str | os.PathLike[str]
+
+# Below this range the backbone's last maps are 1x1, and above it only the cost grows.
+_BACKBONE_SIZES = (64, 224)
 
 
-def write_projection(
+@dataclass(frozen=True)
+class Projection:
+    """A projected picture. A generator's methods take it wherever they take a seed."""
+
+    latent: NamedLatent
+    target: Image.Image  # the given picture, at the model's size
+    picture: Image.Image  # what the latent generates
+    psnr: float  # between the two, in dB
+    metadata: Metadata
+
+    def save(self, path: Location) -> None:
+        """Write the latent as a .safetensors file for --latents. It never replaces a file."""
+        write_new(Path(path), encode_latent(self.latent.latent, self.metadata))
+
+    def _repr_png_(self) -> bytes:
+        return self.comparison_png()
+
+    def comparison_png(self) -> bytes:
+        """The target and the picture, side by side."""
+        return png(grid([to_array(self.target), to_array(self.picture)], 2), self.metadata)
+
+
+def project(
     model: Model,
-    picture: str,
-    latent_path: Path,
-    picture_path: Path,
+    picture: Location | Image.Image,
     *,
-    steps: int,
-    class_name: str | None,
-    maps: str | None,
-    backbone: str | None,
-) -> float:
-    """Returns how well the latent's picture matches, in decibels."""
-    target, class_index = one_picture(picture, model.preprocessing), model.class_index(class_name)
-    guide = _guide_of(picture, model, maps)
-    likeness = PerceptualLoss(from_bytes(target, model.sampler.device), _backbone(backbone, model))
-    latent = search(model.sampler, likeness, steps, class_index, guide)
+    steps: int = 400,
+    class_name: str | None = None,
+    guide: Location | Tensor | None = None,
+    backbone: Location | None = None,
+    progress: Progress | None = None,
+) -> Projection:
+    """`progress` is called after every step. An exception from it cancels the search."""
+    if not isinstance(steps, int) or steps < 1:
+        raise UsageError(f"--steps must be a whole number of 1 or more, not {steps!r}.")
+    path, target = _read_target(picture, model)
+    class_index, guide = model.class_index(class_name), _guide_for(path, guide, model)
+    loss = PerceptualLoss(from_uint8(target, model.sampler.device), _backbone(backbone, model))
+    with console.progress_bar("Projecting", steps, " steps", leave=False) as bar:
 
-    (drawn,) = model.sampler.draw([latent])
-    match = psnr(target, drawn)
-    notes = {**model.notes, "picture": as_note(Path(picture).name), "psnr": f"{match:.2f}"}
-    with new_file(latent_path) as file:
-        file.write(encode_latent(latent, notes))
-    with new_file(picture_path) as file:
-        file.write(png(grid([target, drawn], 2), notes))
-    return match
+        def report(step: int, total: int, best: np.ndarray) -> None:
+            bar.update(step - bar.n)
+            if progress:
+                progress(step, total, best)
+
+        latent = search(model.sampler, loss, steps, class_index, guide, report)
+    (generated,) = model.synthesize([latent])
+    match = psnr(target, generated)
+    metadata = {**model.metadata, "picture": as_text(path.name), "psnr": f"{match:.2f}"}
+    named = NamedLatent(output_names([path.name])[0], latent)
+    return Projection(named, to_image(target), to_image(generated), match, metadata)
 
 
-def _guide_of(picture: str, model: Model, location: str | None) -> Tensor | None:
-    if not (maps := maps_for(model, location)):
-        return None
-    (place,) = (
-        [0]
-        if len(maps) == 1
-        else pair(
-            [Path(picture).absolute().as_posix()], [guide_map.entry.name for guide_map in maps]
+def _read_target(picture: Location | Image.Image, model: Model) -> tuple[Path, np.ndarray]:
+    if not isinstance(picture, Image.Image):
+        return Path(picture), read_picture(Path(picture), model.preprocessing)
+    # Through a file, so that it is converted exactly as training pictures are. TIFF holds any mode,
+    # but not a transparent palette entry.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "projected.tiff")
+        (picture.convert("RGBA") if picture.has_transparency_data else picture).save(path)
+        return path, read_picture(path, model.preprocessing)
+
+
+def _guide_for(picture: Path, guide: Location | Tensor | None, model: Model) -> Tensor | None:
+    if guide is None or isinstance(guide, Tensor):
+        return guide
+    maps, index = model.guide_maps(os.fspath(guide)), 0
+    if len(maps) > 1:
+        (index,) = pair([picture.absolute().as_posix()], [each.entry.name for each in maps])
+    if index == UNPAIRED:
+        raise UsageError(
+            f"No single map in {guide} has the name of {picture}. Give that map's file."
         )
-    )
-    if place == UNPAIRED:
-        raise UsageError(f"No one map in {location} is named as {picture}. Give that map's file.")
-    return from_bytes(maps[place].pixels(), model.sampler.device)
+    return model.guide_tensor(maps[index])
 
 
-def _backbone(name: str | None, model: Model) -> Backbone | None:
+def _backbone(name: Location | None, model: Model) -> Backbone | None:
     if name is None:
-        # A run that was trained from a weights file may well be on a machine that is offline.
+        # A run that was trained from a weights file is likely to be on an offline machine.
         own = str(model.header.settings.get("backbone"))
         name = own if os.path.isfile(own) else DEFAULT_BACKBONE  # noqa: PTH113
     if name == "none":
         return None
     smallest, largest = _BACKBONE_SIZES
-    size = min(max(smallest, model.generator.image_size), largest)
-    with seeded("weights that are replaced at once"):
-        return Backbone(*load_pretrained(name), size).to(model.sampler.device)
+    side = round((model.generator.width * model.generator.height) ** 0.5)
+    with seeded("unused initial weights"):
+        backbone = Backbone(*load_pretrained(os.fspath(name)), min(max(smallest, side), largest))
+    return backbone.to(model.sampler.device)

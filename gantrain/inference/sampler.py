@@ -11,50 +11,38 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gantrain.errors import UsageError
-from gantrain.inference.pictures import grid, grid_side
+from gantrain.inference.pictures import for_display, grid, grid_side
 from gantrain.networks.base import Generator, Inputs
+from gantrain.networks.mapped import MappedGenerator
 from gantrain.runs.checkpoint import Checkpoint, Header
 from gantrain.runtime.seeding import seeded
 
 T = TypeVar("T")
 GeneratorFactory = Callable[[Header], Generator]  # builds the one that a checkpoint describes
 
-_CALIBRATION_BATCHES = 8
-# A generator's alpha scatters around clear and opaque, which would leave a haze on the ground.
-_ALPHA_STRETCH = 9 / 8
 _BATCH_PIXELS = 32 * 128**2
-_MOST_PREVIEWED_CLASSES = 32
+_BATCH_NORM_BATCHES = 8
+_MEAN_STYLE_LATENTS = 10_000  # The mean's standard error is then 1% of the styles' spread.
+# Generated alpha scatters around 0 and 1, which would leave a haze on a clear background.
+_ALPHA_STRETCH = 9 / 8
+_MAX_PREVIEW_CLASSES = 32
 
 
 class Latent(NamedTuple):
-    """All that decides one picture, once class and truncation have had their say."""
+    """The input of the synthesis network for one picture. Class and truncation are already in."""
 
-    styles: Tensor  # [slots, numbers]
-    guide: Tensor | None  # [1, size, size]
-
-
-def _generator(saved: Checkpoint, build: GeneratorFactory, part: str) -> Generator:
-    with seeded("weights that are replaced at once"):
-        generator = build(saved.header)
-    weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
-    try:
-        generator.load_state_dict(weights)
-    except RuntimeError:
-        raise UsageError("The checkpoint does not fit the model that it describes.") from None
-    return generator.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    styles: Tensor  # [num_ws, style_dim]
+    guide: Tensor | None  # [1, height, width]
 
 
 class Sampler:
-    """Draws from a calibrated copy of a generator, so that training is never disturbed."""
+    """Generates from a calibrated copy of a generator, so that training is never disturbed."""
 
     def __init__(self, generator: Generator, *, calibrate: bool = True) -> None:
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
-        self._batch_size = max(4, min(32, _BATCH_PIXELS // generator.image_size**2))
+        self._batch_size = max(4, min(32, _BATCH_PIXELS // (generator.width * generator.height)))
         if calibrate:
-            with seeded("calibration"):
-                z = torch.randn(_CALIBRATION_BATCHES, self._batch_size, generator.latent_dim)
-            numbers = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
-            self.generator.calibrate(map(self.completed, z.to(self.device), numbers))
+            self.generator.calibrate(self._calibration_batches())
 
     @classmethod
     def of(
@@ -64,46 +52,61 @@ class Sampler:
         device: torch.device | str = "cpu",
         part: str = "generator_ema",
     ) -> "Sampler":
-        # Until it is trained, an imported generator draws just what it drew in its own program.
+        with seeded("unused initial weights"):
+            generator = build(saved.header)
+        weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
+        try:
+            generator.load_state_dict(weights)
+        except RuntimeError:
+            raise UsageError("The checkpoint does not fit the model that it describes.") from None
+        generator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Until it is trained, an import keeps its own mean style, and so its own pictures.
         is_as_imported = saved.header.step == 0 and saved.header.architecture.get("imported")
-        return cls(_generator(saved, build, part).to(device), calibrate=not is_as_imported)
+        return cls(generator, calibrate=not is_as_imported)
+
+    def _calibration_batches(self) -> Iterable[Inputs]:
+        with seeded("calibration"):
+            if isinstance(self.generator, MappedGenerator):  # Only the cheap mapping will run.
+                z = torch.randn(_MEAN_STYLE_LATENTS, self.generator.latent_dim)
+                return [Inputs(z.to(self.device), self.labels(range(len(z))))]
+            z = torch.randn(_BATCH_NORM_BATCHES, self._batch_size, self.generator.latent_dim)
+        seeds = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
+        return map(self.with_defaults, z.to(self.device), seeds)
 
     @property
     def device(self) -> torch.device:
         return next(self.generator.parameters()).device
 
-    def latents(self, seeds: Iterable[int]) -> Tensor:
-        # NumPy promises never to change this stream, and NVIDIA's seeds mean the same latents.
+    def latents(self, seeds: Iterable[int | Sequence[int]]) -> Tensor:
+        # NumPy promises never to change this stream, and NVIDIA's seeds give the same latents.
         rows = [np.random.RandomState(seed).randn(self.generator.latent_dim) for seed in seeds]
         return torch.from_numpy(np.stack(rows)).float().to(self.device)
 
-    def inputs(self, seeds: Sequence[int], class_index: int | None = None) -> Inputs:
-        """Each seed's latent, with the class and the example guide that it has by default."""
-        inputs = self.completed(self.latents(seeds), seeds)
-        if class_index is None:
-            return inputs
-        return inputs._replace(labels=self.labels([class_index] * len(seeds)))
+    def inputs(self, seeds: Sequence[int]) -> Inputs:
+        return self.with_defaults(self.latents(seeds), seeds)
 
-    def completed(self, z: Tensor, numbers: Sequence[int]) -> Inputs:
-        """`z` with classes and example guides, which `numbers` take in turn."""
-        examples = self.generator.example_guides
-        guides = None if examples is None else examples[[n % len(examples) for n in numbers]]
-        return Inputs(z, self.labels(numbers), guides)
+    def with_defaults(self, z: Tensor, seeds: Sequence[int]) -> Inputs:
+        """`z` with the default class and guide map of each seed: seeds take them in turn."""
+        return Inputs(z, self.labels(seeds), self.guides(seeds))
 
-    def labels(self, numbers: Sequence[int]) -> Tensor | None:
+    def labels(self, indices: Sequence[int]) -> Tensor | None:
         if not (classes := self.generator.classes):
             return None
-        return F.one_hot(torch.tensor(numbers, device=self.device) % classes, classes).float()
+        return F.one_hot(torch.tensor(indices, device=self.device) % classes, classes).float()
+
+    def guides(self, indices: Sequence[int]) -> Tensor | None:
+        examples = self.generator.example_guides
+        return None if examples is None else examples[[n % len(examples) for n in indices]]
 
     def pictures(self, seeds: Iterable[int], truncation: float = 1.0) -> Iterator[np.ndarray]:
         for batch in self.batches(seeds):
-            yield from as_bytes(self.generator(*self.inputs(batch), truncation))
+            yield from to_uint8(self.generator(*self.inputs(batch), truncation))
 
-    def draw(self, latents: Iterable[Latent]) -> Iterator[np.ndarray]:
+    def synthesize(self, latents: Iterable[Latent]) -> Iterator[np.ndarray]:
         for batch in self.batches(latents):
             guides = [latent.guide for latent in batch if latent.guide is not None]
             styles = torch.stack([latent.styles for latent in batch])
-            yield from as_bytes(
+            yield from to_uint8(
                 self.generator.synthesize(styles, torch.stack(guides) if guides else None)
             )
 
@@ -114,26 +117,35 @@ class Sampler:
 
     def preview(self, side: int | None = None, truncation: float = 1.0) -> np.ndarray:
         """A run's grid: always the same seeds, and a row for each class."""
-        side, classes = side or grid_side(self.generator.image_size), self.generator.classes
+        generator = self.generator
+        repeats = 2 if generator.tileable else 1
+        side = side or grid_side((repeats * generator.width, repeats * generator.height))
         seeds: Sequence[int] = range(side**2)
-        if classes:
-            rows = range(min(classes, _MOST_PREVIEWED_CLASSES))
+        if classes := generator.classes:
+            rows = range(min(classes, _MAX_PREVIEW_CLASSES))
             seeds = [row + column * classes for row in rows for column in range(side)]
-        return grid(list(self.pictures(seeds, truncation)), side)
+        tiles = [
+            for_display(picture, pixel_art=generator.pixel_art, tileable=generator.tileable)
+            for picture in self.pictures(seeds, truncation)
+        ]
+        return grid(tiles, side)
 
 
-def finished(images: Tensor) -> Tensor:
+def postprocess(images: Tensor) -> Tensor:
     """A generator's output as it is shown: within [-1, 1], and with clean alpha."""
     if images.shape[1] in (2, 4):
         images = torch.cat([images[:, :-1], images[:, -1:] * _ALPHA_STRETCH], 1)
     return images.clamp(-1, 1)
 
 
-def as_bytes(images: Tensor) -> np.ndarray:
-    """A generator's output [N, C, H, W] to bytes [N, H, W, C]."""
-    return (finished(images) * 127.5 + 128).byte().permute(0, 2, 3, 1).cpu().numpy()
+def to_uint8(images: Tensor) -> np.ndarray:
+    """A generator's output [N, C, H, W] to pictures [N, H, W, C]."""
+    return (postprocess(images) * 127.5 + 128).byte().permute(0, 2, 3, 1).cpu().numpy()
 
 
-def from_bytes(picture: np.ndarray, device: torch.device) -> Tensor:
-    """Bytes [H, W, C] to [C, H, W] in [-1, 1]."""
+def from_uint8(picture: np.ndarray, device: torch.device) -> Tensor:
+    """A picture [H, W, C] to [C, H, W] in [-1, 1]."""
     return torch.tensor(picture, device=device).permute(2, 0, 1) / 127.5 - 1
+
+
+as_bytes = to_uint8  # the old name

@@ -1,62 +1,44 @@
-"""Finding the latent that draws a picture.
+"""The optimisation behind projection.
 
-Descent from one start often ends in the wrong valley. So many samples are compared with the
-picture, the nearest of them race, and the winner is refined.
+Descent from one start often ends in a poor local minimum. So many random samples are compared with
+the target, the nearest are optimised together, and the best of those is refined.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gantrain.inference.perceptual import PerceptualLoss
-from gantrain.inference.sampler import Latent, Sampler
-from gantrain.runtime import console
+from gantrain.inference.sampler import Latent, Sampler, to_uint8
+from gantrain.inference.style_space import StyleSpace
 from gantrain.runtime.seeding import seeded
 
-_STYLES_MEASURED = 2048
-_SCOUTS_PER_STEP = 2
-_SCOUT_TRUNCATION = 0.75
-# Each round: how many starts are left, and at what share of the steps it ends.
+Progress = Callable[[int, int, np.ndarray], object]  # steps done, all steps, the best picture yet
+
+_STYLE_SAMPLES = 2048
+_SAMPLES_PER_STEP = 2
+_SAMPLE_TRUNCATION = 0.75
+# Each round: how many candidates remain, and the fraction of the steps at which it ends.
 _ROUNDS = ((32, 0.1), (6, 0.25), (1, 1.0))
-_MOST_RACING_PIXELS = 32 * 128**2  # Their gradients are all in memory at once.
-_RATE = 0.08  # in standard deviations of the model's own styles
-# A pull towards typical styles, far from which lie most wrong valleys. It fades to nothing.
-_PULL, _PULL_ENDS_AT = 0.1, 0.7
-_SLOT_RATE = 0.05
-_SLOTS_PART_AT = 0.5  # of the steps
-_SAME_ERROR = (2 / 255) ** 2  # One grey level: nothing is left to find.
-
-
-class StyleSpace:
-    """Coordinates in which the model's styles have mean 0 and deviation 1 along every axis, so
-    that one learning rate suits any generator, and a search stays among plausible pictures.
-    """
-
-    def __init__(self, styles: Tensor) -> None:
-        self._mean = styles.mean(0)
-        offsets = (styles - self._mean).mean(1).cpu().double()  # MPS has no float64.
-        variances, axes = torch.linalg.eigh(offsets.T @ offsets / len(offsets))
-        used = variances > 1e-8 * variances[-1]
-        deviations, axes = variances[used].sqrt(), axes[:, used]
-        self._to_styles = (axes * deviations).T.float().to(styles.device)
-        self._to_points = (axes / deviations).float().to(styles.device)
-
-    def points(self, styles: Tensor) -> Tensor:
-        """[N, slots, numbers] to [N, 1, axes]."""
-        return (styles - self._mean).mean(1, keepdim=True) @ self._to_points
-
-    def styles(self, points: Tensor) -> Tensor:
-        return self._mean + points @ self._to_styles
+_MAX_BATCH_PIXELS = 32 * 128**2  # All the candidates' gradients are in memory at once.
+_LEARNING_RATE = 0.08  # in standard deviations of the styles
+# Most poor minima lie far from the typical styles, so a prior pulls towards those at first.
+_PRIOR_WEIGHT, _PRIOR_ENDS_AT = 0.1, 0.7
+# From halfway on, each layer's style may differ from the others (W+).
+_OFFSET_LEARNING_RATE, _OFFSETS_START_AT = 0.05, 0.5
+_EXACT_MATCH = (2 / 255) ** 2  # one grey level
 
 
 class Candidates(NamedTuple):
-    points: Tensor  # [N, 1, axes], which all of a candidate's slots share
-    offsets: Tensor  # [N, slots, axes]
+    points: Tensor  # [N, 1, axes], shared by all layers
+    offsets: Tensor  # [N, num_ws, axes]
     guides: Tensor | None
 
-    def at(self, rows: Tensor) -> "Candidates":
+    def select(self, rows: Tensor) -> "Candidates":
         guides = None if self.guides is None else self.guides[rows]
         return Candidates(self.points[rows].detach(), self.offsets[rows].detach(), guides)
 
@@ -64,70 +46,72 @@ class Candidates(NamedTuple):
 @torch.enable_grad()
 def search(
     sampler: Sampler,
-    likeness: PerceptualLoss,
+    loss: PerceptualLoss,
     steps: int,
     class_index: int | None,
     guide: Tensor | None,
+    progress: Progress,
 ) -> Latent:
-    count = max(_SCOUTS_PER_STEP * steps, _ROUNDS[0][0])
-    space, candidates = _scouts(sampler, count, class_index, guide)
+    generator, count = sampler.generator, max(_SAMPLES_PER_STEP * steps, _ROUNDS[0][0])
+    space, candidates = _random_candidates(sampler, count, class_index, guide)
 
-    def styles_of(some: Candidates) -> Tensor:
-        return space.styles(some.points + some.offsets)
-
-    def draw(some: Candidates) -> Tensor:
-        return sampler.generator.synthesize(styles_of(some), some.guides)
+    def generate(some: Candidates) -> Tensor:
+        return generator.synthesize(space.styles(some.points + some.offsets), some.guides)
 
     def latent(some: Candidates, row: int) -> Latent:
-        guide = None if some.guides is None else some.guides[row]
-        return Latent(styles_of(some)[row].detach(), guide)
+        styles = space.styles(some.points + some.offsets)[row].detach()
+        return Latent(styles, None if some.guides is None else some.guides[row])
 
-    batches = (candidates.at(torch.tensor(rows)) for rows in sampler.batches(range(count)))
-    errors, done = torch.cat([likeness.pixel_error(draw(batch)) for batch in batches]), 0
-    with console.progress_bar("Searching", steps, " steps", leave=False) as bar:
-        for wanted, end in _ROUNDS:
-            width = min(wanted, max(2, _MOST_RACING_PIXELS // sampler.generator.image_size**2))
-            kept = errors.argsort()[:width].cpu()
-            candidates, errors = candidates.at(kept), errors[kept]
-            parts = candidates.points, candidates.offsets
-            groups = [{"params": [part.requires_grad_()]} for part in parts]
-            optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
-            while done < math.ceil(end * steps):
-                images = draw(candidates)
-                nearest = likeness.pixel_error(images.detach()).min(0)
-                if nearest.values < _SAME_ERROR:
-                    return latent(candidates, int(nearest.indices))
-                # Features make the ground rough, so they count only once the valley is chosen.
-                errors = likeness.distance(images, with_features=width == 1)
-                pull = _PULL * max(0, 1 - done / steps / _PULL_ENDS_AT)
-                rates = _rates(done / steps, has_slots=sampler.generator.num_ws > 1)
-                for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                    group["lr"] = rate
-                optimizer.zero_grad()
-                (errors + pull * candidates.points.square().mean((1, 2))).sum().backward()
-                optimizer.step()
-                done += 1
-                bar.update()
+    errors = torch.full((count,), math.inf, device=sampler.device)
+    for rows in sampler.batches(range(count)):
+        images = generate(candidates.select(torch.tensor(rows)))
+        errors[rows] = loss.pixel_error(images)
+        if (best := int(errors.argmin())) in rows:
+            picture = to_uint8(images)[rows.index(best)]
+        progress(0, steps, picture)
+
+    step, max_batch = 0, max(2, _MAX_BATCH_PIXELS // (generator.width * generator.height))
+    for survivors, end in _ROUNDS:
+        kept = errors.argsort()[: min(survivors, max_batch)].cpu()
+        candidates, errors = candidates.select(kept), errors[kept]
+        groups = [{"params": [x.requires_grad_()]} for x in (candidates.points, candidates.offsets)]
+        optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
+        while step < math.ceil(end * steps):
+            images = generate(candidates)
+            error, row = loss.pixel_error(images.detach()).min(0)
+            if error < _EXACT_MATCH:
+                return latent(candidates, int(row))
+            # Features make the loss rugged, so they count only for the last candidate.
+            errors = loss(images, with_features=survivors == 1)
+            prior = _PRIOR_WEIGHT * max(0, 1 - step / steps / _PRIOR_ENDS_AT)
+            rates = _learning_rates(step / steps, generator.num_ws)
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
+            optimizer.zero_grad()
+            (errors + prior * candidates.points.square().mean((1, 2))).sum().backward()
+            optimizer.step()
+            step += 1
+            progress(step, steps, to_uint8(images.detach()[[int(row)]])[0])
     return latent(candidates, 0)
 
 
-def _scouts(
+def _random_candidates(
     sampler: Sampler, count: int, class_index: int | None, guide: Tensor | None
 ) -> tuple[StyleSpace, Candidates]:
-    generator, measured = sampler.generator, max(_STYLES_MEASURED, count)
+    generator, samples = sampler.generator, max(_STYLE_SAMPLES, count)
     with seeded("projection"):
-        z = torch.randn(measured, generator.latent_dim).to(sampler.device)
-    labels = sampler.labels(range(measured) if class_index is None else [class_index] * measured)
+        z = torch.randn(samples, generator.latent_dim).to(sampler.device)
+    labels = sampler.labels(range(samples) if class_index is None else [class_index] * samples)
     styles = generator.styles(z, labels)
     space = StyleSpace(styles)
-    points = _SCOUT_TRUNCATION * space.points(styles[:count])
+    points = _SAMPLE_TRUNCATION * space.points(styles[:count])
     offsets = torch.zeros_like(points).expand(-1, generator.num_ws, -1)
-    if guide is None:
-        return space, Candidates(points, offsets, sampler.completed(z, range(count)).guides)
-    return space, Candidates(points, offsets, guide.expand(count, -1, -1, -1))
+    guides = sampler.guides(range(count)) if guide is None else guide.expand(count, -1, -1, -1)
+    return space, Candidates(points, offsets, guides)
 
 
-def _rates(progress: float, *, has_slots: bool) -> tuple[float, float]:
-    """For points and for offsets. They fade at the end."""
-    fade = min(1, 4 * (1 - progress))
-    return _RATE * fade, _SLOT_RATE * fade * (has_slots and progress >= _SLOTS_PART_AT)
+def _learning_rates(fraction_done: float, num_ws: int) -> tuple[float, float]:
+    """For points and for offsets. Both decay over the last quarter."""
+    decay = min(1, 4 * (1 - fraction_done))
+    fits_offsets = num_ws > 1 and fraction_done >= _OFFSETS_START_AT
+    return _LEARNING_RATE * decay, _OFFSET_LEARNING_RATE * decay * fits_offsets

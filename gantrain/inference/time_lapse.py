@@ -1,36 +1,49 @@
-"""A run's previews, as the frames of a film."""
+"""A run's previews, as a video."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from gantrain.errors import UsageError
+from gantrain.inference.pictures import to_array
+from gantrain.inference.video import VideoWriter
+from gantrain.runs import checkpoint
+from gantrain.runs.folder import RunFolder
 from gantrain.runs.history import History
 from gantrain.runtime import console
 
 
-def previews_in(samples: Path) -> list[Path]:
-    by_step = History(samples).previews()
-    if len(by_step) < 2:
+def write_time_lapse(run: RunFolder, writer: VideoWriter) -> None:
+    by_step = History(run.samples).previews()
+    previews = [by_step[step] for step in sorted(by_step) if _is_readable(by_step[step])]
+    if len(previews) < 2:
         raise UsageError(
-            f"A time-lapse needs two previews, and {samples} has {len(by_step)}. A run draws one "
-            "every --evaluate-every steps: train on, or check --name and --results-dir."
+            f"A time-lapse needs two previews, and {run.samples} has {len(previews)}. A run writes "
+            "one every --evaluate-every steps: train on, or check --name and --results-dir."
         )
-    return [by_step[step] for step in sorted(by_step)]
+    pixel_art = False
+    with suppress(IndexError, UsageError):  # The previews are enough, with no checkpoint.
+        newest = run.checkpoints.path(run.checkpoints.numbers()[-1])
+        pixel_art = bool(checkpoint.read_header(newest).settings.get("pixel_art"))
+    writer.write(_frames(previews, pixel_art), len(previews), {}, pixel_art=pixel_art)
 
 
-def frames_of(previews: Iterable[Path]) -> Iterator[np.ndarray]:
+def _is_readable(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=["PNG"]) as preview:
+            preview.verify()
+    except (OSError, SyntaxError):  # Previews are not synced to disk, so a power cut can do this.
+        console.warn(f"{path} is corrupt. Skipping it.")
+        return False
+    return True
+
+
+def _frames(previews: list[Path], pixel_art: bool) -> Iterator[np.ndarray]:
     size = None
     for path in previews:
-        try:
-            with Image.open(path, formats=["PNG"]) as preview:
-                size = size or preview.size  # A film has one size, and grids may change theirs.
-                frame = np.atleast_3d(np.asarray(preview.resize(size)))
-        except (OSError, SyntaxError):  # Previews are not made to outlive a power cut.
-            console.warn(f"{path} is damaged. Skipping it.")
-            continue
-        yield frame
-    if not size:
-        raise UsageError("None of the previews can be read. Train on, to draw new ones.")
+        with Image.open(path, formats=["PNG"]) as preview:
+            size = size or preview.size  # A video has one size, and a run's grids may change.
+            yield to_array(preview.resize(size, Image.Resampling.NEAREST if pixel_art else None))

@@ -14,7 +14,7 @@ from PIL import Image
 from gantrain.errors import UsageError
 from gantrain.importers import containers
 from gantrain.importers.read import read_model
-from gantrain.inference.sampler import as_bytes
+from gantrain.inference.sampler import to_uint8
 from gantrain.networks.build import build_discriminator
 from gantrain.networks.lucidrains.generator import UNIFORM_DEVIATION
 from tests import foreign
@@ -143,7 +143,7 @@ def test_an_imported_run_draws_projects_exports_and_trains_on_exactly(gantrain, 
     gantrain("generate", "--seeds", 5, "--trunc-psi", 0.5, "--out", "drawn")
     [drawn] = Path("drawn").iterdir()
     sampler = sampler_of(read_model(path))
-    expected = as_bytes(sampler.generator(*sampler.inputs([5]), 0.5))[0]
+    expected = to_uint8(sampler.generator(*sampler.inputs([5]), 0.5))[0]
     assert np.array_equal(np.asarray(Image.open(drawn)), expected)
     gantrain("project", drawn, "--steps", 2, "--backbone", "none")
     gantrain("export", "--out", "g.safetensors")

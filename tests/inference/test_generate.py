@@ -10,8 +10,8 @@ from hypothesis import given, strategies
 from PIL import Image
 
 from gantrain import load_generator
-from gantrain.inference.reading import output_names
-from gantrain.inference.sampler import as_bytes
+from gantrain.inference.outputs import output_names
+from gantrain.inference.sampler import to_uint8
 from tests.models import CLASSES, both_recipes, gap, pixels, tiles
 from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, sampler_of
 
@@ -62,7 +62,7 @@ def test_a_grid_has_the_models_channels(gantrain, recipe, flags, mode):
 
 
 def test_nearly_clear_becomes_clear_and_nearly_opaque_opaque():
-    grey, alpha = as_bytes(torch.tensor([-0.9, 0, 0.9]).expand(1, 2, 1, 3))[0, 0].T
+    grey, alpha = to_uint8(torch.tensor([-0.9, 0, 0.9]).expand(1, 2, 1, 3))[0, 0].T
     assert (grey.tolist(), alpha.tolist()) == ([13, 128, 242], [0, 128, 255])
 
 
@@ -77,7 +77,7 @@ def test_a_mixing_table_takes_coarse_styles_from_rows_and_fine_from_columns(gene
     coarse, fine = sampler.generator.styles(sampler.latents([1, 4]), None, 0.75)
     for path, slot in (("t.png", 3), ("half.png", 4)):
         mixed = sampler.generator.synthesize(torch.cat([coarse[:slot], fine[slot:]])[None])
-        assert gap(tiles(path)[1, 3], as_bytes(mixed)[0]) <= 1
+        assert gap(tiles(path)[1, 3], to_uint8(mixed)[0]) <= 1
     assert gap(table, tiles("half.png")) > 1
 
 

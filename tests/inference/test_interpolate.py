@@ -8,8 +8,9 @@ import torch
 from PIL import Image, ImageSequence
 
 from gantrain import load_generator
-from gantrain.inference.interpolate import Stretch
+from gantrain.inference.interpolate import SplineSegment
 from gantrain.inference.model import Model
+from gantrain.inference.spec import PictureSpec
 from gantrain.inference.video import VideoWriter
 from gantrain.recipes.registry import generator_factory
 from tests.models import both_recipes, gap, pixels, tiles
@@ -55,8 +56,8 @@ def test_a_loop_passes_through_its_seeds_and_has_no_seam(interpolate, model, kin
 
 def test_the_path_has_no_corner_and_does_not_sag_towards_the_mean(model):
     loaded = Model(checkpoints_of().load(str(model("fast"))), generator_factory())
-    stops = [loaded.latent(seed, None, 1.0) for seed in range(5)]
-    before, after, step = Stretch(loaded, stops[:4]), Stretch(loaded, stops[1:]), 1e-3
+    stops = [loaded.latent(PictureSpec(seed, truncation=1)) for seed in range(5)]
+    before, after, step = SplineSegment(loaded, stops[:4]), SplineSegment(loaded, stops[1:]), 1e-3
     arriving = before.at(1).styles - before.at(1 - step).styles
     leaving = after.at(step).styles - after.at(0).styles
     assert (arriving - leaving).norm() < 0.02 * leaving.norm()
@@ -109,11 +110,12 @@ def test_each_format_shows_its_frames_for_their_time_and_holds_none(suffix, mode
 
 
 @pytest.mark.parametrize("suffix", [".gif", ".webp"])
-def test_frames_reach_the_disk_as_they_come_and_a_stop_leaves_no_file(suffix):
+def test_a_stop_leaves_no_file_and_gif_frames_reach_the_disk_as_they_come(suffix):
     def frames():
         noise = np.random.default_rng(0).integers(0, 256, (3, 128, 128, 3), np.uint8)
         yield from noise
-        assert sum(map(len, files_under(".").values())) > 10_000
+        if suffix == ".gif":  # Pillow keeps a WebP's compressed frames until the last.
+            assert sum(map(len, files_under(".").values())) > 10_000
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -61,8 +61,8 @@ def test_a_latent_of_another_model_and_a_file_that_is_none_are_refused(gantrain,
     project(model("fast"), "photo.jpg", "--out", "found.safetensors")
     for latent, cure in (
         ("found.safetensors", "project the picture again"),
-        ("photo.jpg", "is no latent"),
-        (model("fast"), "is no latent"),
+        ("photo.jpg", "is not a latent"),
+        (model("fast"), "is not a latent"),
     ):
         words = "--load-from", model("stylegan2"), "--latents", latent
         assert cure in gantrain("generate", *words, status=2).err
@@ -72,7 +72,7 @@ def test_a_latent_of_another_model_and_a_file_that_is_none_are_refused(gantrain,
     ("words", "cure"),
     [
         ("", "gantrain project photo.jpg"),
-        ("missing.jpg", "is no file"),
+        ("missing.jpg", "is not a file"),
         ("mine.safetensors", "Cannot use"),
         ("photo.jpg --out mine.safetensors", "choose another --out"),
         ("photo.jpg --out found.png", ".safetensors"),

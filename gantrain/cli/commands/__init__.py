@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train; the same command again continues the run",
     "generate": "draw pictures from a checkpoint",
     "interpolate": "make a looping video, or a time-lapse of the run",
+    "directions": "show the directions that `generate --edit` moves along",
     "project": "find the latent that draws a given picture",
     "metrics": "score checkpoints, or two folders of pictures",
     "report": "write a run's report.html",

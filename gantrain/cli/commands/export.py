@@ -1,16 +1,12 @@
 """`gantrain export`."""
 
-import importlib.util
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from gantrain.cli.drawing import refuse_unused
 from gantrain.cli.options import ModelOptions
 from gantrain.config import flags
 from gantrain.config.flags import Overrides, flag
-from gantrain.errors import UsageError, install_command
-from gantrain.recipes.registry import generator_factory
-from gantrain.runs import checkpoint
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 from gantrain.runtime.files import unused_path
@@ -19,39 +15,36 @@ from gantrain.runtime.files import unused_path
 @dataclass(frozen=True, kw_only=True)
 class Options(ModelOptions):
     out: str | None = flag(
-        None, flags.path, "A .onnx or .safetensors file. Default: the latter, among the samples."
+        None, flags.path, "A .onnx or .safetensors file, or a folder. Default: among the samples."
     )
-    trunc_psi: float = flag(1.0, flags.number("a number"), "ONNX: the truncation to build in.")
-    class_: str | None = flag(None, flags.text, "ONNX: a class to build in, in place of labels.")
+    format: str | None = flag(
+        None,
+        flags.choice("safetensors", "onnx", "hub", "web"),
+        "safetensors, onnx, hub (a folder to upload) or web (a page). Default: --out's suffix.",
+    )
+    trunc_psi: float | None = flag(
+        None, flags.number("a number"), "onnx: the truncation to build in. [1; for web, 0.75]"
+    )
+    class_: str | None = flag(None, flags.text, "onnx: a class to build in. web: the first shown.")
 
 
 def run(overrides: Overrides) -> None:
-    from gantrain.inference.generator_file import generator_alone
-    from gantrain.inference.outputs import new_file, refuse_taken
-
     options = Options(**overrides)
-    suffix = Path(options.out).suffix.lower() if options.out else ".safetensors"
-    if suffix == ".safetensors":
-        refuse_unused(
-            overrides, "A .safetensors file keeps every choice open, and", "trunc_psi", "class_"
-        )
-    elif suffix != ".onnx":
-        raise UsageError("--out must end in .onnx or .safetensors, as in --out g.onnx.")
-    elif not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
-        raise UsageError(f"ONNX needs an extra: {install_command('onnx')}.")
     folder = RunFolder(options)
-    found = folder.checkpoints.load(options.load_from)
-    out = Path(options.out or unused_path(folder.samples / f"generator_{found.path.stem}{suffix}"))
-    refuse_taken(out)
+    loaded = folder.checkpoints.load(options.load_from)
 
-    if suffix == ".onnx":
-        from gantrain.inference.model import Model
-        from gantrain.inference.onnx_file import as_onnx
+    from gantrain.inference.export import FOLDER_FORMATS, export, export_format
 
-        model = Model(found, generator_factory(options.recipe))
-        content = as_onnx(model, options.trunc_psi, model.class_index(options.class_))
-    else:
-        content = checkpoint.encode(generator_alone(found.checkpoint))
-    with new_file(out) as file:
-        file.write(content)
-    console.info(f"The generator of {found.path} ({console.format_size(len(content))}) is in {out}")
+    stem, format = loaded.path.stem, options.format or "safetensors"
+    name = f"{format}_{stem}" if format in FOLDER_FORMATS else f"generator_{stem}.{format}"
+    out = Path(options.out or unused_path(folder.samples / name))
+    format = export_format(out, options.format)
+    model = options.model(loaded)
+    export(model, out, format, truncation=options.trunc_psi, class_name=options.class_)
+
+    if format == "onnx" and options.trunc_psi is None:
+        console.info("Truncation is 1. For what `gantrain generate` gives, pass --trunc-psi 0.75.")
+    elif format == "hub":
+        console.info(f"To publish it: hf upload USER/REPO {shlex.quote(str(out))} .")
+    size = sum(path.stat().st_size for path in [out, *out.rglob("*")] if path.is_file())
+    console.info(f"The generator of {loaded.path} ({console.format_size(size)}) is in {out}")

@@ -10,7 +10,6 @@ from gantrain.config import flags
 from gantrain.config.flags import Overrides, flag
 from gantrain.config.machine import device_choice
 from gantrain.errors import UsageError
-from gantrain.recipes.registry import generator_factory
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 
@@ -19,9 +18,9 @@ POSITIONAL = ("picture",)
 
 @dataclass(frozen=True, kw_only=True)
 class Options(ModelOptions):
-    picture: str | None = flag(None, flags.path, "The picture to find.")
+    picture: str | None = flag(None, flags.path, "The picture to project.")
     out: str | None = flag(None, flags.path, "A .safetensors file or a folder, for the latent.")
-    steps: int = flag(400, flags.integer(1, 100_000), "The most steps of the search.")
+    steps: int = flag(400, flags.integer(1, 100_000), "The length of the search.")
     class_: str | None = flag(None, flags.text, "Search in this class. Default: in all.")
     attn_data: str | None = flag(None, flags.path, "The picture's guide map.")
     backbone: str | None = flag(
@@ -33,39 +32,39 @@ class Options(ModelOptions):
 def run(overrides: Overrides) -> None:
     options = Options(**overrides)
     if not options.picture:
-        raise UsageError("Say which picture to find, as in: gantrain project photo.jpg")
+        raise UsageError("Say which picture to project, as in: gantrain project photo.jpg")
     if not Path(options.picture).is_file():
-        raise UsageError(f"{options.picture} is no file. Give the path of one picture.")
+        raise UsageError(f"{options.picture} is not a file. Give the path of one picture.")
     folder = RunFolder(options)
-    found = folder.checkpoints.load(options.load_from)
+    loaded = folder.checkpoints.load(options.load_from)
     latent_path, picture_path = _outputs(options.out, folder.samples, Path(options.picture).stem)
 
-    from gantrain.inference.model import Model
-    from gantrain.inference.project import write_projection
+    from gantrain.inference.outputs import write_new
+    from gantrain.inference.project import project
 
-    psnr = write_projection(
-        Model(found, generator_factory(options.recipe), options.device),
+    projection = project(
+        options.model(loaded, options.device),
         options.picture,
-        latent_path,
-        picture_path,
         steps=options.steps,
         class_name=options.class_,
-        maps=options.attn_data,
+        guide=options.attn_data,
         backbone=options.backbone,
     )
+    projection.save(latent_path)
+    write_new(picture_path, projection.comparison_png())
     console.info(f"The latent is {latent_path}")
-    console.info(f"It matches at {psnr:.1f} dB. The two side by side: {picture_path}")
+    console.info(f"It matches at {projection.psnr:.1f} dB. The two side by side: {picture_path}")
 
 
 def _outputs(out: str | None, samples: Path, stem: str) -> tuple[Path, Path]:
-    from gantrain.inference.outputs import refuse_taken
+    from gantrain.inference.outputs import refuse_existing
 
     def pair(latent: Path) -> tuple[Path, Path]:
         return latent, latent.with_name(f"{latent.stem}_compared.png")
 
     folder = Path(out or samples)
     if out and folder.suffix.lower() == ".safetensors":
-        refuse_taken(*pair(folder))
+        refuse_existing(*pair(folder))
         return pair(folder)
     if out and not folder.is_dir() and (folder.suffix[1:].isalpha() or os.path.lexists(folder)):
         raise UsageError("--out must be a folder, or end in .safetensors.")
