@@ -14,6 +14,9 @@ from gantrain.errors import UsageError
 
 Environment = Mapping[str, str]
 
+# Without these, a process runs alone.
+RANK_VARIABLES = ("RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "JSM_NAMESPACE_SIZE")
+
 
 @dataclass(frozen=True)
 class RankInfo:

@@ -115,6 +115,12 @@ def choose_precision(choice: str, device: torch.device) -> str:
     return choice
 
 
+def supported_precisions(device: torch.device) -> list[str]:
+    """Those that the device computes without emulation."""
+    has_bf16 = device.type == "mps" or _native_precision(device) == "bf16"
+    return ["fp32", *["bf16"] * has_bf16, *["fp16"] * (device.type != "cpu")]
+
+
 def _native_precision(device: torch.device) -> str:
     if device.type == "cuda":
         generation, _ = torch.cuda.get_device_capability(device)

@@ -15,9 +15,10 @@ from gantrain.recipes.fast import Fast
 from gantrain.recipes.registry import resolve
 from gantrain.training.augment import TRANSFORMS
 from gantrain.training.contrastive import Contrastive
-from tests.support import differing, log_rows, saved
+from gantrain.training.losses import LOSSES
+from tests.support import differing, draw_maps, log_rows, saved
 
-PEER_FLAGS = """
+STYLEGAN2_PYTORCH_FLAGS = """
     data results_dir models_dir name new load_from image_size network_capacity fmap_max transparent
     batch_size gradient_accumulate_every num_train_steps learning_rate lr_mlp ttur_mult
     rel_disc_loss num_workers save_every evaluate_every generate num_generate generate_interpolation
@@ -34,7 +35,7 @@ EVERY_LOSS = [
 
 
 def test_every_flag_of_version_1_9_exists():
-    assert set(PEER_FLAGS.split()) <= set(flags_of(train_command.Options))
+    assert set(STYLEGAN2_PYTORCH_FLAGS.split()) <= set(flags_of(train_command.Options))
 
 
 @pytest.mark.parametrize(
@@ -59,28 +60,35 @@ def test_every_flag_of_version_1_9_exists():
         ("--mixed-prob 0", {"mixed_prob": 0, "recipe": "stylegan2"}),
     ],
 )
-def test_its_lines_train_on_the_data_folder(gantrain, pictures, line, expected):
+def test_its_command_lines_train_on_the_default_data_folder(gantrain, pictures, line, expected):
     shutil.copytree(pictures, "data")
-    said = gantrain(*shlex.split(f"{line} {SMALL}")).out
+    output = gantrain(*shlex.split(f"{line} {SMALL}")).out
     settings = saved().header.settings
     assert expected.items() <= settings.items()
-    assert ("selects --recipe stylegan2" in said) == (settings["recipe"] == "stylegan2")
+    assert ("selects --recipe stylegan2" in output) == (settings["recipe"] == "stylegan2")
 
 
 def test_generating_by_flag_writes_pictures_and_trains_nothing(gantrain, train):
     train(1)
     folder = Path("samples/default")
     before = set(folder.rglob("*"))
-    said = train(5, "--generate", "--num-image-tiles", 2, "--trunc-psi", 0.5).out
-    assert "Only training reads --backbone" in said and saved().header.step == 1
+    output = train(5, "--generate", "--num-image-tiles", 2, "--trunc-psi", 0.5).out
+    assert "Only training reads --backbone" in output and saved().header.step == 1
     grids = set(folder.rglob("*")) - before
     assert grids and {Image.open(path).info["trunc_psi"] for path in grids} == {"0.5"}
     gantrain("--generate-interpolation", "--interpolation-num-steps", 3, "--num-image-tiles", 1)
-    [film] = folder.glob("*.gif")
-    assert Image.open(film).n_frames == 3
+    [video] = folder.glob("*.gif")
+    assert Image.open(video).n_frames == 3
 
 
-def test_previews_take_their_side_and_truncation(train):
+def test_generating_by_flag_takes_guide_maps(train, pictures):
+    guided = ["--attn-data", draw_maps(pictures), "--num-image-tiles", 2]
+    train(0, *guided)
+    train(0, *guided, "--generate")
+    assert list(Path("samples/default").glob("generated_*"))
+
+
+def test_previews_follow_the_tile_count_and_truncation(train):
     for name, psi in (("full", 1), ("none", 0)):
         train(0, "--num-image-tiles", 2, "--trunc-psi", psi, "--name", name)
         grid = Image.open(f"samples/{name}/model_0.png")
@@ -102,14 +110,16 @@ def test_each_flag_changes_the_generator(train):
     assert len(weights) == len(lines)
 
 
-def test_they_resume_exactly_and_the_contrastive_head_is_swapped_too(train, monkeypatch):
+def test_the_extra_losses_resume_exactly_and_the_contrastive_head_is_swapped_too(
+    train, monkeypatch
+):
     monkeypatch.setattr(Contrastive, "fakes_from_step", 2)
     flags = [*EVERY_LOSS, "--cl-reg", "--log-every", 1, "--aug-prob", 0.5]
     flags += ["--aug-types", "lightcolor,offset"]
-    train(4, *flags, "--name", "whole")
+    train(4, *flags, "--name", "uninterrupted")
     train(1, *flags)
     train(4)
-    assert differing(saved(), saved("whole")) == []
+    assert differing(saved(), saved("uninterrupted")) == []
     assert all(row["contrastive_loss"] > 0 for row in log_rows())
 
     def head(number=None):
@@ -127,7 +137,7 @@ def test_the_dual_contrastive_loss_is_two_cross_entropies():
 
     real, fake = torch.randn(5, 1), torch.randn(3, 1)
     expected = each_against_all(real, fake) + each_against_all(-fake, -real)
-    torch.testing.assert_close(dual_contrast(real, fake), expected)
+    torch.testing.assert_close(LOSSES["dual_contrast"].discriminator(real, fake), expected)
 
 
 def hinge(**settings):
@@ -144,7 +154,7 @@ def test_the_relativistic_loss_sees_only_the_gap_and_so_does_augmentation():
 
 
 @pytest.mark.parametrize(("epochs", "kept"), [(0, 8), (1, 6), (2, 5), (50, 4)])
-def test_top_k_keeps_ever_fewer_of_the_best_fakes(epochs, kept):
+def test_top_k_keeps_fewer_of_the_best_fakes_each_epoch(epochs, kept):
     loss = hinge(top_k_training=True, generator_top_k_gamma=0.75)
     logits = torch.arange(8.0)[:, None]
     assert loss.generator(None, [logits], epochs) == -logits[-kept:].mean()

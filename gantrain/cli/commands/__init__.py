@@ -15,17 +15,18 @@ from gantrain.recipes.registry import RecipeChoice, training_flags
 
 COMMANDS = {
     "train": "train; the same command again continues the run",
-    "generate": "draw pictures from a checkpoint",
+    "generate": "generate pictures from a checkpoint",
     "interpolate": "make a looping video, or a time-lapse of the run",
     "directions": "show the directions that `generate --edit` moves along",
-    "project": "find the latent that draws a given picture",
+    "project": "find the latent that generates a given picture",
     "metrics": "score checkpoints, or two folders of pictures",
     "report": "write a run's report.html",
     "export": "write the generator alone, as ONNX or safetensors",
     "import": "make a run from another trainer's model",
     "info": "show a run's progress, settings and checkpoints",
+    "doctor": "check that this machine can train",
     "fetch": "download the pretrained networks, for offline machines",
-    "demo": "draw some pictures, and train on them for a minute",
+    "demo": "train for a minute on synthetic pictures",
 }
 
 

@@ -47,9 +47,7 @@ def run(overrides: Overrides) -> None:
         raise UsageError("Pass --generate or --generate-interpolation, one at a time.")
 
     if options.generate:
-        # Sets of grids, as in stylegan2_pytorch; with --attn-data, a picture for each map.
-        sets = {} if overrides.get("attn_data") else {"num_generate": options.num_generate}
-        _run_instead("generate", {**overrides, **sets})
+        _run_instead("generate", {**overrides, "num_generate": options.num_generate})
     elif options.generate_interpolation:
         _run_instead("interpolate", overrides)
     else:
@@ -60,7 +58,8 @@ def run(overrides: Overrides) -> None:
 
 def _run_instead(name: str, overrides: Overrides) -> None:
     """People add --generate to the line that they trained with, so training flags are no error."""
-    taken = flags_of(command(name).Options).keys() & overrides.keys()
+    # generate has its own --data and --extractor, which mean something else.
+    taken = (flags_of(command(name).Options).keys() & overrides.keys()) - {"data", "extractor"}
     if unused := sorted(overrides.keys() - flags_of(ModeFlags).keys() - taken - {"config"}):
         console.info(f"Only training reads {', '.join(map(flag_name, unused))}.")
     command(name).run({field: overrides[field] for field in taken})

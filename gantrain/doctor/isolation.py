@@ -1,0 +1,61 @@
+"""Calling a function in a child process, so that a crash or a hang becomes an exception."""
+
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gantrain.errors import GantrainError
+
+T = TypeVar("T")
+
+# A forked child has its parent's imports, which saves seconds. Only on Linux is that safe.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
+TIMEOUT_SECONDS = 300
+
+
+def call_in_child(function: Callable[[], T], log: Path) -> T:
+    """Any failure raises GantrainError. The child's output goes to `log`."""
+    context: Any = multiprocessing.get_context(START_METHOD)
+    reader, writer = context.Pipe(duplex=False)
+    child = context.Process(target=_child, args=(function, writer, log))
+    child.start()
+    try:
+        if not multiprocessing.connection.wait([reader, child.sentinel], TIMEOUT_SECONDS):
+            raise GantrainError(f"It hung, and was ended after {TIMEOUT_SECONDS:g} s.")
+        if not reader.poll():
+            child.join()
+            raise GantrainError(describe_crash(child.exitcode, log))
+        value, error = reader.recv()
+    finally:
+        child.kill()
+        child.join()
+    if error:
+        raise GantrainError(error)
+    return value
+
+
+def describe_crash(status: int, log: Path) -> str:
+    how = f"exited with status {status}"
+    with suppress(ValueError):
+        how = f"crashed with {signal.Signals(-status).name}"
+    lines = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+    return f"The process {how}. " + (f"Its last output: {lines[-1][:300]}" if lines else "")
+
+
+def _child(function: Callable[[], object], writer: Connection, log: Path) -> None:
+    with log.open("wb") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    try:
+        writer.send((function(), None))
+    except GantrainError as error:
+        writer.send((None, str(error)))
+    except Exception as error:
+        writer.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"))

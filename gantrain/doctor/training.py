@@ -1,0 +1,166 @@
+"""Checks that train each recipe for two steps, at its default widths on small pictures."""
+
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from gantrain.config.flags import parse_values
+from gantrain.data.loader import Batch
+from gantrain.errors import GantrainError
+from gantrain.loop.train import train
+from gantrain.networks.backbone.pretrained import Pretrained, as_file
+from gantrain.recipes.registry import RECIPES, resolve, training_flags
+from gantrain.runs import checkpoint
+from gantrain.runtime import devices
+from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.distributed import ProcessGroup
+from gantrain.runtime.files import write_atomically
+from gantrain.runtime.seeding import seeded
+
+SETTINGS: dict[str, Any] = {"image_size": 32, "batch_size": 4, "aug_prob": 0.5}
+_STEPS = 2  # The first has every lazy penalty, and the second has none.
+# The largest relative error of a network's gradient. Rounding flips some ReLUs, so it is far above
+# the precision's epsilon; a wrong kernel gives about 1. CUDA convolves fp32 as TF32, like fp16.
+_TOLERANCES = {"fp32": 0.2, "fp16": 0.2, "bf16": 0.5}
+
+
+def check_step(recipe: str, device: str, precision: str, scratch: Path) -> str:
+    """The gradients agree with those of the CPU's plain fp32 kernels."""
+    settings = _settings(recipe, scratch)
+    reference = scratch / f"{recipe}.npz"  # shared by the checks of this recipe's precisions
+    if not reference.exists():
+        torch.backends.mkldnn.enabled = False
+        np.savez(reference, **_gradients(settings, devices.CPU, "fp32"))
+        torch.backends.mkldnn.enabled = True
+    gradients = _gradients(settings, torch.device(device), precision)
+    with np.load(reference) as expected:
+        errors = {
+            name: np.linalg.norm(gradient - expected[name]) / np.linalg.norm(expected[name])
+            for name, gradient in gradients.items()
+        }
+    for name, error in errors.items():
+        if not error <= _TOLERANCES[precision]:
+            raise GantrainError(f"On {device}, the gradient of the {name} is off by {error:.0%}.")
+    return f"the gradients on {device} are within {max(errors.values()):.2%} of the reference"
+
+
+def _gradients(
+    overrides: dict[str, Any], device: torch.device, precision: str
+) -> dict[str, np.ndarray]:
+    # The weights must barely move, or Adam would amplify the first update's rounding errors.
+    overrides = overrides | {"data": "unused", "learning_rate": 1e-8, "cuda_graphs": False}
+    settings = resolve(parse_values(training_flags(), overrides), None, world_size=1)
+    devices.configure_torch(device, deterministic=False)
+    recipe = RECIPES[settings.recipe](settings)
+    trainer = recipe.trainer(ProcessGroup(RankInfo(), device), precision)
+    batch = Batch(_pictures(settings.batch_size))
+    trainer.calibrate(batch)
+
+    gradients = {}
+    for step in range(1, _STEPS + 1):
+        with SameRandomNumbers():
+            trainer.train(batch)
+        arrays = trainer.state.arrays()
+        for network in ("generator", "discriminator"):
+            # Adam's first moment: the last gradient, as GANs use beta1 = 0.
+            moments = [
+                array.ravel()
+                for name, array in arrays.items()
+                if name.startswith(f"{network}_optimizer.") and name.endswith(".exp_avg")
+            ]
+            gradients[f"{network} in step {step}"] = np.concatenate(moments)
+    return gradients
+
+
+class SameRandomNumbers(TorchFunctionMode):
+    """Overwrites every random tensor with one from the CPU, as each device has its own RNG."""
+
+    _SAMPLER = re.compile(
+        r"rand(n|int|perm|om)?(_like|_)?|(normal|uniform|bernoulli|multinomial)_?"
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls: Counter[tuple[str, str]] = Counter()
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if not self._SAMPLER.fullmatch(getattr(func, "__name__", "")):
+            return result
+        key = (func.__name__, str(result.shape))
+        self._calls[key] += 1
+        cpu_args = [
+            torch.empty(arg.shape).copy_(arg) if isinstance(arg, Tensor) else arg for arg in args
+        ]
+        ignored = ("device", "dtype", "generator", "memory_format", "out", "pin_memory")
+        cpu_kwargs = {name: value for name, value in (kwargs or {}).items() if name not in ignored}
+        with seeded(*key, self._calls[key]):
+            result.detach().copy_(func(*cpu_args, **cpu_kwargs))
+        return result
+
+
+def check_resume(recipe: str, device: str, scratch: Path) -> str:
+    """A run that is stopped and continued ends with the same bits as one that is not."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    pictures = folder / "pictures"
+    pictures.mkdir()
+    for index, pixels in enumerate(_pictures(8)):
+        Image.fromarray(pixels).save(pictures / f"{index}.png")
+    settings = _settings(recipe, scratch) | {"device": device, "deterministic": True}
+    settings |= {name: folder / name for name in ("models_dir", "results_dir", "cache_dir")}
+    settings |= {"num_workers": 0, "extractor": "none", "num_image_tiles": 1}
+
+    def train_to(steps: int, name: str) -> checkpoint.Arrays:
+        result = train(pictures, name=name, num_train_steps=steps, **settings)
+        assert result and result.step == steps
+        return checkpoint.read(result.checkpoint).arrays
+
+    expected = train_to(_STEPS, "uninterrupted")
+    train_to(1, "resumed")
+    resumed = train_to(_STEPS, "resumed")
+    if differing := [
+        name for name in expected if not np.array_equal(expected[name], resumed[name])
+    ]:
+        raise GantrainError(
+            f"A resumed run differs in {len(differing)} of {len(expected)} arrays, such as "
+            f"{differing[0]}.\nTraining on {device} may work, but is not repeatable. Update torch "
+            "and the device's driver, and test the hardware if that does not help."
+        )
+    return f"a run on {device} resumes to the same bits"
+
+
+def _settings(recipe: str, scratch: Path) -> dict[str, Any]:
+    settings = {**SETTINGS, "recipe": recipe}
+    if (backbone := RECIPES[recipe].defaults.get("backbone", "none")) != "none":
+        settings["backbone"] = _untrained(backbone, scratch)
+    return settings
+
+
+def _untrained(backbone: str, scratch: Path) -> Path:
+    """A weights file with the backbone's architecture, so that the checks need no download."""
+    import timm
+
+    path = scratch / f"{backbone}.safetensors"
+    if not path.exists():
+        with seeded("doctor"):
+            weights = timm.create_model(backbone).state_dict()
+        write_atomically(path, as_file(Pretrained(backbone, weights)), durable=False)
+    return path
+
+
+def _pictures(count: int) -> np.ndarray:
+    """Blocks of random colours, [count, size, size, 3]."""
+    blocks = np.random.default_rng(0).integers(0, 256, (count, 8, 8, 3), np.uint8)
+    side = SETTINGS["image_size"] // 8
+    return blocks.repeat(side, axis=1).repeat(side, axis=2)
