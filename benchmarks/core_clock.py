@@ -14,9 +14,9 @@ if __name__ == "__main__":
     del sys.argv[0]
     if sys.argv[0] == "gantrain":
         from gantrain import cli
-        from gantrain.loop import run
+        from gantrain.loop import active_run, run
 
-        run.time = SimpleNamespace(monotonic=time.process_time)
+        run.time = active_run.time = SimpleNamespace(monotonic=time.process_time)
         cli.main()
     else:
         time.perf_counter = time.process_time

@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 
 from gantrain import cli
-from gantrain.loop.scorer import Scorer
+from gantrain.loop.callbacks.scoring import Scorer
 from gantrain.training.trainer import Trainer
 
 KIND, RANK, STEP = os.environ["FAULT"].split(":")
-honest_update, honest_replace = Trainer.update_networks, Path.replace
-honest_score = Scorer.after_save
+original_update, original_replace = Trainer.update_networks, Path.replace
+original_score = Scorer.on_checkpoint
 
 
 def update_networks(self, batches):
-    self.loss.terms = vars(self).setdefault("honest_terms", self.loss.terms)
+    self.loss.terms = vars(self).setdefault("original_terms", self.loss.terms)
     if (self.group.rank, self.progress.step) == (int(RANK), int(STEP)):
         if KIND == "raise":
             raise ZeroDivisionError("a planted bug")
@@ -34,7 +34,7 @@ def update_networks(self, batches):
         if KIND == "die once" and not Path("died").exists():
             Path("died").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-    return honest_update(self, batches)
+    return original_update(self, batches)
 
 
 def replace(self, target):
@@ -42,19 +42,23 @@ def replace(self, target):
     if is_the_save and KIND == "die while saving":
         os.truncate(self, self.stat().st_size // 2)
         os.kill(os.getpid(), signal.SIGKILL)
-    replaced = honest_replace(self, target)
+    replaced = original_replace(self, target)
     if is_the_save and KIND == "die after saving":
         os.kill(os.getpid(), signal.SIGKILL)
     return replaced
 
 
-def after_save(self, number, **options):
-    if KIND == "score slowly" and number == int(STEP):
-        time.sleep(self._settings.dist_timeout + 2)
-    return honest_score(self, number, **options)
+def on_checkpoint(self, run, path):
+    if KIND == "score slowly" and run.step == int(STEP):
+        time.sleep(run.settings.dist_timeout + 2)
+    return original_score(self, run, path)
 
 
-Trainer.update_networks, Path.replace, Scorer.after_save = update_networks, replace, after_save
+Trainer.update_networks, Path.replace, Scorer.on_checkpoint = (
+    update_networks,
+    replace,
+    on_checkpoint,
+)
 
 if __name__ == "__main__":
     cli.main()

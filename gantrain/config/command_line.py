@@ -9,8 +9,8 @@ from gantrain.config.flags import ONCE, Overrides, flag_name, format_value
 from gantrain.config.settings import Settings
 
 
-def format_command(subcommand: str, /, **flags: Any) -> str:
-    """A gantrain command, quoted for this system's shell. Flags that are None are left out."""
+def format_command(subcommand: str, /, *extra: str, **flags: Any) -> str:
+    """A gantrain command, quoted for this system's shell. `extra` words follow the flags."""
     words = ["gantrain", *subcommand.split()]
     for name, value in flags.items():
         if value is True:
@@ -19,6 +19,7 @@ def format_command(subcommand: str, /, **flags: Any) -> str:
             words.append(f"{flag_name(name)}={format_value(value)}")
         elif value is not None:
             words += [flag_name(name), format_value(value)]
+    words += extra
     if len(words) == 1:
         words.append("train")
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 from gantrain.config import flags
 from gantrain.config.flags import MACHINE, ONCE, PLACE, flag, positive, switch
-from gantrain.config.location import RunLocation, checkpoint_choice
+from gantrain.config.location import RunLocation, checkpoint_choice, folder_path
 from gantrain.config.machine import MachineSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Invocation(MachineSettings, RunLocation):
     max_minutes: float | None = flag(None, positive, "Save and stop after this long.", MACHINE)
-    clear_fid_cache: bool = flag(False, switch, "Compute the real features anew.", MACHINE)
+    clear_fid_cache: bool = flag(False, switch, "Recompute the real pictures' features.", MACHINE)
 
-    tensorboard_dir: str | None = flag(None, flags.path, "Log to TensorBoard, here.", PLACE)
+    tensorboard_dir: str | None = flag(None, folder_path, "Log to TensorBoard, here.", PLACE)
     log: bool = flag(False, switch, "Log to TensorBoard, beside the run's pictures.", PLACE)
     config: str | None = flag(None, flags.path, "A JSON or TOML file of these settings.", PLACE)
 
@@ -25,5 +25,5 @@ class Invocation(MachineSettings, RunLocation):
         None, checkpoint_choice, "Swap in this checkpoint's discriminator.", ONCE
     )
     init_from: str | None = flag(
-        None, flags.path, "Start a new run from the weights in this file.", ONCE
+        None, flags.path, "Start a new run from this run or file; none for random weights.", ONCE
     )

@@ -8,10 +8,10 @@ from gantrain.errors import GantrainError
 
 # After a flag, these words are its value. Any other word belongs to the sentence.
 _VALUE_WORDS = (
-    "all auto best none true false cpu mps cuda fp16 fp32 bf16 gloo nccl "
-    "fast stylegan2 r3gan dinov2 inception crop pad stretch module:Class"
-).split()
-_VALUE = rf"(?:-?\d|\.?/|cuda:)\S*?|[A-Z]+|{'|'.join(_VALUE_WORDS)}"
+    "all|auto|best|none|true|false|cpu|mps|cuda|fp16|fp32|bf16|gloo|nccl|"
+    "fast|stylegan2|r3gan|dinov2|inception|crop|pad|stretch|module:Class"
+)
+_VALUE = rf"(?:-?\d|\.?/|cuda:)\S*?|[A-Z]+|{_VALUE_WORDS}"
 _FLAG = re.compile(
     rf"(?<![^\s(])--(?P<name>[a-z][a-z0-9-]*)(?: (?P<value>{_VALUE})(?=[.,;:)?]*(?:\s|$)))?"
 )

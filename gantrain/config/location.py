@@ -1,14 +1,13 @@
 """Where a run's files are."""
 
+import os
 import re
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from gantrain.config import flags
-from gantrain.config.flags import (
-    PLACE,
-    flag,
-)
+from gantrain.config.flags import PLACE, flag
 
 
 def run_name(value: Any) -> str:
@@ -20,6 +19,14 @@ def run_name(value: Any) -> str:
     ):
         raise ValueError('a short folder name without / \\ : * ? " < > | or a dot at either end')
     return name
+
+
+def folder_path(value: Any) -> str:
+    path = flags.path(value)
+    too_long = any(len(os.fsencode(part)) > 255 for part in PurePath(path).parts)
+    if too_long or len(os.fsencode(path)) > 700:  # macOS allows 1,024 with the run's own names.
+        raise ValueError("a shorter path")
+    return path
 
 
 def checkpoint_choice(value: Any) -> int | str | None:
@@ -35,5 +42,5 @@ def checkpoint_choice(value: Any) -> int | str | None:
 @dataclass(frozen=True, kw_only=True)
 class RunLocation:
     name: str = flag("default", run_name, "The run's name.", PLACE)
-    models_dir: str = flag("checkpoints", flags.path, "Holds each run's checkpoints.", PLACE)
-    results_dir: str = flag("samples", flags.path, "Holds each run's pictures and log.", PLACE)
+    models_dir: str = flag("checkpoints", folder_path, "Holds each run's checkpoints.", PLACE)
+    results_dir: str = flag("samples", folder_path, "Holds each run's pictures and log.", PLACE)

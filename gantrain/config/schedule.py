@@ -9,8 +9,14 @@ from gantrain.config.flags import TRAINING, flag, integer, positive
 @dataclass(frozen=True, kw_only=True)
 class ScheduleSettings:
     num_train_steps: int = flag(150_000, integer(0), "The step to stop at.", TRAINING)
+    patience: int | None = flag(
+        None, flags.or_none(integer(1)), "Stop after this many scores with no new best.", TRAINING
+    )
+    target_fd: float | None = flag(
+        None, flags.or_none(positive), "Stop once a checkpoint's fd is this low.", TRAINING
+    )
     save_every: int = flag(5000, integer(1), "Steps between checkpoints.", TRAINING)
-    save_minutes: float = flag(10.0, positive, "The most minutes between checkpoints.", TRAINING)
+    save_minutes: float = flag(10.0, positive, "Save at least this often.", TRAINING)
     evaluate_every: int = flag(500, integer(1), "Steps between previews.", TRAINING)
     num_image_tiles: int | None = flag(
         None,
@@ -25,7 +31,7 @@ class ScheduleSettings:
     calculate_fid_every: int | None = flag(
         None,
         flags.or_none(integer(1)),
-        "Steps between full scores. Default: only cheap ones.",
+        "Steps between full scores. Default: only quick ones.",
         TRAINING,
     )
     calculate_fid_num_images: int = flag(12_800, integer(2), "Samples in a full score.", TRAINING)

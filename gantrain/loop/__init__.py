@@ -1,1 +1,1 @@
-"""A run from start to end: launching, resuming, the training loop and its callbacks."""
+"""The training run: launch, set_up, then run_training, which steps and calls the callbacks."""

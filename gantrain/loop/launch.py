@@ -1,5 +1,6 @@
-"""Starting a run: in this process, in one spawned for each GPU, or as one of a launcher's."""
+"""Starting a run: in this process, in one process per GPU, or as one rank under a launcher."""
 
+import math
 import os
 from typing import TYPE_CHECKING
 
@@ -7,8 +8,9 @@ from gantrain.config.flags import Overrides, select
 from gantrain.config.invocation import Invocation
 from gantrain.config.method import SMALLEST_MICRO_BATCH
 from gantrain.config.resolve import check_batch_is_shareable
-from gantrain.data.sources import Source
+from gantrain.data.sources import open_source
 from gantrain.errors import UsageError
+from gantrain.loop.caller import COMMAND_LINE, Caller
 from gantrain.recipes.registry import resolve
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
@@ -18,15 +20,15 @@ if TYPE_CHECKING:
     import torch
 
 
-def launch(overrides: Overrides) -> None:
-    overrides = _in_our_terms(overrides)
+def launch(overrides: Overrides, caller: Caller = COMMAND_LINE) -> None:
+    overrides = _translate_peer_flags(overrides)
     settings = select(Invocation, overrides)
     rank_info = find_rank(settings, os.environ)
     if rank_info and rank_info.world_size == 1:
-        rank_info = None  # A launcher's only process is free to spawn.
+        rank_info = None  # A launcher that starts one process leaves the spawning to us.
     _check_early(overrides, rank_info)
 
-    # Only now, because importing torch takes seconds that a usage error should not wait for.
+    # Imported late, so that usage errors do not wait seconds for torch.
     from gantrain.loop.run import run_training
     from gantrain.loop.spawn import spawn
     from gantrain.runtime import devices
@@ -38,13 +40,13 @@ def launch(overrides: Overrides) -> None:
             overrides["batch_size"], rank_info.world_size if rank_info else len(chosen)
         )
     if len(chosen) > 1:
-        spawn(overrides, [str(device) for device in chosen])
+        spawn(overrides, [str(device) for device in chosen], caller)
     else:
-        run_training(overrides, rank_info or RankInfo(), str(chosen[0]))
+        run_training(overrides, rank_info or RankInfo(), str(chosen[0]), caller)
 
 
-def _in_our_terms(overrides: Overrides) -> Overrides:
-    """Two things that stylegan2_pytorch's command lines say in another way."""
+def _translate_peer_flags(overrides: Overrides) -> Overrides:
+    """Accept stylegan2_pytorch's --fp16, and its batches of one image."""
     settings = select(Invocation, overrides)
     if settings.fp16:
         if settings.precision not in ("auto", "fp16"):
@@ -52,8 +54,9 @@ def _in_our_terms(overrides: Overrides) -> Overrides:
         overrides = {**overrides, "precision": "fp16"}
     if overrides.get("batch_size", SMALLEST_MICRO_BATCH) < SMALLEST_MICRO_BATCH:
         images = overrides["batch_size"] * overrides.get("gradient_accumulate_every", 1)
-        sizes = (size for size in range(SMALLEST_MICRO_BATCH, images + 1) if images % size == 0)
-        if not (size := next(sizes, None)):
+        candidates = range(SMALLEST_MICRO_BATCH, math.isqrt(images) + 1)
+        size = next((size for size in candidates if images % size == 0), images)
+        if size < SMALLEST_MICRO_BATCH:
             raise UsageError("--batch-size must be 2 or more: one image has no batch statistics.")
         console.info(f"One image has no batch statistics, so a step takes {size} at a time.")
         overrides = {**overrides, "batch_size": size, "gradient_accumulate_every": images // size}
@@ -61,14 +64,14 @@ def _in_our_terms(overrides: Overrides) -> Overrides:
 
 
 def _check_early(overrides: Overrides, rank_info: RankInfo | None) -> None:
-    """Refuse what is plainly wrong before any process starts or any folder is made."""
+    """Refuse obvious mistakes before any process starts or any folder is created."""
     settings = select(Invocation, overrides)
     if settings.new and settings.load_from is not None:
         raise UsageError("--new starts over, and --load-from continues. Pass one of them.")
     if rank_info:
-        return  # The ranks check together, so that none waits for one that has given up.
+        return  # The ranks check together, so that none waits for one that has exited.
     for location in overrides.get("data", ()):
-        Source.at(location)
+        open_source(location)
     if (maps := overrides.get("attn_data")) and not os.path.lexists(maps):
         raise UsageError(f"--attn-data: {maps} does not exist. Check the path.")
     is_fresh = settings.new or not RunFolder(settings).checkpoints.numbers()
@@ -101,8 +104,8 @@ def devices_to_train_on(settings: Invocation, usable: list["torch.device"]) -> l
             )
         return [first]
 
-    names_cards = ":" in settings.device
-    count = asked or (len(usable) if settings.multi_gpus or names_cards else 1)
+    lists_gpus = ":" in settings.device
+    count = asked or (len(usable) if settings.multi_gpus or lists_gpus else 1)
     if count > len(usable):
         console.warn(f"--world-size {count} is lowered to {len(usable)}: one process for each GPU.")
     elif count < len(usable):

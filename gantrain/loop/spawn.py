@@ -1,9 +1,10 @@
-"""One process for each device of this machine, watched over so that none hangs or outlives us."""
+"""Spawning one process per device, and supervising them so that none hangs or outlives us."""
 
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_tracker
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -17,17 +18,25 @@ import torch.multiprocessing as mp
 
 from gantrain.config.flags import Overrides
 from gantrain.data.workers import cores
-from gantrain.errors import GantrainError, PeerLost, Stopped
+from gantrain.errors import GantrainError, PeerLost, Stopped, UsageError
+from gantrain.loop.caller import COMMAND_LINE, Caller
 from gantrain.loop.run import run_training
 from gantrain.runtime import distributed, signals
 from gantrain.runtime.cluster import RankInfo
 
-_GRACE_SECONDS = 5.0  # for the cause of a failure to be reported, after its effects were
+_GRACE_SECONDS = 5.0  # to wait for the root cause, after another rank reported a lost peer
 
 Outcome = GantrainError | Stopped | None
 
 
-def spawn(overrides: Overrides, device_names: list[str]) -> None:
+class RankFailed(GantrainError):
+    """An unexpected exception in a spawned rank. The message has its traceback."""
+
+    pickled = b""  # the exception itself, if it can be pickled
+
+
+def spawn(overrides: Overrides, device_names: list[str], caller: Caller = COMMAND_LINE) -> None:
+    arguments = _pickle_arguments(overrides, caller)
     count = len(device_names)
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores() // count))
     readers, writers = zip(*(multiprocessing.Pipe(duplex=False) for _ in range(count)), strict=True)
@@ -37,14 +46,14 @@ def spawn(overrides: Overrides, device_names: list[str]) -> None:
 
     def forward(number: int) -> None:
         request(number)  # A second Ctrl-C raises, and so ends even children that hang.
-        if sys.platform != "win32":  # There the console tells each process, and os.kill is fatal.
+        if sys.platform != "win32":  # On Windows, each process gets Ctrl-C, and os.kill is fatal.
             for process in processes:
                 with suppress(ProcessLookupError):
                     if process.pid and process.exitcode is None:
                         os.kill(process.pid, number)
 
     if sys.platform != "win32":
-        multiprocessing.resource_tracker.ensure_running()  # Starting it would release held signals.
+        multiprocessing.resource_tracker.ensure_running()  # Starting it would unblock the signals.
     with (
         distributed.hosted_ranks(count) as rank_infos,
         distributed.environment_with(OMP_NUM_THREADS=threads),
@@ -53,7 +62,7 @@ def spawn(overrides: Overrides, device_names: list[str]) -> None:
         try:
             signals.hold(True)
             context = mp.spawn(
-                _child, (overrides, rank_infos, device_names, writers), count, join=False
+                _child, (arguments, rank_infos, device_names, writers), count, join=False
             )
             processes += context.processes
             signals.hold(False)
@@ -64,14 +73,46 @@ def spawn(overrides: Overrides, device_names: list[str]) -> None:
                 process.kill()
             for process in processes:
                 process.join()
+    if caller.is_python and (original := _original_exception(outcome)):
+        raise original from outcome
     if outcome:
         raise outcome
 
 
+def _pickle_arguments(overrides: Overrides, caller: Caller) -> bytes:
+    """Pickled by hand, so that a failure on either side can be explained."""
+    try:
+        return pickle.dumps((overrides, caller))
+    except (AttributeError, TypeError, pickle.PicklingError) as error:
+        raise _not_sendable(error) from error
+
+
+def _unpickle_arguments(arguments: bytes) -> tuple[Overrides, Caller]:
+    try:
+        return pickle.loads(arguments)
+    except (AttributeError, ImportError) as error:
+        raise _not_sendable(error) from error
+
+
+def _not_sendable(error: Exception) -> UsageError:
+    return UsageError(
+        f"The data, recipe or callbacks cannot be sent to other processes ({error}).\n"
+        "Define their classes at the top level of a module or script, not in a notebook, and open "
+        "files in on_start. Or train in one process."
+    )
+
+
+def _original_exception(outcome: Outcome) -> BaseException | None:
+    if isinstance(outcome, RankFailed):
+        with suppress(Exception):  # An exception's class may not rebuild from its arguments.
+            return pickle.loads(outcome.pickled)
+    return None
+
+
 def _supervise(processes: list[BaseProcess], readers: list[Connection]) -> Outcome:
-    """Wait until all have ended, or one has failed. Returns the cause, not its echoes."""
+    """Wait until all have ended, or one has failed. Returns the root cause."""
     running = set(range(len(processes)))
-    echo: Outcome = None
+    secondary: Outcome = None
     deadline: float | None = None
     while running:
         awaited = [item for rank in running for item in (readers[rank], processes[rank].sentinel)]
@@ -87,12 +128,14 @@ def _supervise(processes: list[BaseProcess], readers: list[Connection]) -> Outco
                 readers[rank].recv() if readers[rank].poll() else _death(rank, processes[rank])
             )
             if isinstance(outcome, PeerLost | Stopped):
-                # A stop outranks the lost connections that it causes during start-up.
-                echo = outcome if echo is None or isinstance(outcome, Stopped) else echo
+                # A signal during start-up causes lost connections, so it comes first.
+                secondary = (
+                    outcome if secondary is None or isinstance(outcome, Stopped) else secondary
+                )
                 deadline = deadline or time.monotonic() + _GRACE_SECONDS
             elif outcome:
                 return outcome
-    return echo
+    return secondary
 
 
 def _death(rank: int, process: BaseProcess) -> GantrainError:
@@ -107,7 +150,7 @@ def _death(rank: int, process: BaseProcess) -> GantrainError:
 
 def _child(
     rank: int,
-    overrides: Overrides,
+    arguments: bytes,
     rank_infos: list[RankInfo],
     device_names: list[str],
     writers: list[Connection],
@@ -115,13 +158,19 @@ def _child(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     outcome: Outcome = None
     try:
-        run_training(overrides, rank_infos[rank], device_names[rank])
+        overrides, caller = _unpickle_arguments(arguments)
+        run_training(overrides, rank_infos[rank], device_names[rank], caller)
     except (GantrainError, Stopped) as expected:
         outcome = expected
-    except Exception:
-        outcome = GantrainError(f"Rank {rank} failed:\n{traceback.format_exc().rstrip()}")
+    except BaseException as error:
+        outcome = RankFailed(f"Rank {rank} failed:\n{traceback.format_exc().rstrip()}")
+        with suppress(Exception):
+            outcome.pickled = pickle.dumps(error)
+    for stream in (sys.stdout, sys.stderr):  # A callback may have printed.
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
     writers[rank].send(outcome)
-    os._exit(0)  # With a peer gone, the tearing down at a normal exit can hang or abort noisily.
+    os._exit(0)  # With a peer gone, the teardown of a normal exit can hang or abort noisily.
 
 
 def _end_with_parent() -> None:

@@ -1,95 +1,149 @@
 """`gantrain.train`. Every process imports this, so torch is imported late."""
 
+from __future__ import annotations
+
 import os
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
-from gantrain.errors import GantrainError, Stopped
+from gantrain.config.keywords import errors_name_keywords
+from gantrain.errors import GantrainError, Stopped, UsageError
+from gantrain.loop.callbacks.base import Callback
+
+if TYPE_CHECKING:
+    from gantrain.config.flags import Overrides
+    from gantrain.recipes.base import Recipe
 
 Location = str | os.PathLike[str]
 
 
+class Dataset(Protocol):
+    """Its items are PIL images, arrays, (image, label) pairs, or dicts with those two keys."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
 @dataclass(frozen=True)
 class TrainingResult:
-    """Where a run stands. A notebook shows it as its grid."""
+    """Where a run stands. A notebook shows it as its grid of samples."""
 
     step: int
     finished: bool  # False if it stopped early, as at `max_minutes`
     checkpoint: Path
     grid: Path
+    best: Path | None = None  # the checkpoint with the lowest fd; None without scores
+    # Both cover the entire run, including the steps before a resume.
+    history: list[dict[str, float]] = field(default_factory=list, repr=False, hash=False)
+    scores: list[dict[str, Any]] = field(default_factory=list, repr=False, hash=False)
 
     def _repr_png_(self) -> bytes | None:
         return self.grid.read_bytes() if self.grid.is_file() else None
 
 
 def train(
-    data: Location | Sequence[Location] | None = None, **settings: Any
+    data: Location | Sequence[Location] | Dataset | None = None,
+    *,
+    recipe: str | type[Recipe] | None = None,
+    callbacks: Iterable[Callback] = (),
+    **settings: Any,
 ) -> TrainingResult | None:
     """Train as `gantrain --data ...` does, with each flag as a keyword: `image_size=64`.
 
-    The same call again continues the run. Ctrl-C, or a notebook's stop button, saves the run and
-    then raises KeyboardInterrupt. A wrong setting raises UsageError, and any other expected
-    failure GantrainError. Under a launcher, every rank but 0 gets None.
+    `data` is one or more paths, a uint8 array [N, H, W, C], or a data set. The same call again
+    continues the run. Under a launcher, every rank but 0 gets None.
+
+    Ctrl-C, or a notebook's stop button, saves the run and then raises KeyboardInterrupt. An
+    exception in a callback also saves it first. A wrong setting raises UsageError, and any other
+    expected failure GantrainError.
+
+    Training on the CPU under glibc raises malloc's mmap and trim thresholds for the rest of the
+    process, so that freed memory is reused. To opt out, set MALLOC_TRIM_THRESHOLD_ or
+    MALLOC_MMAP_THRESHOLD_ yourself.
     """
+    from gantrain.config.file import parse_with_config
+    from gantrain.loop.caller import Caller
+    from gantrain.loop.launch import launch
+    from gantrain.recipes.registry import training_flags
+
+    with errors_name_keywords():
+        values = {"data": data, "recipe": recipe, **settings}
+        overrides = parse_with_config(_without_none(values, recipe), training_flags)
+        caller = Caller(is_python=True, callbacks=_checked(callbacks))
+        try:
+            with _restoring_torch_state():
+                launch(overrides, caller)
+        except Stopped as stop:
+            signal_number = stop.signal_number
+        else:
+            return _result(overrides)
+    # Everything is saved, so the signal may now do what it does in the caller's program.
+    signal.raise_signal(signal_number)
+    raise GantrainError(str(Stopped(signal_number)))
+
+
+def _without_none(values: dict[str, Any], recipe: str | type[Recipe] | None) -> dict[str, Any]:
+    """None leaves a setting as it would be, but its name must still be valid."""
+    from gantrain.config.flags import field_name
+    from gantrain.recipes.registry import training_flags
+
+    for name in [name for name, value in values.items() if value is None]:
+        field_name(name, training_flags(recipe))
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _checked(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:
+    checked = tuple(callbacks) if isinstance(callbacks, Iterable) else (callbacks,)
+    for callback in checked:
+        if not isinstance(callback, Callback):
+            raise UsageError(
+                f"`callbacks` must hold instances of gantrain.Callback, not {callback!r}."
+            )
+        for name in dir(callback):
+            is_hook = name.startswith("on_") and callable(getattr(type(callback), name, None))
+            if is_hook and not hasattr(Callback, name):
+                hooks = ", ".join(hook for hook in vars(Callback) if hook.startswith("on_"))
+                raise UsageError(
+                    f"{type(callback).__name__}.{name} is not one of the hooks: {hooks}."
+                )
+    return checked
+
+
+def _result(overrides: Overrides) -> TrainingResult | None:
     from gantrain.config.flags import select
     from gantrain.config.invocation import Invocation
-    from gantrain.loop.launch import launch
     from gantrain.runs.folder import RunFolder
-    from gantrain.runs.history import History
+    from gantrain.runtime import console
     from gantrain.runtime.cluster import find_rank
 
-    overrides = _checked({"data": data, **settings})
-    stop = None
-    with _sparing_the_caller():
-        try:
-            launch(overrides)
-        except Stopped as error:
-            stop = error
-    if stop:
-        # All is saved, so the signal may now do what it does in the caller's program.
-        signal.raise_signal(stop.signal_number)
-        raise GantrainError(str(stop))
-
-    chosen = select(Invocation, overrides)
-    if (rank_info := find_rank(chosen, os.environ)) and rank_info.rank:
+    invocation = select(Invocation, overrides)
+    if (rank_info := find_rank(invocation, os.environ)) and rank_info.rank:
         return None
-    folder = RunFolder(chosen)
-    found = folder.checkpoints.load()
-    assert found.number is not None
-    header = found.checkpoint.header
+    folder = RunFolder(invocation)
+    checkpoints = folder.checkpoints
+    with console.muted():  # Any damaged checkpoint has been named already.
+        last = checkpoints.load()
+    assert last.number is not None
+    header = last.checkpoint.header
     return TrainingResult(
         step=header.step,
         finished=header.step >= {**header.settings, **overrides}["num_train_steps"],
-        checkpoint=found.path,
-        grid=History(folder.samples).grid_path(found.number),
-    )
-
-
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
-    """As the command line would give them. None leaves a setting as it would be."""
-    from gantrain.config.file import read_config
-    from gantrain.config.flags import field_name, parse_values
-    from gantrain.recipes.registry import training_flags
-
-    declared = training_flags(settings.get("recipe"))
-    named = {field_name(name, declared): value for name, value in settings.items()}
-    overrides = parse_values(
-        declared, {n: value for n, value in named.items() if value is not None}
-    )
-    return (
-        read_config(Path(overrides["config"]), declared) | overrides
-        if "config" in overrides
-        else overrides
+        checkpoint=last.path,
+        grid=folder.history.grid_path(last.number),
+        best=next(map(checkpoints.path, checkpoints.ranking()), None),
+        history=folder.history.rows(),
+        scores=checkpoints.score_rows(last.number),
     )
 
 
 @contextmanager
-def _sparing_the_caller() -> Iterator[None]:
-    """Training reseeds torch and sets its switches, which belong to the program that calls us."""
+def _restoring_torch_state() -> Iterator[None]:
+    """Training reseeds torch and sets global switches, which belong to the caller's program."""
     import torch
 
     deterministic = torch.are_deterministic_algorithms_enabled()

@@ -1,5 +1,6 @@
-"""Early word of what a run will cost in time and disk."""
+"""An early estimate of the time and disk space that a run will take."""
 
+import math
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from gantrain.config.settings import Settings
 from gantrain.runtime import console
 from gantrain.runtime.console import format_duration, format_size
 
+MAX_PREVIEW_SECONDS = 300.0  # of training between previews, whatever --evaluate-every is
 _DAY_SECONDS = 86400
 
 
@@ -18,26 +20,25 @@ def forecast(
     seconds_left = (settings.num_train_steps - step) * step_seconds
     if seconds_left > _DAY_SECONDS and settings.max_minutes is None:
         steps_in_an_hour = max(1, int(float(f"{3600 / step_seconds:.1g}")))
-        smaller = " A new run at --image-size 64 learns sooner." * (settings.image_size > 64)
+        smaller = " A new run at --image-size 64 learns sooner." * (settings.size.area > 64**2)
         console.warn(
             f"{settings.num_train_steps:,} steps will take about {format_duration(seconds_left)} "
             "on this machine.\nCtrl-C saves, and you can go on later. For about an hour, pass "
             f"--max-minutes 60 or --num-train-steps {step + steps_in_an_hour}.{smaller}"
         )
 
-    with suppress(OSError):  # The user may have tidied the files away already.
-        save_seconds = min(60 * settings.save_minutes, settings.save_every * step_seconds)
-        sizes = checkpoint_path.stat().st_size, grid_path.stat().st_size
-
-        def disk_bytes(seconds: float) -> float:
-            saves = seconds / max(save_seconds, step_seconds)
-            kept = saves if isinstance(settings.keep_last, str) else min(saves, settings.keep_last)
-            previews = seconds / (settings.evaluate_every * step_seconds)
-            return kept * sizes[0] + (saves + previews) * sizes[1]
-
-        console.info(f"A day of training writes about {format_size(disk_bytes(_DAY_SECONDS))}.")
-        needed = disk_bytes(min(seconds_left, _DAY_SECONDS)) + sizes[0]
-        if needed > (free := shutil.disk_usage(checkpoint_path).free):
+    seconds = min(seconds_left, 60 * (settings.max_minutes or math.inf), _DAY_SECONDS)
+    save_seconds = min(60 * settings.save_minutes, settings.save_every * step_seconds)
+    saves = math.ceil(seconds / max(save_seconds, step_seconds))
+    kept = saves if isinstance(settings.keep_last, str) else min(saves, settings.keep_last)
+    preview_seconds = min(MAX_PREVIEW_SECONDS, settings.evaluate_every * step_seconds)
+    grids = saves + seconds / max(preview_seconds, step_seconds)
+    with suppress(OSError):  # The user may have deleted the files already.
+        checkpoint_bytes = checkpoint_path.stat().st_size
+        needed = max(kept, 1) * checkpoint_bytes + grids * grid_path.stat().st_size
+        period = "A day of training" if seconds == _DAY_SECONDS else "This run"
+        console.info(f"{period} writes about {format_size(needed)}.")
+        if needed + checkpoint_bytes > (free := shutil.disk_usage(checkpoint_path).free):
             console.warn(
                 f"Only {format_size(free)} is free in {checkpoint_path.parent}. "
                 "Pass --keep-last 5, or another --models-dir."

@@ -1,107 +1,122 @@
-"""TensorBoard's view of a run.
+"""A run as a TensorBoard event file.
 
-Its events mirror the run's own files, and are written afresh whenever the run starts or goes back.
-So no step is there twice, and none is left of an abandoned branch.
+The file is rebuilt from the run's own files whenever the run starts or goes back. So it has no
+step twice, and none from an abandoned branch.
 """
 
 import importlib.util
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.flags import flag_name, format_value
+from gantrain.config.flags import MODEL, TRAINING, flag_name, format_value
 from gantrain.config.settings import Settings
 from gantrain.errors import UsageError, install_command
 from gantrain.reporting.run_summary import RunSummary
-from gantrain.reporting.thumbnails import spread, thumbnail
+from gantrain.reporting.thumbnails import subsample, thumbnail
 from gantrain.runs.scores import NUMBERS, Score
-from gantrain.runtime.files import unused_path, writing
+from gantrain.runtime.files import delete, replace, unused_path, writing
 
-_SUFFIX = ".gantrain"  # Files without it are somebody else's.
-_MOST_OLD_GRIDS = 10  # as many as TensorBoard shows
+_SUFFIX = ".gantrain"  # Event files without it belong to another program.
+_MAX_OLD_GRIDS = 10  # as many as TensorBoard shows
 
 
-def board_folder(settings: Settings) -> Path | None:
+def tensorboard_folder(settings: Settings) -> Path | None:
     if settings.tensorboard_dir:
         return Path(settings.tensorboard_dir, settings.name)
     return Path(settings.results_dir, settings.name, "tensorboard") if settings.log else None
 
 
-class Board:
+class EventFile:
+    """Not SummaryWriter, whose background thread fails on a deleted folder or a non-UTF-8 path."""
+
     def __init__(self, folder: Path) -> None:
         if not importlib.util.find_spec("tensorboard"):
-            raise UsageError(f"To write for TensorBoard, {install_command('tensorboard')}.")
-        self.folder = folder
-        self._writer: Any = None
-        self._pictured_step: int | None = None
+            raise UsageError(f"To log to TensorBoard, {install_command('tensorboard')}.")
+        self._folder = folder
+        self._path = self._new_path()
+        self._pixel_art = False
+        self._samples_step: int | None = None
 
-    def keep_old_run(self) -> None:
-        """Move the events of an earlier run by this name to a folder beside this one."""
-        with writing(self.folder):
-            aside = unused_path(self.folder.with_name(f"{self.folder.name}-old"))
+    def exists(self) -> bool:
+        return self._path.is_file()
+
+    def move_old_run(self) -> None:
+        """Move the events of an earlier run by this name to a sibling folder."""
+        with writing(self._folder):
+            aside = unused_path(self._folder.with_name(f"{self._folder.name}-old"))
             for path in self._own_files():
                 aside.mkdir(exist_ok=True)
-                path.rename(aside / path.name)
+                replace(path, aside / path.name)
 
-    def mirror(self, story: RunSummary, settings: Mapping[str, Any]) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        self.close()
-        with writing(self.folder):
+    def rewrite(self, run: RunSummary, settings: Settings) -> None:
+        with writing(self._folder):
             for path in self._own_files():
-                path.unlink()
-            # A TensorBoard that is open forgets what it has read from purge_step on.
-            self._writer = SummaryWriter(
-                str(self.folder), purge_step=0, flush_secs=10, filename_suffix=_SUFFIX
-            )
-        lines = (f"    {flag_name(name)} {format_value(value)}" for name, value in settings.items())
-        self._writer.add_text("settings", "\n".join(lines).encode(errors="replace").decode(), 0)
-        self.picture("reals", 0, story.history.reals_path)
-        began = time.time() - story.position["seconds"]
-        for row in story.log:
-            self.log(row, began + row.get("seconds", 0))
-        for series in story.all_series:
-            for step, score in {story.steps[n]: score for n, score in series.items()}.items():
-                self.score(step, score)
-        self._pictured_step = None
-        for step, path in spread(list(story.grids().items()), _MOST_OLD_GRIDS):
-            self.samples(step, path)
+                delete(path)
+            self._folder.mkdir(parents=True, exist_ok=True)
+        self._path, self._pixel_art, self._samples_step = self._new_path(), run.pixel_art, None
+        self._write(0, file_version="brain.Event:2")
+        self._write(0, session_log={"status": "START"})  # An open TensorBoard drops older events.
+        self._add_settings(settings)
+        self._add_picture("reals", 0, run.history.reals_path)
+        started = time.time() - run.position["seconds"]
+        for row in run.log:
+            self.add_row(row, started + row.get("seconds", 0))
+        for series in run.all_series:
+            for step, score in {run.steps[n]: score for n, score in series.items()}.items():
+                self.add_scores(step, [score])
+        for step, path in subsample(list(run.grids().items()), _MAX_OLD_GRIDS):
+            self.add_samples(step, path)
 
-    def log(self, row: Mapping[str, float], when: float | None = None) -> None:
-        with writing(self.folder):
-            for name in row.keys() - {"step"}:
-                self._writer.add_scalar(f"training/{name}", row[name], row["step"], when)
+    def add_row(self, row: Mapping[str, float], wall_time: float | None = None) -> None:
+        scalars = {f"training/{name}": value for name, value in row.items() if name != "step"}
+        self._add_scalars(int(row["step"]), scalars, wall_time)
 
-    def score(self, step: int, score: Score) -> None:
-        with writing(self.folder):
-            for name in NUMBERS:
-                self._writer.add_scalar(
-                    f"{score.label(name)}/{score.method_in_words}", getattr(score, name), step
-                )
+    def add_scores(self, step: int, scores: Iterable[Score]) -> None:
+        for score in scores:
+            tags = {name: f"{score.label(name)}/{score.description}" for name in NUMBERS}
+            self._add_scalars(step, {tag: getattr(score, name) for name, tag in tags.items()})
 
-    def samples(self, step: int, path: Path) -> None:
-        if step != self._pictured_step:  # A preview and a save may fall on one step.
-            self._pictured_step = step
-            self.picture("samples", step, path)
+    def add_samples(self, step: int, path: Path) -> None:
+        if step != self._samples_step:  # A preview and a save may share a step.
+            self._samples_step = step
+            self._add_picture("samples", step, path)
 
-    def picture(self, tag: str, step: int, path: Path) -> None:
-        from tensorboard.compat.proto.summary_pb2 import Summary
+    def _add_scalars(
+        self, step: int, scalars: Mapping[str, float], wall_time: float | None = None
+    ) -> None:
+        values = [{"tag": tag, "simple_value": value} for tag, value in scalars.items()]
+        self._write(step, wall_time, summary={"value": values})
 
-        # Not add_image: its PNG is ten times the size, and every byte is checksummed in Python.
-        if small := thumbnail(path):
-            image = Summary.Image(
-                width=small.width, height=small.height, encoded_image_string=small.jpeg
-            )
-            with writing(self.folder):
-                summary = Summary(value=[Summary.Value(tag=tag, image=image)])
-                self._writer.file_writer.add_summary(summary, step)
+    def _add_picture(self, tag: str, step: int, path: Path) -> None:
+        # A thumbnail, because TensorBoard checksums every byte in Python.
+        if small := thumbnail(path, pixel_art=self._pixel_art):
+            size = {"width": small.width, "height": small.height}
+            image = {"encoded_image_string": small.content, **size}
+            self._write(step, summary={"value": [{"tag": tag, "image": image}]})
 
-    def close(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
-            with writing(self.folder):
-                writer.close()
+    def _add_settings(self, settings: Settings) -> None:
+        stored = settings.of_kind(MODEL, TRAINING).items()
+        text = "\n".join(f"    {flag_name(name)} {format_value(value)}" for name, value in stored)
+        value = {
+            "tag": "settings/text_summary",
+            "metadata": {"plugin_data": {"plugin_name": "text"}},
+            "tensor": {"dtype": "DT_STRING", "string_val": [text.encode(errors="replace")]},
+        }
+        self._write(0, summary={"value": [value]})
+
+    def _write(self, step: int, wall_time: float | None = None, **content: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        event = Event(step=step, wall_time=wall_time or time.time(), **content)
+        with writing(self._folder), self._path.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())
+
+    def _new_path(self) -> Path:
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)  # TensorBoard reads in name order.
+        return self._folder / f"events.out.tfevents.{seconds}.{nanoseconds:09}{_SUFFIX}"
 
     def _own_files(self) -> list[Path]:
-        return list(self.folder.glob(f"events.out.tfevents.*{_SUFFIX}"))
+        return list(self._folder.glob(f"events.out.tfevents.*{_SUFFIX}"))

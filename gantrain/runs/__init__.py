@@ -1,1 +1,1 @@
-"""A run's folders on disk: its numbered checkpoints, their ancestry, and its pictures."""
+"""A run on disk: its numbered checkpoints, their ancestry and scores, its log and previews."""

@@ -14,14 +14,15 @@ import safetensors.numpy
 from gantrain.errors import UsageError
 from gantrain.runtime.version import __version__
 
-FORMAT_VERSION = 1
-_LARGEST_HEADER_BYTES = 100_000_000  # safetensors' own limit
+# Format 2 has the same layout as 1, but settings and architectures that 1's readers would misread.
+FORMAT_VERSION = 2
+_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 Arrays = Mapping[str, np.ndarray]
 
 
 class DamagedCheckpoint(UsageError):
-    """The file is not a whole checkpoint."""
+    """The file is truncated or corrupt."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,7 @@ class Checkpoint:
 
 
 def digest(arrays: Arrays, metadata: Mapping[str, str] | None = None) -> str:
-    """SHA-256 over names, types, shapes and values. The file's own byte order is not stable."""
+    """SHA-256 over names, types, shapes and values. The order within the file is not stable."""
     hasher = hashlib.sha256(json.dumps(metadata or {}, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         hasher.update(json.dumps([name, array.dtype.name, array.shape]).encode())
@@ -80,9 +81,12 @@ def decode(content: bytes, origin: object) -> Checkpoint:
     try:
         arrays = safetensors.numpy.load(content)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        raise DamagedCheckpoint(f"{origin} is damaged: it is cut short or garbled.") from None
+        _refuse_newer_format(metadata, origin)
+        raise DamagedCheckpoint(f"{origin} is damaged: it is truncated or corrupt.") from None
+    # The checksum is the same in every format, so a corrupt version number counts as damage.
     if metadata.pop("checksum", None) != digest(arrays, metadata):
         raise DamagedCheckpoint(f"{origin} is damaged: its checksum does not match.")
+    _refuse_newer_format(metadata, origin)
     return Checkpoint(_header(metadata, origin), arrays)
 
 
@@ -95,34 +99,40 @@ def read(path: Path) -> Checkpoint:
 
 
 def read_header(path: Path) -> Header:
-    """Only the header: quick, and not verified."""
+    """Only the header, which is fast but not verified."""
     try:
         with path.open("rb") as file:
-            return _header(_metadata(file.read(_header_length(file.read(8))), path), path)
+            metadata = _metadata(file.read(_header_length(file.read(8))), path)
     except OSError as error:
         raise DamagedCheckpoint(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
+    if int(metadata["format_version"]) > FORMAT_VERSION:
+        return read(path).header  # Only the checksum can tell a newer format from damage.
+    return _header(metadata, path)
 
 
 def _header_length(content: bytes) -> int:
-    return min(int.from_bytes(content[:8], "little"), _LARGEST_HEADER_BYTES)
+    return min(int.from_bytes(content[:8], "little"), _MAX_HEADER_BYTES)
 
 
 def _metadata(header: bytes, origin: object) -> dict[str, str]:
     try:
         metadata = dict(json.loads(header)["__metadata__"])
-        version = int(metadata["format_version"])
-    except (KeyError, TypeError, ValueError):
+        int(metadata["format_version"])
+    except (KeyError, RecursionError, TypeError, ValueError):
         raise DamagedCheckpoint(f"{origin} is damaged, or is no gantrain checkpoint.") from None
-    if version > FORMAT_VERSION:
+    return metadata
+
+
+def _refuse_newer_format(metadata: Mapping[str, str], origin: object) -> None:
+    if (version := int(metadata["format_version"])) > FORMAT_VERSION:
         raise UsageError(
             f"{origin} has format version {version}, and this gantrain reads up to version "
             f"{FORMAT_VERSION}. Upgrade gantrain to open it."
         )
-    return metadata
 
 
 def _header(metadata: Mapping[str, str], origin: object) -> Header:
     try:
         return Header(**{f.name: json.loads(metadata[f.name]) for f in dataclasses.fields(Header)})
     except (KeyError, TypeError, ValueError):
-        raise DamagedCheckpoint(f"{origin} is damaged: its metadata is garbled.") from None
+        raise DamagedCheckpoint(f"{origin} is damaged: its metadata is corrupt.") from None

@@ -1,18 +1,21 @@
 """A run's numbered checkpoints: writing, choosing, falling back and pruning."""
 
+import bisect
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gantrain.errors import UsageError
-from gantrain.runs import checkpoint
+from gantrain.errors import GantrainError, UsageError, short_list
+from gantrain.runs import checkpoint, hub
 from gantrain.runs.checkpoint import Checkpoint, DamagedCheckpoint
 from gantrain.runs.scores import Scores, ranked
 from gantrain.runtime import console
-from gantrain.runtime.files import write_atomically, writing
+from gantrain.runtime.files import DiskFull, delete, write_atomically, writing
+
+_FILE_NAME = re.compile(r"model_(0|[1-9][0-9]{0,30})\.safetensors")
 
 
 class Link(NamedTuple):
@@ -41,139 +44,182 @@ class Checkpoints:
         return self.folder / f"model_{number}.safetensors"
 
     def numbers(self) -> list[int]:
-        names = (path.name for path in self.folder.glob("model_*.safetensors"))
-        matches = (re.fullmatch(r"model_(0|[1-9][0-9]*)\.safetensors", name) for name in names)
+        try:
+            matches = [_FILE_NAME.fullmatch(path.name) for path in self.folder.iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            raise UsageError(f"Cannot read the folder {self.folder}: {error.strerror}.") from None
         return sorted(int(match[1]) for match in matches if match)
 
     def require_some(self) -> list[int]:
         if numbers := self.numbers():
             return numbers
-        raise UsageError(f"There is no checkpoint in {self.folder}. {self._other_runs()}")
+        if names := run_names(self.folder.parent):
+            cure = f"Choose a run with --name: {short_list(names)}."
+        else:
+            cure = "Train first (`gantrain --data ./images`), or check --name and --models-dir."
+        raise UsageError(f"There is no checkpoint in {self.folder}. {cure}")
 
     def lineage(self) -> dict[int, Link]:
-        """Each checkpoint's step and parent. Kept beside them, it outlives damage and pruning."""
+        """Each checkpoint's step and parent. lineage.json keeps those of deleted ones too."""
         links = {}
-        with suppress(OSError, ValueError, TypeError, AttributeError):
+        with suppress(AttributeError, OSError, RecursionError, TypeError, ValueError):
             recorded = json.loads(self._lineage_path.read_bytes())
             links = {int(number): Link(**link) for number, link in recorded.items()}
+        links = {number: link for number, link in links.items() if _is_valid(number, link)}
         for number in set(self.numbers()) - set(links):
             with suppress(UsageError):
                 header = checkpoint.read_header(self.path(number))
-                links[number] = Link(header.step, header.parent)
+                if _is_valid(number, link := Link(header.step, header.parent)):
+                    links[number] = link
         return links
 
     def ancestry(self, number: int | None) -> Iterator[int]:
-        """`number`, its parent, and so on. Where nothing is known, the one before is the parent."""
+        """`number`, its parent, and so on. An unknown parent is taken to be the previous one."""
         links = self.lineage()
-        while number is not None and number >= 0:
+        known = sorted({*links, *self.numbers()})
+        while number is not None:
             yield number
-            parent = links[number].parent if number in links else number - 1
-            number = parent if parent is None else min(parent, number - 1)
+            link = links.get(number)
+            if link and (link.parent is None or link.parent < number):
+                number = link.parent
+            else:
+                index = bisect.bisect_left(known, number)
+                number = known[index - 1] if index else None
 
     def branch(self) -> list[int]:
-        """The newest checkpoint and its ancestors, the oldest first, deleted ones too."""
+        """The newest checkpoint and its ancestors, oldest first, including deleted ones."""
         return sorted(self.ancestry(max(self.numbers(), default=None)))
 
     def ranking(self) -> list[int]:
-        """The branch's checkpoints that are scored and still there, the best first."""
+        """The branch's checkpoints that have a score and still exist, best first."""
         numbers = set(self.numbers())
         return [number for number in ranked(self.scores.series(self.branch())) if number in numbers]
 
+    def score_rows(self, number: int) -> list[dict[str, Any]]:
+        """The comparable scores of a checkpoint and its ancestors, oldest first."""
+        links = self.lineage()
+        series = self.scores.series([n for n in self.ancestry(number) if n in links])
+        return [score.as_row(n, links[n].step) for n, score in series.items()]
+
     def last_shared_step(self, one: int | None, other: int | None) -> int:
-        """The step up to which two checkpoints have one history; -1 if they have none."""
+        """The step of two checkpoints' last common ancestor; -1 if they have none."""
         links = self.lineage()
         shared = set(self.ancestry(one)) & set(self.ancestry(other)) & set(links)
         return links[max(shared)].step if shared else -1
 
-    def write(self, saved: Checkpoint) -> int:
-        links = self.lineage()
-        number = max([*links, *self.numbers()], default=-1) + 1
-        write_atomically(self.path(number), checkpoint.encode(saved))
-        links[number] = Link(saved.header.step, saved.header.parent)
+    def write(self, saved: Checkpoint, keep_last: int | None = None) -> int:
+        """Save under the next free number, and return it. With `keep_last`, also prune."""
+        links, parent = self.lineage(), saved.header.parent
+        number = max([*links, *self.numbers(), -1 if parent is None else parent]) + 1
+        content = checkpoint.encode(saved)
+        try:
+            write_atomically(self.path(number), content)
+        except DiskFull:
+            if keep_last is None:
+                raise
+            self.prune(max(1, keep_last - 1), pending=saved.header)
+            write_atomically(self.path(number), content)
+        links[number] = Link(saved.header.step, parent)
         recorded = {number: link._asdict() for number, link in sorted(links.items())}
-        write_atomically(self._lineage_path, json.dumps(recorded).encode())
+        with suppress(GantrainError):  # The checkpoint is saved, and its header has the link too.
+            write_atomically(self._lineage_path, json.dumps(recorded).encode())
+        if keep_last is not None:
+            self.prune(keep_last)
         return number
 
     def load(self, choice: int | str | None = None) -> LoadedCheckpoint:
-        """A checkpoint by number or path, or the best; by default, the newest that is whole."""
+        """By number, path, hf:// address or "best". By default, the newest that is intact."""
         if isinstance(choice, str) and choice != "best":
-            return self._load_file(Path(choice))
+            return self._load_file(hub.local_path(choice))
         numbers = self.require_some()
         if choice is None:
-            return self.nearest_whole(numbers[-1])
+            return self.load_with_fallback(numbers[-1])
         if isinstance(choice, str):
             return self._load_best()
         if choice not in numbers:
             raise UsageError(
-                f"There is no checkpoint {choice} in {self.folder}. "
-                f"It has: {', '.join(map(str, numbers))}."
+                f"There is no checkpoint {choice} in {self.folder}. It has: {short_list(numbers)}."
             )
         try:
             return self._load_file(self.path(choice))
         except DamagedCheckpoint as damage:
-            others = ", ".join(str(number) for number in numbers if number != choice)
+            others = short_list([number for number in numbers if number != choice])
             raise UsageError(f"{damage} Choose another of: {others or 'none'}.") from None
 
-    def nearest_whole(self, newest: int) -> LoadedCheckpoint:
-        numbers = self.numbers()
-        for number in self.ancestry(newest):
-            if number in numbers:
-                try:
-                    return self._load_file(self.path(number))
-                except DamagedCheckpoint as damage:
-                    console.warn(f"{damage} Skipping it.")
+    def load_with_fallback(self, number: int) -> LoadedCheckpoint:
+        """That checkpoint, or if it is damaged or gone, its nearest intact ancestor."""
+        existing = set(self.numbers())
+        if loaded := self._first_intact([n for n in self.ancestry(number) if n in existing]):
+            return loaded
         raise UsageError(
-            f"Checkpoint {newest} in {self.folder} is damaged, and has no whole ancestor.\n"
+            f"Checkpoint {number} in {self.folder} is damaged, and has no intact ancestor.\n"
             "Restore a copy, choose another with --load-from, or start over with --new."
         )
 
     def _load_best(self) -> LoadedCheckpoint:
         ranking = self.ranking()
-        for number in ranking:
+        if not (best := self._first_intact(ranking)):
+            raise UsageError(
+                f"No checkpoint in {self.folder} has a score yet, so there is no best one.\n"
+                "Run `gantrain metrics --all` on this run, or choose one by its number."
+            )
+        links = self.lineage()
+        if links and links[max(links)].step > links.get(max(ranking), Link(0, None)).step:
+            console.warn(
+                f"Checkpoint {best.number} is the best up to {max(ranking)}. "
+                "To rank the later ones too, run `gantrain metrics --all` on this run."
+            )
+        return best
+
+    def _first_intact(self, numbers: list[int]) -> LoadedCheckpoint | None:
+        for number in numbers:
             try:
-                found = self._load_file(self.path(number))
+                return self._load_file(self.path(number))
             except DamagedCheckpoint as damage:
                 console.warn(f"{damage} Skipping it.")
-                continue
-            links = self.lineage()
-            if links and links[max(links)].step > links.get(max(ranking), Link(0, None)).step:
-                console.warn(
-                    f"Checkpoint {number} is the best up to {max(ranking)}. "
-                    "To rank the later ones too, run `gantrain metrics --all` on this run."
-                )
-            return found
-        raise UsageError(
-            f"No checkpoint in {self.folder} has a score yet, so none is known to be the best.\n"
-            "Run `gantrain metrics --all` on this run, or choose one by its number."
-        )
+        return None
 
     def _load_file(self, path: Path) -> LoadedCheckpoint:
-        loaded, real = checkpoint.read(path), path.resolve()
-        own = (number for number in self.numbers() if self.path(number).resolve() == real)
-        return LoadedCheckpoint(loaded, next(own, None), path)
+        return LoadedCheckpoint(checkpoint.read(path), self._number_of(path), path)
 
-    def _other_runs(self) -> str:
-        names = sorted({path.parent.name for path in self.folder.parent.glob("*/model_*")})
-        if names:
-            return f"Choose a run with --name: {', '.join(names)}."
-        return "Train first (gantrain --data ./images), or check --name and --models-dir."
+    def _number_of(self, path: Path) -> int | None:
+        real = path.resolve()
+        return next((n for n in self.numbers() if self.path(n).resolve() == real), None)
 
-    def prune(self, keep_last: int) -> None:
-        """Delete all but the newest, sparing the best, and those gone back to or from."""
-        numbers = self.numbers()
-        # Each way of scoring has its own best, on this branch and on those that were left.
-        spared: set[int | None] = {
-            ranked(series)[0]
-            for among in (numbers, set(numbers) & set(self.branch()))
-            for series in self.scores.all_series(among)
-        }
+    def prune(self, keep_last: int, pending: checkpoint.Header | None = None) -> None:
+        """Delete all but the newest, and those that a user may want to return to.
+
+        `pending` is the header of a checkpoint that is about to be written.
+        """
         links = self.lineage()
+        numbers = [number for number in self.numbers() if number in links]
+        keep: set[int | None] = {*numbers[-keep_last:]}
+        # The best of each kind of score, on this branch and overall.
+        for among in (numbers, set(numbers) & set(self.branch())):
+            keep |= {ranked(series)[0] for series in self.scores.all_series(among)}
+        # Both sides of a --load-from, and the state before a swap, which has the same step.
         for number, link in links.items():
-            before = links.get(number - 1)
-            # With no step between two checkpoints, the second swapped the discriminator.
-            if before and (link.parent != number - 1 or link.step == before.step):
-                spared |= {link.parent, number - 1}
-        for number in numbers[:-keep_last]:
-            if number not in spared:
-                with writing(self.path(number)):
-                    self.path(number).unlink()
+            previous = links.get(number - 1)
+            if previous and (link.parent != number - 1 or link.step == previous.step):
+                keep |= {link.parent, number - 1}
+        # The donors of swaps. Each header lists the events of its branch.
+        events = list(pending.events) if pending else []
+        for number in keep.intersection(numbers):
+            with suppress(UsageError):
+                events += checkpoint.read_header(self.path(number)).events
+        keep |= {event.get("donor") for event in events}
+        sources = {event["source"] for event in events if "source" in event}
+        keep |= {self._number_of(Path(source)) for source in sources}
+        if pending:
+            keep.add(pending.parent)
+
+        for number in set(numbers) - keep:
+            with writing(self.path(number)):
+                delete(self.path(number))  # If Windows has it open, the next save tries again.
+
+
+def _is_valid(number: int, link: Link) -> bool:
+    values = (number, link.step, 0 if link.parent is None else link.parent)
+    return all(type(value) is int and 0 <= value < 10**31 for value in values)

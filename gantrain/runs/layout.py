@@ -13,7 +13,7 @@ SHARED_MARK = ".gantrain-shared"
 _RUN_FILE = re.compile(
     r"model_[0-9]+\.safetensors|lineage\.json|scores\.jsonl"
     r"|(model|step|nearest)_[0-9]+\.png|reals\.png|log\.jsonl|report\.html|skipped\.txt"
-    r"|set_aside|tensorboard"
+    r"|set_aside|tensorboard|studio"
 )
 
 

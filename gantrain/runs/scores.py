@@ -1,17 +1,16 @@
 """The scores of a run's checkpoints, and which of them may be compared."""
 
 import dataclasses
-import json
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gantrain.runs.jsonl import append_row, read_rows
 from gantrain.runtime.console import pluralize
-from gantrain.runtime.files import writing
 
 NUMBERS = ("fd", "kd", "precision", "recall", "density", "coverage")
 
@@ -24,7 +23,7 @@ class Score:
     recall: float
     density: float
     coverage: float
-    copies: float  # the share of samples that lie too near a real picture
+    copies: float  # the share of samples that are near copies of a real picture
     variety: float | None
     extractor: str
     is_fid: bool  # The extractor is the standard Inception, so fd and kd are FID and KID.
@@ -37,6 +36,9 @@ class Score:
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> "Score":
         return cls(**{f.name: row[f.name] for f in dataclasses.fields(cls) if f.name in row})
+
+    def as_row(self, number: int, step: int) -> dict[str, Any]:
+        return {"checkpoint": number, "step": step, **dataclasses.asdict(self)}
 
     @property
     def method(self) -> tuple[object, ...]:
@@ -66,24 +68,20 @@ Series = dict[int, Score]  # of one method, by checkpoint number, the oldest fir
 
 
 class Scores:
-    """A file that is only appended to. Rows name their checkpoint, and so their branch."""
+    """scores.jsonl. Each row names its checkpoint, and thereby its branch."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "scores.jsonl"
 
-    def add(self, number: int, step: int, findings: Score | dict[str, float]) -> None:
-        fields = dataclasses.asdict(findings) if isinstance(findings, Score) else findings
-        line = json.dumps({"checkpoint": number, "step": step, **fields}).encode() + b"\n"
-        with writing(self.path), self.path.open("a+b") as file:
-            file.seek(max(0, file.tell() - 1))
-            was_cut_short = file.read(1) not in (b"", b"\n")
-            file.write(b"\n" * was_cut_short + line)
+    def add(self, number: int, step: int, values: Score | dict[str, float]) -> None:
+        fields = dataclasses.asdict(values) if isinstance(values, Score) else values
+        append_row(self.path, {"checkpoint": number, "step": step, **fields})
 
     def all_series(self, numbers: Collection[int]) -> list[Series]:
-        """The scores of these checkpoints, with the series that ranks them best first.
+        """The scores of these checkpoints by method. The first series is the one to rank by.
 
-        That is one which has something to compare, reaches furthest, and covers most; or a more
-        thorough one, if it also has the best and the newest of that one.
+        That is the one with two or more scores, the newest checkpoint and the most checkpoints;
+        or one with more samples, if it also has that series' best and newest checkpoints.
         """
         by_method: dict[object, Series] = defaultdict(dict)
         for row in self._rows(numbers):
@@ -92,44 +90,35 @@ class Scores:
                 if all(math.isfinite(row[name]) for name in (*NUMBERS, "copies", "fake_count")):
                     by_method[score.method][row["checkpoint"]] = score
 
-        def merit(series: Series) -> tuple[int, ...]:
+        def extent(series: Series) -> tuple[int, ...]:
             last = series[max(series)]
             reach = len(series) > 1, max(series), len(series)
             return *reach, last.class_frequencies, last.fake_count
 
-        found = sorted(by_method.values(), key=merit, reverse=True)
+        found = sorted(by_method.values(), key=extent, reverse=True)
         finalists = {ranked(found[0])[0], max(found[0])} if found else set()
 
-        def thoroughness(series: Series) -> int:
-            is_fit = len(series) > 1 and finalists <= series.keys()
-            return series[max(series)].fake_count * is_fit
+        def sample_count(series: Series) -> int:
+            qualifies = len(series) > 1 and finalists <= series.keys()
+            return series[max(series)].fake_count * qualifies
 
-        return sorted(found, key=thoroughness, reverse=True)
+        return sorted(found, key=sample_count, reverse=True)
 
     def series(self, numbers: Collection[int]) -> Series:
         return next(iter(self.all_series(numbers)), {})
 
     def latest(self, name: str, numbers: Collection[int]) -> dict[str, Any] | None:
-        """The most thorough row that has `name`, of the newest checkpoint that has any."""
+        """Of the newest checkpoint that has a value for `name`, the row with the most reals."""
         rows = (row for row in self._rows(numbers) if isinstance(row.get(name), float))
         return max(rows, key=lambda r: (r["checkpoint"], r.get("real_count", 0)), default=None)
 
     def _rows(self, numbers: Collection[int]) -> list[dict[str, Any]]:
         wanted = set(numbers)
-        rows = (row for row in rows_of(self.path) if isinstance(row.get("checkpoint"), int))
+        rows = (row for row in read_rows(self.path) if isinstance(row.get("checkpoint"), int))
         return sorted((r for r in rows if r["checkpoint"] in wanted), key=lambda r: r["checkpoint"])
 
 
-def rows_of(path: Path) -> Iterator[dict[str, Any]]:
-    """The whole rows of a file of JSON lines. A kill may have cut one short."""
-    with suppress(OSError), path.open("rb") as file:
-        for line in file:
-            try:
-                row = json.loads(line)
-            except (ValueError, RecursionError):
-                continue
-            if isinstance(row, dict) and isinstance(row.get("step"), int):
-                yield row
+rows_of = read_rows  # until its callers have switched
 
 
 def ranked(series: Series) -> list[int]:

@@ -56,7 +56,7 @@ def test_no_steps_from_one_picture(gantrain, recipe, pictures):
     gantrain(*recipe, "--data", pictures / "0.png", "--num-train-steps", 0)
     assert steps_saved() == [0]
     assert {path.name for path in Path("samples/default").iterdir()} == {
-        *("reals.png", "model_0.png", "log.jsonl", "report.html")
+        *("reals.png", "model_0.png", "log.jsonl", "report.html", ".gantrain-output")
     }
 
 
@@ -75,7 +75,7 @@ def test_logs_previews_and_saves_come_when_asked(train):
         *("reals", "step_3", "step_6", "model_0", "model_1", "model_2")
     }
     assert steps_saved() == [0, 4, 6]
-    assert "step 4/6: G " in text and "\r" not in text and "A day of training writes" in text
+    assert "step 4/6: G " in text and "\r" not in text and "This run writes about" in text
 
 
 def test_a_terminal_gets_a_bar(train, monkeypatch):

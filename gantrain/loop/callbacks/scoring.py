@@ -1,0 +1,178 @@
+"""Scoring checkpoints. The machine's speed decides which ones, but never the sample count."""
+
+import signal
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from pathlib import Path
+
+from gantrain.errors import GantrainError, UsageError
+from gantrain.evaluation import extractors
+from gantrain.evaluation.evaluator import Evaluator
+from gantrain.inference.sampler import Sampler
+from gantrain.loop.active_run import Run
+from gantrain.loop.callbacks.base import Callback
+from gantrain.loop.callbacks.time_budget import TimeBudget
+from gantrain.reporting.advice import WARMUP_IMAGES
+from gantrain.reporting.scorecard import format_score
+from gantrain.runs.scores import Score
+from gantrain.runtime import console
+from gantrain.runtime.devices import is_out_of_memory
+from gantrain.runtime.threads import in_background
+
+QUICK_SAMPLES = 256
+_TIME_FRACTION = 0.045
+_SECONDS_TO_LOAD = 2.0  # roughly, to load the extractor and time it
+
+
+class Scorer(Callback):
+    """Always scores the last checkpoint, and those at --calculate-fid-every.
+
+    The others are scored if `every_checkpoint` is set, or as the time budget allows.
+    """
+
+    def __init__(self, *, every_checkpoint: bool) -> None:
+        self._every_checkpoint = every_checkpoint
+        self._budget = TimeBudget(_TIME_FRACTION)
+        self._availability: Future[object] | None = None
+        self._seconds_per_picture: float | None = None
+        self._attempted: int | None = None  # the checkpoint whose score was last begun
+
+    def on_start(self, run: Run) -> None:
+        settings = run.settings
+        self._is_enabled = settings.extractor != "none"
+        self._evaluator = Evaluator(
+            run.loader.catalog,
+            run.trainer.device,
+            labels=run.loader.labels,
+            extractor=settings.extractor,
+            cache_dir=settings.cache_dir,
+            backbone=getattr(settings, "backbone", "none"),
+        )
+        if settings.calculate_fid_every and not self._is_enabled:
+            console.warn("--calculate-fid-every gives no scores under --extractor none.")
+        if settings.clear_fid_cache:
+            self._evaluator.clear_cache()
+        if self._is_required(run):
+            self._score_if_missing(run)  # A kill may have come between the save and its score.
+
+    def on_step(self, run: Run, metrics: dict[str, float]) -> None:
+        self._budget.earn(run.step_seconds)
+        if _is_full_score_step(run):
+            run.save()
+        if self._is_enabled:
+            # In the background, because an unreachable hub takes seconds to time out.
+            self._availability = self._availability or in_background(
+                lambda: extractors.check_available(run.settings.extractor)
+            )
+            if self._availability.done():
+                with self._disabling_on_failure():
+                    self._availability.result()
+
+    def on_checkpoint(self, run: Run, path: Path) -> None:
+        if run.is_ending:
+            return  # on_end scores it, after the user has been told that it is saved.
+        if self._is_required(run):
+            self._score_if_missing(run)
+        elif self._can_afford(run):
+            with self._budget.spending():
+                self._score_if_missing(run)
+        self._measure_variety(run)
+
+    def on_end(self, run: Run) -> None:
+        # Other signals come from a scheduler or a closed terminal, and a kill may follow soon.
+        if not run.error and run.signal_number in (0, signal.SIGINT):
+            self._score_if_missing(run)
+            self._measure_variety(run)
+
+    def _is_required(self, run: Run) -> bool:
+        return self._every_checkpoint or _is_full_score_step(run)
+
+    def _can_afford(self, run: Run) -> bool:
+        if not self._is_enabled or self._budget.seconds < _SECONDS_TO_LOAD:
+            return False
+        with run.interruptible(), self._disabling_on_failure():
+            if self._seconds_per_picture is None:
+                with self._budget.spending():
+                    self._seconds_per_picture = self._evaluator.seconds_per_picture(_sampler(run))
+            count = _sample_count(run)
+            pictures = count + self._evaluator.uncached(count)
+            return self._budget.seconds >= pictures * self._seconds_per_picture
+        return False
+
+    def _score_if_missing(self, run: Run) -> None:
+        number, count = run.checkpoint_number, _sample_count(run)
+        if not self._is_enabled or run.step == 0 or self._attempted == number:
+            return
+        self._attempted = number
+        if _has_score(run, count):
+            return
+        scores: list[Score] = []
+        with run.interruptible(), self._disabling_on_failure():
+            if self._availability:
+                self._availability.result()
+            if run.is_ending:
+                console.info(f"Scoring checkpoint {number}. Ctrl-C skips that.")
+            evaluation = self._evaluator.evaluate(_sampler(run), count)
+            scores = evaluation.record(run.folder, number, run.step)
+        if scores:
+            _announce(run, scores[-1])
+            run.notify("on_score", scores[-1].as_row(number, run.step))
+
+    def _measure_variety(self, run: Run) -> None:
+        """Without a score, this cheap measure in pixels still detects mode collapse."""
+        scores, number = run.folder.checkpoints.scores, run.checkpoint_number
+        is_due = run.images_seen >= WARMUP_IMAGES and self._budget.seconds > 0
+        if is_due and not run.signal_number and not scores.latest("variety", [number]):
+            with run.interruptible(), self._disabling_on_failure(), self._budget.spending():
+                if (variety := self._evaluator.variety(_sampler(run))) is not None:
+                    scores.add(number, run.step, {"variety": variety})
+
+    @contextmanager
+    def _disabling_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (GantrainError, MemoryError, RuntimeError) as error:
+            if not (isinstance(error, GantrainError) or is_out_of_memory(error)):
+                raise
+            reason = str(error) if isinstance(error, GantrainError) else "Memory ran out."
+            if not isinstance(error, UsageError):
+                reason = reason.partition("\n")[0] + "\n`gantrain metrics` can score it later."
+            if self._is_enabled:
+                so = ", so no score can stop it" * self._every_checkpoint
+                console.warn(f"This run goes on without scores{so}. {reason}")
+            self._is_enabled = False
+            self._evaluator.unload()
+
+
+def _sampler(run: Run) -> Sampler:
+    return Sampler(run.trainer.generator_ema)
+
+
+def _is_full_score_step(run: Run) -> bool:
+    every = run.settings.calculate_fid_every
+    return every is not None and run.step % every == 0
+
+
+def _sample_count(run: Run) -> int:
+    full = run.settings.calculate_fid_num_images
+    return full if _is_full_score_step(run) else min(full, QUICK_SAMPLES)
+
+
+def _has_score(run: Run, count: int) -> bool:
+    """An ancestor at the same step has the same generator, so its score counts too."""
+    checkpoints = run.folder.checkpoints
+    steps = {number: link.step for number, link in checkpoints.lineage().items()}
+    same = [n for n in checkpoints.ancestry(run.checkpoint_number) if steps.get(n) == run.step]
+    all_series = checkpoints.scores.all_series(same)
+    return any(score.fake_count >= count for series in all_series for score in series.values())
+
+
+def _announce(run: Run, score: Score) -> None:
+    ranking = run.folder.checkpoints.ranking()
+    is_best = len(run.scores) > 1 and ranking[:1] == [run.checkpoint_number]
+    console.info(
+        f"Checkpoint {run.checkpoint_number}: {score.label('fd')} {format_score(score.fd)}, "
+        f"coverage {score.coverage:.2f}, on {console.pluralize(score.fake_count, 'sample')}"
+        f"{', the best so far' * is_best}."
+    )
