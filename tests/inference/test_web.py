@@ -1,0 +1,151 @@
+import base64
+import gzip
+import hashlib
+import io
+import json
+import re
+import shutil
+import tarfile
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import expect
+
+from gantrain.errors import GantrainError, UsageError
+from gantrain.inference import web
+from gantrain.inference.pictures import to_image
+from gantrain.inference.sampler import postprocess, to_uint8
+from gantrain.inference.web import runtime
+from tests.browser import browser, fits_the_width, page, skip_or_fail_in_ci  # noqa: F401
+from tests.models import gap, pixels
+
+# ruff: noqa: F811 (the `page` fixture is imported)
+
+PACKAGE = Path(__file__).parents[2] / "build" / runtime.ARCHIVE_NAME
+
+
+@contextmanager
+def hosting(folder):
+    handler = partial(SimpleHTTPRequestHandler, directory=Path(folder).absolute())
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def export(gantrain):
+    pytest.importorskip("onnxscript")
+    if not PACKAGE.is_file():
+        skip_or_fail_in_ci(f"needs {PACKAGE.name} in build/, which `make test` fetches with npm")
+    shutil.copy(PACKAGE, ".")
+    return lambda *flags: gantrain("export", "--format", "web", "--out", "demo", *flags)
+
+
+@pytest.fixture
+def generated(gantrain):
+    def generate(*flags):
+        shutil.rmtree("generated", ignore_errors=True)
+        gantrain("generate", *flags, "--out", "generated")
+        (path,) = Path("generated").iterdir()
+        return pixels(path)
+
+    return generate
+
+
+def on_canvas(page):
+    expect(page.locator("body")).to_have_attribute("aria-busy", "false")
+    url = page.locator("#picture").evaluate("(canvas) => canvas.toDataURL()")
+    return pixels(io.BytesIO(base64.b64decode(url.partition(",")[2])))[..., :3]
+
+
+def test_the_page_gives_pythons_pictures_hosted_and_from_disk(page, export, generated, model):
+    name = "a&amp;b {{7}}"
+    shutil.copytree(model("fast", "conditional").parent, f"checkpoints/{name}")
+    run = "--name", name, "--models-dir", Path("checkpoints").absolute()
+    export(*run, "--trunc-psi", 0.5)
+    page.goto(Path("demo/index.html").absolute().as_uri() + "#seed=4")
+    assert gap(on_canvas(page), generated(*run, "--seeds", 4, "--trunc-psi", 0.5)) <= 2
+    assert page.inner_text("h1") == name
+
+    page.get_by_label("Seed", exact=True).fill("4294967295")
+    page.get_by_label("Class").select_option(label="tulips")
+    page.get_by_label("Truncation").fill("1.2")
+    page.get_by_label("Direction 2").fill("-2.5")
+    flags = "--seeds", 2**32 - 1, "--class", "tulips", "--trunc-psi", 1.2
+    expected = generated(*run, *flags, "--edit", "2:-2.5")
+    assert gap(on_canvas(page), expected) <= 2 < gap(expected, generated(*run, *flags))
+    with page.expect_download() as started:
+        page.get_by_role("button", name="Download").click()
+    assert gap(pixels(started.value.path())[..., :3], expected) <= 2
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    with hosting(".") as url:
+        page.goto(f"{url}/demo/#{page.url.partition('#')[2]}")
+        assert gap(on_canvas(page), expected) <= 2 and fits_the_width(page)
+
+    script = Path("demo/model.js").read_text()
+    description = json.loads(script.removeprefix("const MODEL = ").removesuffix(";\n"))
+    graph = gzip.decompress(base64.b64decode(description["onnx"]))
+    contents = graph + b"".join(path.read_bytes() for path in Path("demo").iterdir())
+    for private in (Path.cwd().parent, Path(web.__file__).parents[2], "site-packages"):
+        assert str(private).encode() not in contents
+
+
+def test_the_pages_latents_and_channels_are_pythons(page):
+    for script in ("latents.js", "pixels.js"):
+        page.add_script_tag(path=Path(web.__file__).with_name("page") / script)
+    for seed in (0, 1, 2**31, 2**32 - 1):  # 701 numbers refill the twister's state twice.
+        latent = page.evaluate("(seed) => [...latentOf(seed, 701)]", seed)
+        assert np.allclose(latent, np.random.RandomState(seed).randn(701), atol=1e-6, rtol=0)
+    for channels in (1, 2, 3, 4):
+        images = torch.linspace(-1, 1, channels * 6).view(1, channels, 2, 3)
+        tensor = {"data": postprocess(images).flatten().tolist(), "dims": list(images.shape)}
+        converted = page.evaluate("(tensor) => [...toImageData(tensor).data]", tensor)
+        assert bytes(converted) == to_image(to_uint8(images)[0]).convert("RGBA").tobytes()
+
+
+def test_what_cannot_be_exported_is_refused(gantrain, model):
+    def refusal(checkpoint, *flags):
+        words = "export", "--format", "web", "--out", "demo", "--load-from", checkpoint
+        return gantrain(*words, *flags, status=2).err
+
+    pytest.importorskip("onnxscript")
+    assert "training maps" in refusal(model("fast", "guided"))
+    assert "--trunc-psi" in refusal(model("fast"), "--trunc-psi", 3)
+    assert not Path("demo").exists()
+    Path("demo").mkdir()
+    Path("demo/index.html").write_text("mine")
+    assert "--out" in refusal(model("fast")) and Path("demo/index.html").read_text() == "mine"
+
+
+def test_the_runtime_is_checked_and_downloaded_once(monkeypatch):
+    Path("registry").mkdir()
+    package = Path("registry/package.tgz")
+    with tarfile.open(package, "w:gz") as archive:
+        for name in (*runtime._MEMBERS, "package/other.js"):
+            archive.addfile(tarfile.TarInfo(name), io.BytesIO())
+    digest = base64.b64encode(hashlib.sha512(package.read_bytes()).digest()).decode()
+    monkeypatch.setattr(runtime, "default_folder", lambda: Path("cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    with hosting("registry") as url:
+        monkeypatch.setattr(runtime, "_URL", f"{url}/package.tgz")
+        with pytest.raises(GantrainError, match=re.compile("checksum.*npm pack", re.DOTALL)):
+            runtime.runtime_files()
+        assert not Path("cache").exists()
+        monkeypatch.setattr(runtime, "_SHA512", digest)
+        assert runtime.runtime_files().keys() == {"script", "wasm"}
+        package.unlink()
+        assert runtime.runtime_files().keys() == {"script", "wasm"}
+    Path(runtime.ARCHIVE_NAME).write_bytes(b"cut short")
+    with pytest.raises(UsageError, match="checksum"):
+        runtime.runtime_files()
