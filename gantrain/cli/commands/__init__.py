@@ -19,6 +19,7 @@ COMMANDS = {
     "interpolate": "make a looping video, or a time-lapse of the run",
     "directions": "show the directions that `generate --edit` moves along",
     "project": "find the latent that generates a given picture",
+    "studio": "open a local page to watch runs, explore models and collect pictures",
     "metrics": "score checkpoints, or two folders of pictures",
     "report": "write a run's report.html",
     "export": "write the generator alone, as ONNX or safetensors",

@@ -1,0 +1,61 @@
+"""What a request may ask for, with its bounds."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+_EDIT = r"[0-9]{1,3}:[+-]?[0-9](\.[0-9]{1,4})?"
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Index = Annotated[int, Field(ge=0, lt=10**9)]
+# It becomes part of a file's name, so it can hold no separator and no dot.
+SavedId = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}-[0-9a-f]{8}$")]
+
+
+class RunQuery(BaseModel, allow_inf_nan=False):
+    run: str = Field(max_length=255)
+
+
+class ModelQuery(RunQuery):
+    checkpoint: Index
+    class_index: Index | None = Field(None, alias="class")
+
+
+class PictureQuery(ModelQuery):
+    """A `PictureSpec` as the page writes it."""
+
+    seed: Seed | None = None
+    latent: SavedId | None = None
+    truncation: float | None = Field(None, ge=-4, le=4)
+    variation: Seed | None = None
+    spread: float | None = Field(None, ge=0, le=1)
+    edit: str | None = Field(None, pattern=rf"^{_EDIT}(,{_EDIT}){{0,31}}$")
+    mix: Seed | None = None
+    mix_from: Index | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.seed is None) == (self.latent is None):
+            raise ValueError("give either a seed or a latent")
+        return self
+
+    @property
+    def edits(self) -> tuple[tuple[int, float], ...]:
+        parts = (part.split(":") for part in self.edit.split(",")) if self.edit else ()
+        return tuple((int(direction), float(amount)) for direction, amount in parts)
+
+    @property
+    def is_plain_seed(self) -> bool:
+        return all(part is None for part in (self.latent, self.variation, self.edit, self.mix))
+
+
+class CommandQuery(PictureQuery):
+    count: int | None = Field(None, ge=1, le=2**32)  # of seeds, for a grid
+
+
+class GroupQuery(RunQuery):
+    group: str = Field(max_length=64)
+
+
+class VideoQuery(GroupQuery):
+    format: Literal["webp", "gif", "mp4"]

@@ -1,0 +1,64 @@
+"""What the studio keeps for a run: stars, saved latents and projected photographs.
+
+They are plain files in `studio/` among the run's samples, and share a stem:
+`ID.safetensors` is a latent, `ID.png` its picture or the photograph, and `ID.json` a star.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from gantrain.runs.folder import RunFolder
+from gantrain.runtime.files import write_atomically
+from gantrain.studio.queries import PictureQuery, SavedId
+from gantrain.studio.runs import NotFound, inside, read_inside
+
+
+class Star(BaseModel):
+    id: SavedId
+    spec: PictureQuery
+    weights: str  # the generator's hash, because a checkpoint's number can be used again
+    step: int
+    appearance: dict[str, bool | int]
+    time: float
+    starred: bool = True  # An unstarred picture keeps its files, so that nothing is lost by a slip.
+
+
+class SavedFiles:
+    def __init__(self, run: RunFolder) -> None:
+        self._samples, self.folder = run.samples, run.samples / "studio"
+
+    def latent_path(self, stem: str) -> Path:
+        return self._path(f"{stem}.safetensors")
+
+    def write_latent(self, stem: str, content: bytes) -> None:
+        write_atomically(self.latent_path(stem), content)
+
+    def picture(self, stem: str) -> bytes:
+        return read_inside(self._samples, self.folder / f"{stem}.png")
+
+    def write_picture(self, stem: str, content: bytes) -> None:
+        write_atomically(self._path(f"{stem}.png"), content)
+
+    def stars(self) -> list[Star]:
+        """In the order in which they were starred. A corrupt one is left out."""
+        stars = []
+        for path in self.folder.glob("*.json"):
+            with suppress(NotFound):
+                stars.append(self.star(path.stem))
+        return sorted((star for star in stars if star.starred), key=lambda star: star.time)
+
+    def star(self, stem: str) -> Star:
+        path = self.folder / f"{stem}.json"
+        try:
+            return Star.model_validate_json(read_inside(self._samples, path))
+        except ValidationError:
+            raise NotFound(f"{path} is damaged. Star the picture again.") from None
+
+    def write_star(self, star: Star) -> None:
+        text = star.model_dump_json(by_alias=True, exclude_none=True, indent=2)
+        write_atomically(self._path(f"{star.id}.json"), text.encode())
+
+    def _path(self, name: str) -> Path:
+        return inside(self._samples, self.folder / name)

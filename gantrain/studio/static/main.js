@@ -1,0 +1,62 @@
+// Mounts the screen that the address names.
+//
+// A screen is `async (root, signal) => update`. `signal` aborts when the screen is left. `update`,
+// if there is one, is called when the address changes, and returns false to be mounted afresh.
+
+import { failure, h, iconButton, loading } from "./dom.js";
+import { address, href, onNavigate } from "./router.js";
+import collect from "./screens/collect.js";
+import compare from "./screens/compare.js";
+import explore from "./screens/explore.js";
+import run from "./screens/run.js";
+import runs from "./screens/runs.js";
+
+const SCREENS = new Map(Object.entries({ runs, run, compare, explore, collect }));
+const main = document.querySelector("main");
+let mounted = null;
+
+async function render() {
+  const name = SCREENS.has(address.screen) ? address.screen : "runs";
+  markSection(name);
+  if (mounted?.name === name && mounted.update?.()) return;
+
+  mounted?.controller.abort();
+  const screen = (mounted = { name, controller: new AbortController() });
+  const root = h("div", { class: `screen ${name}` }, loading("Loading…"));
+  main.replaceChildren(root);
+  scrollTo(0, 0);
+  if (document.activeElement === document.body) main.focus({ preventScroll: true });
+  try {
+    screen.update = await SCREENS.get(name)(root, screen.controller.signal);
+  } catch (error) {
+    if (!screen.controller.signal.aborted) root.replaceChildren(failure(error, render));
+  }
+}
+
+function markSection(name) {
+  const section = ["run", "compare"].includes(name) ? "runs" : name;
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.dataset.section === section ? "page" : null;
+    if (link.ariaCurrent) {
+      document.title = [address.params.run, link.textContent, "gantrain studio"]
+        .filter(Boolean)
+        .join(" · ");
+    }
+    // The Explore tab leads back to where one was.
+    if (link.ariaCurrent && name === "explore") link.href = href(name, address.params);
+  }
+}
+
+function toggleTheme() {
+  const isDark = matchMedia("(prefers-color-scheme: dark)").matches;
+  const [system, other] = isDark ? ["dark", "light"] : ["light", "dark"];
+  localStorage.theme = (localStorage.theme || system) === system ? other : "";
+  document.documentElement.dataset.theme = localStorage.theme;
+}
+
+document.documentElement.dataset.theme = localStorage.theme ?? "";
+document.querySelector(".top").append(iconButton("theme", "Light or dark", toggleTheme));
+// A photograph that is dropped on another screen must not replace the page.
+for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
+onNavigate(render);
+render();

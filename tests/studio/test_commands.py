@@ -1,0 +1,156 @@
+"""Whatever the studio shows or hands out, its command gives too."""
+
+import io
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.models import gap, pixels
+from tests.studio.support import call, decoded, finished_job, get, picture
+from tests.support import checkpoints_of, draw_picture
+
+CHANGES = {
+    "class": {"class": 2},
+    "truncation": {"truncation": -0.4},
+    "variation": {"variation": 0},
+    "spread": {"spread": 0.9},
+    "edit": {"edit": "0:+2.5,3:-1"},
+    "mix": {"mix": 0},
+    "mix_from": {"mix_from": 1},
+}
+
+
+@pytest.mark.parametrize("kind", ["fast", "stylegan2"])
+def test_each_control_changes_the_picture_and_the_command_repeats_it(
+    studio, add_run, pictures_of, kind
+):
+    spec = add_run("-it's $HOME & more", kind, "conditional") | {"seed": 4}
+    before = picture(studio, spec)
+    for name, change in CHANGES.items():
+        if kind == "fast" and name.startswith("mix"):
+            continue
+        spec |= change
+        shown = picture(studio, spec)
+        (generated,) = pictures_of(get(studio, "command", spec)["command"]).values()
+        assert gap(shown, generated) == 0 and gap(shown, before) > 0, name
+        before = shown
+
+
+def test_a_saved_latent_is_the_picture_and_can_be_varied(studio, add_run, pictures_of):
+    model = add_run("a", "fast", "conditional")
+    spec = model | {"seed": 4, "variation": 2, "edit": "1:+2"}
+    saved = model | {"latent": call(studio, "POST", "latents", spec).json()["id"]}
+    assert gap(picture(studio, saved), picture(studio, spec)) <= 1
+    for again in (saved, saved | {"variation": 3, "spread": 0.5, "edit": "0:-1"}):
+        (generated,) = pictures_of(get(studio, "command", again)["command"]).values()
+        assert gap(picture(studio, again), generated) == 0
+
+
+def test_a_grids_command_names_other_folders(start_studio, add_run, pictures_of):
+    spec = add_run("a", "fast", "conditional") | {"class": 1, "truncation": 0.5}
+    Path("checkpoints").rename("my models")
+    Path("samples").rename("my pictures")
+    studio = start_studio(models_dir="my models", results_dir="my pictures")
+    generated = pictures_of(get(studio, "command", spec | {"seed": 7, "count": 3})["command"])
+    assert sorted(generated) == ["seed_7", "seed_8", "seed_9"] and not Path("samples").exists()
+    assert gap(generated["seed_9"], picture(studio, spec | {"seed": 9})) <= 1
+
+
+def test_a_projection_moves_towards_the_photo(studio, add_run, pictures_of):
+    model = add_run("a")
+    photo = call(studio, "GET", "picture", model | {"seed": 77}).content
+    job = finished_job(studio, call(studio, "POST", "projections", model, content=photo))
+    assert job["state"] == "done" and job["total"] == 12
+
+    spec = model | {"latent": job["latent"]}
+    assert (
+        gap(decoded(call(studio, "GET", f"saved/{job['latent']}", model).content), decoded(photo))
+        == 0
+    )
+    errors = [
+        np.square(picture(studio, each) - decoded(photo)).mean()
+        for each in (spec, *(model | {"seed": seed} for seed in range(5)))
+    ]
+    assert errors[0] == min(errors)
+    (generated,) = pictures_of(get(studio, "command", spec)["command"]).values()
+    assert gap(generated, picture(studio, spec)) == 0
+
+
+def test_a_job_can_be_cancelled(studio, add_run, monkeypatch):
+    monkeypatch.setattr("gantrain.studio.explorer._PROJECTION_STEPS", 300)
+    photo = io.BytesIO()
+    draw_picture(1).save(photo, "JPEG")
+    started = call(studio, "POST", "projections", add_run("a"), content=photo.getvalue())
+    call(studio, "DELETE", f"jobs/{started.json()['id']}")
+    assert finished_job(studio, started)["state"] == "cancelled"
+    assert not Path("samples/a/studio").exists()
+
+
+@pytest.mark.parametrize("last", [{}, {"edit": "0:+2"}], ids=["seeds", "latents"])
+def test_downloads_match_their_commands(studio, add_run, pictures_of, last):
+    model = add_run("a", "fast", "conditional") | {"class": 1, "truncation": 0.6}
+    specs = [model | {"seed": 9}, model | {"seed": 2} | last]
+    for spec in specs:
+        call(studio, "POST", "stars", spec)
+    (group,) = get(studio, "stars")["groups"]
+    place, commands = {"run": "a", "group": group["id"]}, group["commands"]
+    assert ("--latents" in commands["PNGs"]) == bool(last)
+    shown = [picture(studio, spec) for spec in specs]
+
+    with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "pngs", place).content)) as archive:
+        assert gap([decoded(archive.read(name)) for name in archive.namelist()], shown) == 0
+    generated = pictures_of(commands["PNGs"])
+    assert gap([generated[name] for name in sorted(generated, reverse=True)], shown) <= 1
+
+    with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "sheet", place).content)) as archive:
+        sheet, atlas = decoded(archive.read("sprites.png")), archive.read("sprites.json")
+    assert gap(sheet, np.hstack(shown)) <= 1
+    assert gap(sheet, pictures_of(commands["Sprite sheet"])["sprites"]) == 0
+    assert json.loads(atlas) == json.loads(Path("sprites.json").read_bytes())
+
+    started = call(studio, "POST", "videos", place | {"format": "webp"})
+    assert finished_job(studio, started)["state"] == "done"
+    video = call(studio, "GET", f"jobs/{started.json()['id']}/file").content
+    pictures_of(commands["Video"])
+    assert video == Path("loop.webp").read_bytes() and Image.open("loop.webp").n_frames > 10
+
+
+def test_stars_outlast_a_restart_a_rename_and_their_checkpoint(start_studio, add_run):
+    spec = add_run("a") | {"seed": 3}
+    first = start_studio()
+    shown, star = picture(first, spec), call(first, "POST", "stars", spec).json()["id"]
+    for kind in ("checkpoints", "samples"):
+        Path(kind, "a").rename(Path(kind, "b"))
+    checkpoints_of("b").path(1).unlink()
+    Path("samples/b/studio/cut-00000000.json").write_text('{"id": ')
+
+    studio = start_studio()
+    (group,) = get(studio, "stars")["groups"]
+    assert group["stars"] == [{"id": star, "spec": spec | {"run": "b"}}]
+    assert not group["has_checkpoint"] and group["commands"] == {}
+    place = {"run": "b", "group": group["id"]}
+    with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "pngs", place).content)) as archive:
+        assert gap(decoded(archive.read(f"{star}.png")), shown) == 0
+
+    # Another model under the old number must not be passed off as the starred one.
+    shutil.copy(checkpoints_of("b").path(0), checkpoints_of("b").path(1))
+    assert "has been replaced" in get(studio, "sheet", place, 400)["message"]
+
+    call(studio, "PUT", f"stars/{star}", {"run": "b", "starred": False})
+    assert get(studio, "stars")["groups"] == []
+    assert gap(pixels(f"samples/b/studio/{star}.png"), shown) == 0
+
+
+def test_stars_go_with_the_old_run_when_its_name_is_reused(studio, train):
+    train(0, "--num-image-tiles", 2)
+    spec = {"run": "default", "checkpoint": 0, "seed": 1}
+    old = picture(studio, spec)
+    call(studio, "POST", "stars", spec)
+    train(0, "--num-image-tiles", 2, "--new", "--seed", 5)
+    assert [group["run"] for group in get(studio, "stars")["groups"]] == ["default-old-1"]
+    assert gap(picture(studio, spec), old) > 0
