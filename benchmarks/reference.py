@@ -17,13 +17,13 @@ TWINS = {
     "gantrain.networks.stylegan2.generator.activate": layers.plain_activate,
     "gantrain.networks.stylegan2.mapping.activate": layers.plain_activate,
     "gantrain.networks.stylegan2.discriminator.activate": layers.plain_activate,
-    "gantrain.networks.fast.generator.enlarge_and_convolve": (
-        fast_generator.plain_enlarge_and_convolve
+    "gantrain.networks.fast.generator.upsample_and_convolve": (
+        fast_generator.plain_upsample_and_convolve
     ),
     "gantrain.training.augment.geometry.sample": geometry.plain_sample,
-    "gantrain.training.augment.geometry._LARGEST_DENSE_SIZE": 0,
-    "gantrain.networks.ops.convolve._LARGEST_UNFOLDED_MAP": 0,
-    "gantrain.networks.backbone.features.streamline": lambda network: None,
+    "gantrain.training.augment.geometry._MAX_DENSE_SIDE": 0,
+    "gantrain.networks.ops.convolve._MAX_UNFOLDED_SIDE": 0,
+    "gantrain.networks.backbone.features.fuse_resnet": lambda network: None,
     "gantrain.runtime.devices._keep_freed_memory": lambda: None,
     "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),
     **{

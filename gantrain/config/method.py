@@ -1,9 +1,11 @@
 """The settings of the training method that every recipe shares."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from gantrain.config import flags
+from gantrain.config.data import Size
 from gantrain.config.flags import (
     MODEL,
     TRAINING,
@@ -24,6 +26,11 @@ AUGMENTATION_TYPES = (
 )
 
 
+def doublings(size: Size) -> int:
+    """How often a network doubles its first map, of about 16 positions, to reach `size`."""
+    return math.floor(math.log2(size.area / 16) / 2 + 0.5)
+
+
 def recipe_choice(value: Any) -> str | type:
     """A recipe's name, `module:Class`, or from Python the class itself."""
     return value if isinstance(value, type) else flags.text(value).strip()
@@ -38,6 +45,7 @@ class MethodSettings:
         16, integer(1, 1024), "C: the generator has 2C channels at full size.", MODEL
     )
     fmap_max: int = flag(512, integer(2, 8192), "The most channels that a layer has.", MODEL)
+    tileable: bool = flag(False, switch, "Make pictures that wrap in both directions.", MODEL)
 
     seed: int = flag(42, integer(0), "Decides every random draw.", TRAINING)
     batch_size: int = flag(16, integer(1, 65536), "Images at a time, over all processes.", TRAINING)

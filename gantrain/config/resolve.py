@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gantrain.config.command_line import resume_command
 from gantrain.config.data import BEFORE_THEY_WERE_STORED
 from gantrain.config.flags import (
     MODEL,
@@ -14,7 +15,9 @@ from gantrain.config.flags import (
     flags_of,
     format_value,
     parse_values,
+    select,
 )
+from gantrain.config.location import RunLocation
 from gantrain.config.method import SMALLEST_MICRO_BATCH
 from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
@@ -24,10 +27,19 @@ S = TypeVar("S", bound=Settings)
 # Each has no effect without the other.
 _REQUIRES = {
     "fq_dict_size": "fq_layers",
+    "palette": "pixel_art",
+    "palette_size": "pixel_art",
+    "labels": "conditional",
+    "label_column": "conditional",
     "generator_top_k_gamma": "top_k_training",
     "generator_top_k_frac": "top_k_training",
 }
+# Model settings that a new run may change while it keeps another run's weights.
+CHANGEABLE_WITH_INIT_FROM = (
+    *("image_size", "transparent", "greyscale", "conditional", "tileable", "pixel_art"),
+)
 _WEIGHTS_SETTINGS = ("backbone", "extractor")  # a model's name, or a file
+_OF_THE_DATA = ("data", "attn_data", "fit", "mirror", "crop_size", "cut", "labels", "label_column")
 _DEFAULT_DATA = "data"  # as in stylegan2_pytorch
 _NEW_RUN_MICRO_BATCH = 8  # Below this, communication dominates and batch statistics are noisy.
 
@@ -91,8 +103,28 @@ def _refuse_another_model(
             f"This run was started {'with' if had_maps else 'without'} --attn-data, and must go on "
             "so.\nDrop --attn-data to continue it, or start another run with --name or --new."
         )
+    if inherited.get("data"):  # A run from before a flag existed has that flag's default.
+        inherited = {name: getattr(options, name) for name in options.names_of_kind(MODEL)} | dict(
+            inherited
+        )
     if name := changed_model_flag(options, overrides, inherited):
-        raise model_change_error(name, inherited[name], overrides[name])
+        error = model_change_error(name, inherited[name], overrides[name])
+        if name not in CHANGEABLE_WITH_INIT_FROM:
+            raise error
+        command = _init_from_command(name, overrides, inherited)
+        raise UsageError(f"{error}\nTo keep what it has learnt: `{command}`")
+
+
+def _init_from_command(changed: str, overrides: Overrides, inherited: Overrides) -> str:
+    run = select(RunLocation, overrides)
+    suffix = overrides[changed] if changed == "image_size" else changed.replace("_", "-")
+    kept = {
+        name: inherited[name]
+        for name in _OF_THE_DATA
+        if inherited.get(name) not in (None, getattr(Settings, name))
+    }
+    flags = {**kept, **overrides, "name": f"{run.name}-{suffix}"}
+    return resume_command(flags, init_from=str(Path(run.models_dir, run.name)))
 
 
 def model_change_error(name: str, stored: Any, wanted: Any) -> UsageError:

@@ -7,7 +7,15 @@ from gantrain.config.flags import MODEL, TRAINING
 from gantrain.errors import UsageError
 from gantrain.importers.read import read_model
 from gantrain.recipes.registry import RecipeChoice, stored_recipe, stored_settings
+from gantrain.runs import hub
 from gantrain.runs.checkpoint import Checkpoint
+from gantrain.runs.checkpoints import Checkpoints
+
+
+def weights_file(location: str) -> Path:
+    """The file that `location` names: itself, a run's newest checkpoint, or a download."""
+    path = hub.local_path(location)
+    return Checkpoints(path).load().path if path.is_dir() else path
 
 
 def read_weights(path: Path, choice: RecipeChoice | None = None) -> Checkpoint:

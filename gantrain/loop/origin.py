@@ -15,9 +15,8 @@ from gantrain.data.catalog import Catalog
 from gantrain.data.classes import DIGESTS
 from gantrain.errors import UsageError
 from gantrain.loop import fine_tuning, restart
-from gantrain.loop.importing import read_weights
+from gantrain.loop.importing import read_weights, weights_file
 from gantrain.recipes.registry import training_flags
-from gantrain.runs import hub
 from gantrain.runs.checkpoint import Checkpoint
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runs.folder import RunFolder
@@ -113,7 +112,7 @@ def _once_flags(overrides: Overrides) -> tuple[dict[str, Any], str | None]:
 
 
 def _read_pretrained(init_from: str, overrides: Overrides) -> LoadedCheckpoint:
-    path = hub.local_path(init_from)
+    path = weights_file(init_from)
     weights = read_weights(path, overrides.get("recipe"))
     return fine_tuning.as_start(LoadedCheckpoint(weights, None, path))
 

@@ -17,7 +17,7 @@ from gantrain.config.settings import Settings
 from gantrain.data.classes import DIGESTS, LABELS
 from gantrain.data.loader import Loader, open_loader
 from gantrain.errors import short_list
-from gantrain.loop import fine_tuning, reclassing, swapping
+from gantrain.loop import fine_tuning, swapping
 from gantrain.loop.active_run import Run
 from gantrain.loop.begin import begin_run
 from gantrain.loop.callbacks.builtin import with_builtin_callbacks
@@ -141,7 +141,10 @@ def _open_data(plan: Plan, group: ProcessGroup, stack: ExitStack) -> tuple[Setti
     """The loader, and the settings with the values that were chosen from the data."""
     settings = plan.settings
     with _first_on_each_machine(group, "the data"):
-        if plan.pretrained_path and settings.conditional and not _has_classes(settings):
+        inherits_classes = (
+            plan.pretrained_path and plan.stored and plan.stored.header.settings.get("conditional")
+        )
+        if inherits_classes and settings.conditional and not _has_classes(settings):
             settings = dataclasses.replace(settings, conditional=False)
         loader = stack.enter_context(open_loader(settings))
     data = "{pictures} pictures (hash {sha256:.12})".format(**loader.catalog.fingerprint)
@@ -162,15 +165,13 @@ def _data_has_changed(plan: Plan, loader: Loader) -> bool:
 def _build_recipe(plan: Plan, settings: Settings, loader: Loader, group: ProcessGroup) -> Recipe:
     recipe_class, stored = plan.recipe_class, plan.stored
     with _first_on_each_machine(group, "the backbone"):
-        if stored and not plan.pretrained_path:
+        if stored and plan.pretrained_path:
+            recipe = fine_tuning.recipe_from(recipe_class, settings, stored.header, loader)
+        elif stored:
             loader.use_classes(stored.header.classes, stored.arrays)
             recipe = recipe_class(settings, stored.header.architecture)
         else:
             recipe = recipe_class(settings, classes=len(loader.classes) * settings.conditional)
-        if stored and plan.pretrained_path:
-            loader.use_classes(reclassing.class_order(stored.header.classes, loader.classes))
-            architecture = fine_tuning.architecture_from(stored.header, recipe.architecture)
-            recipe = recipe_class(settings, architecture)
         recipe.prepare()
     backbone = recipe.architecture.get("backbone")
     facts = {
@@ -208,9 +209,7 @@ def _load_weights(checkpointer: Checkpointer, origin: Origin) -> None:
         count = min(_CALIBRATION_IMAGES, _CALIBRATION_PIXELS // recipe.settings.size.area)
         trainer.calibrate(loader.batch(range(count), read_ahead=False))
         if origin.pretrained:
-            fine_tuning.load_networks(
-                trainer, recipe.architecture, origin.pretrained, loader.classes
-            )
+            fine_tuning.load_networks(trainer, recipe, origin.pretrained, loader.classes)
         else:
             recipe.start(trainer)
     if origin.donor:

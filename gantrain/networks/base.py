@@ -1,58 +1,80 @@
-"""What the trainer and the sampler ask of any generator and any discriminator.
+"""What the trainer and the sampler need from any generator and any discriminator.
 
-Labels are one-hot rows [N, classes], which may be blended. Guides are grey maps [N, 1, size, size]
-in [-1, 1]. A model that was trained without either takes None.
+Images are [N, channels, height, width] in about [-1, 1]. Labels are one-hot rows [N, classes],
+which may be blended. Guides are grey maps [N, 1, height, width] in [-1, 1]. A model that was
+trained without labels or guides takes None.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from gantrain.config.data import Size
+from gantrain.networks.ops.palette import snap_to_palette
 
 Features = list[Tensor]
-Logits = list[Tensor]  # one [images, ...] tensor for each head
+Logits = list[Tensor]  # one [N, ...] tensor for each head
 
 EXAMPLE_GUIDES = 16
 
 
 class Inputs(NamedTuple):
-    """All that decides a batch of images."""
+    """Everything that determines a batch of images."""
 
     z: Tensor
     labels: Tensor | None = None
     guides: Tensor | None = None
 
 
-class Generator(nn.Module):
-    """Latents [N, latent_dim] to images [N, channels, size, size] in about [-1, 1].
+class Network(nn.Module):
+    def normalized_weights(self) -> list[nn.Parameter]:
+        """Weights whose scale has no effect on the output, as a normalisation follows."""
+        return []
 
-    In training mode it may draw random numbers and use batch statistics. In evaluation mode, once
-    calibrated, an image depends on its own inputs alone.
+    @torch.no_grad()
+    def rescale_normalized_weights(self, rms: float) -> None:
+        """Bring each of them to this root mean square, without changing the output."""
+        for weight in self.normalized_weights():
+            weight *= rms / weight.square().mean().sqrt()
+
+
+class Generator(Network):
+    """Latents [N, latent_dim] to images. A subclass implements `render`.
+
+    In training mode it may sample noise and use batch statistics. In evaluation mode, once
+    calibrated, each image depends only on its own inputs.
     """
 
-    # Some of the maps that it was trained on, so that it can be calibrated and shown without data.
+    # A few of the training guides, so that it can be calibrated and previewed without the data.
     example_guides: Tensor | None
+    palette: Tensor | None  # [colours, channels] in [-1, 1]
 
     def __init__(
         self,
         *,
         latent_dim: int,
-        image_size: int,
+        image_size: int | str,  # a square's side, or "160x90"
         channels: int,
-        num_ws: int,
         classes: int = 0,
         guided: bool = False,
+        tileable: bool = False,
+        palette: Sequence[Sequence[int]] | None = None,  # for pixel art: colours, as bytes
+        num_ws: int = 1,
     ) -> None:
         super().__init__()
-        self.latent_dim, self.image_size, self.channels = latent_dim, image_size, channels
-        self.width = self.height = image_size
+        self.width, self.height = width, height = Size.of(image_size)
+        self.image_size = width if width == height else (width, height)
+        self.latent_dim, self.channels, self.classes = latent_dim, channels, classes
+        self.num_ws, self.tileable, self.pixel_art = num_ws, tileable, palette is not None
+        self.mixing_prob = 0.0  # of style mixing, in training
         self.fresh_noise = False  # whether evaluation mode samples noise, as training does
-        self.tileable = self.pixel_art = False
-        self.num_ws, self.classes = num_ws, classes
-        self.mixing_prob = 0.0  # In training, how often later slots come from a second latent.
-        examples = torch.zeros(EXAMPLE_GUIDES, 1, image_size, image_size) if guided else None
+        examples = torch.zeros(EXAMPLE_GUIDES, 1, height, width) if guided else None
         self.register_buffer("example_guides", examples)
+        colors = None if palette is None else torch.tensor(palette) / 127.5 - 1
+        self.register_buffer("palette", colors, persistent=False)
 
     def forward(
         self,
@@ -64,29 +86,51 @@ class Generator(nn.Module):
         return self.synthesize(self.styles(z, labels, truncation), guides)
 
     def styles(self, z: Tensor, labels: Tensor | None = None, truncation: float = 1.0) -> Tensor:
-        """[N, slots, numbers]: the space in which pictures are mixed, blended and searched for."""
-        raise NotImplementedError
+        """`ws`, [N, num_ws, w_dim]: the space for mixing, interpolation, edits and projection.
 
-    def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
+        By default this is the latent followed by the label, so w_dim = latent_dim + classes.
+        """
+        z = z * truncation
+        return (z if labels is None else torch.cat([z, labels], 1))[:, None]
+
+    def synthesize(self, ws: Tensor, guides: Tensor | None = None) -> Tensor:
+        images = self.render(ws, guides)
+        if self.palette is None or self.training:
+            return images
+        return snap_to_palette(images, self.palette)
+
+    def render(self, ws: Tensor, guides: Tensor | None) -> Tensor:
         raise NotImplementedError
 
     def calibrate(self, batches: Iterable[Inputs]) -> None:
-        """In evaluation mode, measure on random inputs what that mode needs."""
-        raise NotImplementedError
+        """Measure on random inputs what evaluation mode needs: by default, batch norms."""
+        norms = [module for module in self.modules() if isinstance(module, _BatchNorm)]
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train().momentum = None  # a plain mean over the batches
+        for inputs in batches if norms else ():
+            self(*inputs)
+        self.eval()
+
+    def noise(self, stored: Tensor, count: int) -> Tensor:
+        """A layer's per-pixel noise: sampled for each image in training, and otherwise `stored`."""
+        if self.training or self.fresh_noise:
+            return torch.randn(count, 1, *stored.shape, device=stored.device)
+        return stored
 
     def random_latents(self, count: int) -> Tensor:
         return torch.randn(count, self.latent_dim, device=next(self.parameters()).device)
 
 
-class Discriminator(nn.Module):
-    """Judges in two stages, of which only the second is trained.
+class Discriminator(Network):
+    """Works in two stages: fixed feature extraction, and then `forward`, which is trained.
 
-    What the first makes of a fake stays valid when the second is updated, so one pass serves the
-    updates of both networks.
+    Features stay valid when the discriminator is updated, so one pass over the fakes serves the
+    updates of both networks. By default, the only feature map is the image itself.
     """
 
     embedding_dim: int
-    contrast_head: nn.Module  # only under --cl-reg, which attaches it
+    contrast_head: nn.Module  # attached by contrastive regularisation
 
     def extract_features(self, images: Tensor, guides: Tensor | None = None) -> Features:
         return [images if guides is None else torch.cat([images, guides], 1)]
@@ -97,19 +141,19 @@ class Discriminator(nn.Module):
     def logits_and_loss(
         self, features: Features, labels: Tensor | None
     ) -> tuple[Logits, Tensor | float]:
-        """The logits, and any loss that the network's own layers ask it to lower."""
+        """The logits, and any auxiliary loss of the network's own layers."""
         return self(features, labels), 0.0
 
     def embed(self, images: Tensor) -> Tensor:
-        """[N, embedding_dim]: the last map, flattened. `images` is the first of `perceive`'s."""
+        """[N, embedding_dim]: the last feature map, flattened."""
         raise NotImplementedError
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
-        """The layers that --freeze-d counts. The last, which give the logits, are not there."""
-        raise NotImplementedError
+        """The layers that can be frozen, in order. The output layer is not among them."""
+        return []
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
-        """Adapt to batches of real images, once, before the first step."""
+        """Fit to batches of real images, once, before the first step."""
 
     def after_update(self) -> None:
-        """Bring up to date whatever follows from the weights."""
+        """Update whatever is derived from the weights, such as spectral norms."""

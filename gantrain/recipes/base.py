@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gantrain.config import settings as core
 from gantrain.errors import UsageError
 
 if TYPE_CHECKING:
-    from gantrain.networks.base import Discriminator, Generator
+    from gantrain.config.flags import Overrides
+    from gantrain.networks.base import Discriminator, Generator, Network
+    from gantrain.networks.transfer import Change, Weights
+    from gantrain.runs.checkpoint import Checkpoint
     from gantrain.runtime.distributed import ProcessGroup
     from gantrain.training.losses import Loss
     from gantrain.training.method import Method
@@ -29,6 +32,9 @@ class Recipe:
     name: ClassVar[str]  # what checkpoints record; by default the class's name
     Settings: ClassVar[type[core.Settings]] = core.Settings  # a subclass adds flags
     defaults: ClassVar[Mapping[str, Any]] = {}  # for the flags that all recipes share
+    activations_per_feature: ClassVar[float] = (
+        10  # floats kept for each of the generator's, in a step
+    )
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
@@ -38,7 +44,9 @@ class Recipe:
     ) -> None:
         """Without a stored `architecture`, this is a new run on data with so many `classes`."""
         self.settings = settings
-        self.classes = architecture["generator"].get("classes", 0) if architecture else classes
+        stored = architecture["generator"] if architecture else {}
+        self.classes = stored.get("classes", classes)
+        self.guided = stored.get("guided", settings.attn_data is not None)
         self.architecture = architecture or self.new_architecture()
 
     # What a subclass overrides.
@@ -48,11 +56,9 @@ class Recipe:
         """Raise UsageError for settings that a new run cannot have. No data has been read yet."""
 
     @classmethod
-    def check_memory(cls, settings: Any, group: ProcessGroup) -> None:
-        """Raise UsageError if a new run cannot fit in memory. No data has been read yet."""
-
-    def start(self, trainer: Trainer) -> None:
-        """Set the first weights of a new run that has no --init-from. By default: random."""
+    def defaults_for(cls, chosen: Overrides) -> Mapping[str, Any]:
+        """`defaults`, for a recipe in which they depend on the settings that were `chosen`."""
+        return cls.defaults
 
     def prepare(self) -> None:
         """Fetch what training needs. On each machine, one process does this before the others."""
@@ -60,7 +66,10 @@ class Recipe:
     def new_architecture(self) -> Architecture:
         return {
             "generator": self.image_spec,
-            "discriminator": self.image_spec,
+            "discriminator": {
+                name: self.image_spec[name]
+                for name in ("image_size", "channels", "classes", "guided")
+            },
             "backbone": None,
             "loss": "logistic",
             "pixel_weight": 1,  # of the discriminator's first head, in the generator's loss
@@ -88,23 +97,92 @@ class Recipe:
         """Lazy penalties, each with an update of its own, by their names in checkpoints."""
         return {}
 
+    # Starting from trained weights.
+
+    def start(self, trainer: Trainer) -> None:
+        """Set the first weights of a new run that has no --init-from. By default: random."""
+
+    def inherited_architecture(self, source: Architecture) -> Architecture:
+        """That of a new run which starts from the weights of `source`."""
+        ada, half_life = self.architecture["ada"], self.architecture["average"]["half_life_steps"]
+        return self.architecture | {
+            # A trained discriminator overfits new data quickly (Karras et al., 2020).
+            "ada": ada | {"ramp_images": min(ada["ramp_images"], 100_000)},
+            # There are no random weights for the EMA to forget, so its ramp ends at once.
+            "average": {"half_life_steps": half_life, "ramp": half_life},
+        }
+
+    def adapt_weights(self, network: Network, weights: Weights, change: Change) -> Weights:
+        """Trained `weights`, made to fit `network`. Those that still do not fit are left out."""
+        return weights
+
+    def load_weights(
+        self, trainer: Trainer, source: Checkpoint, class_map: Sequence[int | None]
+    ) -> dict[str, list[str]]:
+        """Load what fits of another model. Returns each network's tensors that stay fresh."""
+        import torch
+
+        from gantrain.networks.transfer import Change, load_matching
+
+        fresh = {}
+        for part in ("generator", "generator_ema", "discriminator"):
+            network, kind = getattr(trainer, part), part.removesuffix("_ema")
+            arrays = source.part(part) or (
+                source.part("generator_ema") if part == "generator" else {}
+            )
+            weights = {name: torch.from_numpy(array).float() for name, array in arrays.items()}
+            weights.pop("example_guides", None)  # Those of the new data are kept.
+            if weights:
+                change = Change(
+                    source.header.architecture[kind], self.architecture[kind], class_map
+                )
+                weights = self.adapt_weights(network, weights, change)
+            fresh[part] = [
+                name for name in load_matching(network, weights) if name != "example_guides"
+            ]
+        trainer.after_loading(source.part("regularizers"))
+        return fresh
+
     # What a subclass may use.
 
     @property
     def image_spec(self) -> dict[str, Any]:
-        """The arguments of `Generator` that the data decides."""
+        """The arguments of `gantrain.Generator` that the data and the flags decide."""
+        settings = self.settings
         return {
-            "image_size": self.settings.image_size,
-            "channels": self.settings.channels,
+            "image_size": settings.image_size,
+            "channels": settings.channels,
             "classes": self.classes,
-            "guided": self.settings.attn_data is not None,
+            "guided": self.guided,
+            "tileable": settings.tileable,
+            "palette": settings.palette_colours if settings.pixel_art else None,
         }
 
-    def widths(self) -> list[int]:
+    def geometry(self) -> dict[str, Any]:
+        """For networks that double their maps: the first map, and the channels at each level."""
+        from gantrain.networks.ops.shapes import Pyramid
+
+        pyramid = Pyramid.for_image(self.settings.size)
+        return {
+            "image_size": self.settings.image_size,
+            "first_map": list(pyramid.first_map),
+            "resize": self.settings.tileable,  # A cropped tile would not wrap.
+            "widths": self.widths(self.settings, pyramid.levels),
+        }
+
+    @classmethod
+    def widths(cls, settings: core.Settings, levels: int) -> list[int]:
         """Channels at each level, smallest map first: 2 x capacity at full size, doubling down."""
-        levels = self.settings.image_size.bit_length() - 2
-        full_size = 2 * self.settings.network_capacity
-        return [min(full_size << n, self.settings.fmap_max) for n in reversed(range(levels))]
+        full_size = 2 * settings.network_capacity
+        return [min(full_size << n, settings.fmap_max) for n in reversed(range(levels))]
+
+    # What the training loop calls.
+
+    @classmethod
+    def check_memory(cls, settings: core.Settings, group: ProcessGroup) -> None:
+        from gantrain.recipes.memory import check_memory
+
+        check_memory(cls, settings, group)
 
     def trainer(self, group: ProcessGroup, precision: str) -> Trainer:
         from gantrain.training.trainer import Trainer
@@ -123,13 +201,16 @@ class Recipe:
     def build(self) -> Method:
         """Everything that `Trainer` needs, with the shared flags applied."""
         from gantrain.training.augment import Augmentation
+        from gantrain.training.ema import EmaSchedule
         from gantrain.training.losses import LOSSES, AdversarialLoss, TopK
         from gantrain.training.method import Method
+        from gantrain.training.schedule import WeightSchedule
 
         settings, architecture = self.settings, self.architecture
         generator, discriminator = self.generator(), self.discriminator()
         _freeze(discriminator, settings.freeze_d)
         top_k = TopK(settings.generator_top_k_gamma, settings.generator_top_k_frac)
+        schedule = architecture.get("weight_schedule")
         fixed_prob = None if isinstance(settings.aug_prob, str) else settings.aug_prob
         return Method(
             generator=generator,
@@ -148,8 +229,8 @@ class Recipe:
                 "discriminator": settings.learning_rate * settings.ttur_mult,
             },
             betas=tuple(architecture["betas"]),
-            ema_half_life_steps=architecture["average"]["half_life_steps"],
-            ema_ramp=architecture["average"]["ramp"],
+            weight_schedule=WeightSchedule(**schedule) if schedule else None,
+            ema=EmaSchedule(**architecture["average"]),
         )
 
 

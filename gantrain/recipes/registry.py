@@ -13,13 +13,14 @@ from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
 from gantrain.recipes.base import Recipe
 from gantrain.recipes.fast import Fast
+from gantrain.recipes.r3gan import R3GAN
 from gantrain.recipes.stylegan2 import StyleGAN2
 from gantrain.runs.checkpoint import Header
 
 if TYPE_CHECKING:
     from gantrain.inference.sampler import GeneratorFactory
 
-RECIPES: dict[str, type[Recipe]] = {recipe.name: recipe for recipe in (Fast, StyleGAN2)}
+RECIPES: dict[str, type[Recipe]] = {recipe.name: recipe for recipe in (Fast, StyleGAN2, R3GAN)}
 ENTRY_POINT_GROUP = "gantrain.recipes"
 
 RecipeChoice = str | type[Recipe]  # a name, "module:Class", or the class
@@ -110,8 +111,9 @@ def resolve(overrides: Overrides, stored: Mapping[str, Any] | None, world_size: 
     """The final settings of a run, which is new if there are no `stored` ones."""
     recipe = choose_recipe(overrides, stored)
     usable = {**_usable_overrides(recipe, overrides), "recipe": recipe.name}
-    settings = resolving.resolve(recipe.Settings, recipe.defaults, stored or {}, usable, world_size)
-    if not stored and not settings.init_from:
+    defaults = recipe.defaults_for({**(stored or {}), **usable})
+    settings = resolving.resolve(recipe.Settings, defaults, stored or {}, usable, world_size)
+    if not stored and settings.init_from in (None, "none"):
         recipe.check_new_run(settings)
     return settings
 
@@ -130,7 +132,8 @@ def _usable_overrides(recipe: type[Recipe], overrides: Overrides) -> Overrides:
 
 def stored_settings(recipe: type[Recipe], stored: Mapping[str, Any]) -> Settings:
     """A checkpoint's settings, with the recipe's defaults for those that it lacks."""
-    return recipe.Settings(**{**recipe.defaults, **resolving.parse_stored(recipe.Settings, stored)})
+    parsed = resolving.parse_stored(recipe.Settings, stored)
+    return recipe.Settings(**{**recipe.defaults_for(parsed), **parsed})
 
 
 def generator_factory(choice: RecipeChoice | None = None) -> "GeneratorFactory":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -9,6 +10,7 @@ from gantrain.config import flags
 from gantrain.config.flags import (
     MODEL,
     TRAINING,
+    Overrides,
     flag,
     flag_name,
     integer,
@@ -16,12 +18,14 @@ from gantrain.config.flags import (
     probability,
     switch,
 )
+from gantrain.config.method import doublings
 from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
 from gantrain.recipes.base import Architecture, Recipe
 
 if TYPE_CHECKING:
-    from gantrain.networks.base import Discriminator, Generator
+    from gantrain.networks.base import Discriminator, Generator, Network
+    from gantrain.networks.transfer import Change, Weights
     from gantrain.training.regularizers import Regularizer
 
 
@@ -44,7 +48,7 @@ class StyleGAN2Settings(Settings):
     r1_gamma: float | str = flag(
         "auto",
         flags.or_word("auto", flags.not_negative),
-        "stylegan2: the R1 penalty's weight. Raise it if the discriminator wins.",
+        "stylegan2, r3gan: the gradient penalty's weight. Raise it if the discriminator wins.",
         TRAINING,
     )
     no_pl_reg: bool = flag(False, switch, "stylegan2: no path length penalty.", TRAINING)
@@ -60,9 +64,18 @@ class StyleGAN2(Recipe):
         "aug_types": ("blit", "geometry", "recolor"),
     }
 
+    activations_per_feature = 20
+
+    @classmethod
+    def defaults_for(cls, chosen: Overrides) -> Mapping[str, Any]:
+        # The geometric augmentations resample, which would blur pixel art.
+        return cls.defaults | (
+            {"aug_types": ("blit", "recolor")} if chosen.get("pixel_art") else {}
+        )
+
     @classmethod
     def check_new_run(cls, settings: StyleGAN2Settings) -> None:
-        blocks = settings.image_size.bit_length() - 3
+        blocks = doublings(settings.size)
         for name in ("attn_layers", "fq_layers"):
             if (last := max(getattr(settings, name), default=0)) > blocks:
                 raise UsageError(
@@ -72,16 +85,16 @@ class StyleGAN2(Recipe):
 
     def new_architecture(self) -> Architecture:
         settings, style_dim = self.settings, min(512, self.settings.fmap_max)
+        base = super().new_architecture()
         shared = {
             "kind": "stylegan2",
-            **self.image_spec,
-            "widths": self.widths(),
+            **self.geometry(),
             "attention_layers": list(settings.attn_layers),
             "clamp": 256,
         }
-        del shared["image_size"]
-        return super().new_architecture() | {
+        return base | {
             "generator": {
+                **base["generator"],
                 **shared,
                 "latent_dim": style_dim,
                 "style_dim": style_dim,
@@ -90,6 +103,7 @@ class StyleGAN2(Recipe):
                 "learned_constant": not settings.no_const,
             },
             "discriminator": {
+                **base["discriminator"],
                 **shared,
                 "deviation_group": 4,
                 "quantized_layers": list(settings.fq_layers),
@@ -135,3 +149,55 @@ class StyleGAN2(Recipe):
         # Disabled and not dropped: its running mean stays in the checkpoints, for later.
         regularizers["path_length"].enabled = not settings.no_pl_reg
         return regularizers | ({"contrastive": Contrastive(every=1)} if settings.cl_reg else {})
+
+    def inherited_architecture(self, source: Architecture) -> Architecture:
+        # An imported model also keeps its own loss, betas and penalties.
+        fine_tuning = super().inherited_architecture(source)
+        architecture = (
+            fine_tuning | source | {name: fine_tuning[name] for name in ("ada", "average")}
+        )
+        for network in ("generator", "discriminator"):
+            old = source.get(network, self.architecture[network])
+            architecture[network] = self._inherited(old, network)
+        return architecture
+
+    def _inherited(self, old: Architecture, network: str) -> Architecture:
+        from gantrain.networks.transfer import resized_description
+
+        spec = {
+            name: value
+            for name, value in self.image_spec.items()
+            if name in self.architecture[network]
+        }
+        if old["kind"] != "stylegan2":
+            self._refuse_changes(old, network)
+            return old
+        new = resized_description(old, self.settings.size) | spec
+        new["resize"] = new.get("resize", False) or self.settings.tileable
+        added = len(new["widths"]) - len(old["widths"])
+        for name in {"attention_layers", "quantized_layers"} & old.keys():  # counted from the top
+            new[name] = [layer + added for layer in old[name] if layer + added > 0]
+        return new
+
+    def _refuse_changes(self, old: Architecture, network: str) -> None:
+        settings, side = self.settings, 2 << len(old["widths"])
+        changed = (
+            *(settings.image_size != side, settings.channels != old["channels"], self.classes),
+            *(settings.tileable, settings.pixel_art),
+        )
+        if network == "generator" and any(changed):
+            raise UsageError(
+                f"A model of stylegan2_pytorch keeps its size ({side} px) and channels, and takes "
+                "no classes, tiling or palette.\nDrop those flags, or drop --init-from."
+            )
+
+    def adapt_weights(self, network: Network, weights: Weights, change: Change) -> Weights:
+        from gantrain.networks.stylegan2 import transfer
+        from gantrain.networks.stylegan2.discriminator import ResidualDiscriminator
+        from gantrain.networks.stylegan2.generator import StyleGenerator
+
+        if isinstance(network, StyleGenerator):
+            return transfer.generator_weights(weights, network.state_dict(), change)
+        if isinstance(network, ResidualDiscriminator):
+            return transfer.discriminator_weights(weights, network.state_dict(), change)
+        return weights

@@ -1,4 +1,4 @@
-"""A process's share of a step's real images, on its device and cut into micro-batches."""
+"""A rank's share of a step's real images, on its device and split into micro-batches."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from gantrain.data.loader import Batch
 
 
 class MicroBatch(NamedTuple):
-    """Its fakes are drawn for the same labels and guides, which thus follow the data's."""
+    """Its fakes are generated for the same labels and guides as its reals."""
 
     number: int  # among those of all processes in this step
     reals: Tensor
@@ -24,7 +24,7 @@ def split_batch(batch: Batch, size: int, rank: int, device: torch.device) -> lis
     count = len(batch.pixels) // size
     columns = (
         as_images(batch.pixels, device),
-        None if batch.labels is None else _sent(batch.labels, device),
+        None if batch.labels is None else to_device(batch.labels, device),
         None if batch.guides is None else as_images(batch.guides, device),
     )
     parts = ([None] * count if column is None else column.split(size) for column in columns)
@@ -33,15 +33,17 @@ def split_batch(batch: Batch, size: int, rank: int, device: torch.device) -> lis
 
 
 def even_sizes(share: int) -> list[int]:
-    """The ways to cut a share of a batch evenly, the coarsest first."""
+    """The micro-batch sizes that divide a rank's share of a batch, the largest first."""
     return [size for size in range(share, SMALLEST_MICRO_BATCH - 1, -1) if share % size == 0]
 
 
 def as_images(pixels: np.ndarray, device: torch.device) -> Tensor:
     """Bytes [N, H, W, C] to channels-last images in [-1, 1] on the device."""
-    return _sent(pixels, device).permute(0, 3, 1, 2) / 127.5 - 1
+    return to_device(pixels, device).permute(0, 3, 1, 2) / 127.5 - 1
 
 
-def _sent(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    tensor = torch.as_tensor(values)
+    if device.type != "cuda":  # Before torch 2.14, MPS may read a non-blocking source once freed.
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import ACTIVATION_GAIN, Linear, activate
 from gantrain.training.augment import color, geometry
-from gantrain.training.augment.random import beside, sometimes, uniform
+from gantrain.training.augment.random import per_image, sometimes, uniform
 from gantrain.training.batches import MicroBatch
 from gantrain.training.regularizers import Metrics, Networks, Regularizer
 
@@ -50,13 +50,13 @@ class ContrastHead(nn.Module):
 
 def another_view(images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """The same pictures in other colours, cropped at random, and half of them mirrored."""
-    count, channels, size, _ = images.shape
+    count, channels, _, _ = images.shape
     side = uniform(count, _SMALLEST_CROP_AREA, 1).sqrt()
     mirror = sometimes(0.5, -torch.ones(count), 1)
     centre = (1 - side)[:, None] * uniform(2 * count, -1, 1).view(count, 2)
-    steps = ((2 * torch.arange(size) + 1) / size - 1).to(images.device)
-    across = beside(images, side * mirror) * steps[:, None] + beside(images, centre[:, 0])
-    down = beside(images, side) * steps[:, None, None] + beside(images, centre[:, 1])
+    ys, xs = (((2 * torch.arange(n) + 1) / n - 1).to(images.device) for n in images.shape[2:])
+    across = per_image(images, side * mirror) * xs[:, None] + per_image(images, centre[:, 0])
+    down = per_image(images, side) * ys[:, None, None] + per_image(images, centre[:, 1])
     grid = torch.cat(torch.broadcast_tensors(across, down), 3)  # [N, H, W, (x, y)]
 
     images = color.color(images, 0.8)

@@ -5,8 +5,10 @@ from typing import Protocol
 
 from gantrain.networks.base import Discriminator, Generator
 from gantrain.training.augment import Augmentation
+from gantrain.training.ema import EmaSchedule
 from gantrain.training.losses import AdversarialLoss
 from gantrain.training.regularizers import Penalty, Regularizer
+from gantrain.training.schedule import WeightSchedule
 
 
 @dataclass(kw_only=True)
@@ -19,8 +21,8 @@ class Method:
     augmentation: Augmentation
     learning_rates: dict[str, float]  # for "generator" and "discriminator"
     betas: tuple[float, float]
-    ema_half_life_steps: float
-    ema_ramp: float  # Early on, the EMA's half-life is at most this share of the images seen.
+    weight_schedule: WeightSchedule | None
+    ema: EmaSchedule
 
 
 class BuildsMethod(Protocol):

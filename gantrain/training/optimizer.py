@@ -1,14 +1,26 @@
 """One network's updates: gradients summed over micro-batches and processes, then Adam."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from gantrain.runtime.devices import out_of_memory
 from gantrain.runtime.distributed import ProcessGroup
+from gantrain.training.muon import orthogonalized
 
 _FIRST_LOSS_SCALE = 2.0**12
 _UPDATES_BEFORE_DOUBLING = 2000
+
+
+class NormalizedWeights(NamedTuple):
+    """Weights that are rescaled to `rms` after each update, and have their own learning rate."""
+
+    weights: list[nn.Parameter]
+    rms: float
+    rate_factor: float
+    orthogonalize: bool  # Convolutions then follow Muon's update, and not Adam's.
 
 
 class Optimizer:
@@ -20,6 +32,7 @@ class Optimizer:
         learning_rate: float,
         betas: tuple[float, float],
         scales_loss: bool,
+        normalized: NormalizedWeights | None = None,
     ) -> None:
         self._group = group
         self._named = dict(network.named_parameters())
@@ -32,12 +45,13 @@ class Optimizer:
         sizes = [parameter.numel() for parameter in self._parameters]
         self.buffer = torch.zeros(sum(sizes) + 1, device=group.device)
         self._gradients, self._ranks_out_of_memory = self.buffer[:-1], self.buffer[-1]
-        self._views = []
-        for parameter, part in zip(self._parameters, self._gradients.split(sizes), strict=True):
-            parameter.grad = part.as_strided(parameter.shape, parameter.stride())
-            self._views.append(parameter.grad)
+        self._grads = {}
+        for name, part in zip(self._trained, self._gradients.split(sizes), strict=True):
+            weight = self._named[name]
+            weight.grad = self._grads[name] = part.as_strided(weight.shape, weight.stride())
 
-        self.learning_rate, self.betas = learning_rate, betas
+        self.learning_rate, self.betas, self._normalized = learning_rate, betas, normalized
+        self.decay = 1.0  # of the normalised weights' rate. The others decay by its square root.
         self._moments = {
             "step": {name: torch.zeros((), device=group.device) for name in self._named},
             "exp_avg": {name: torch.zeros_like(weight) for name, weight in self._named.items()},
@@ -59,20 +73,37 @@ class Optimizer:
                 raise out_of_memory(self._group.device)
             self._gradients /= micro_batches * self._group.size * self._scaler.factor
             if self._scaler.admits(self._gradients):
-                self._adam()
+                self._update()
         finally:
             self.buffer.zero_()
 
     @torch.no_grad()
-    def _adam(self) -> None:
+    def _update(self) -> None:
+        if not self._normalized:
+            self._adam(self._trained, self.learning_rate)
+            return
+        weights, rms, rate_factor, orthogonalize = self._normalized
+        own = [name for name in self._trained if any(self._named[name] is w for w in weights)]
+        convolutions = [name for name in own if orthogonalize and self._named[name].ndim == 4]
+        rate = self.learning_rate * rate_factor * self.decay
+        for name in convolutions:
+            self._named[name].sub_(orthogonalized(self._grads[name]), alpha=rate)
+        self._adam([name for name in own if name not in convolutions], rate)
+        self._adam([n for n in self._trained if n not in own], self.learning_rate * self.decay**0.5)
+        if trained := [self._named[name] for name in own]:
+            norms = torch._foreach_norm(trained)
+            torch._foreach_div_(norms, [rms * weight.numel() ** 0.5 for weight in trained])
+            torch._foreach_div_(trained, norms)
+
+    def _adam(self, names: list[str], learning_rate: float) -> None:
         # The functional form, because the class replaces its state tensors when it loads them.
-        steps, first, second = (
-            [tensors[name] for name in self._trained] for tensors in self._moments.values()
-        )
+        parameters: list[Tensor] = [self._named[name] for name in names]
+        grads = [self._grads[name] for name in names]
+        steps, first, second = ([kind[name] for name in names] for kind in self._moments.values())
         adam(
-            *(self._parameters, self._views, first, second, [], steps),
+            *(parameters, grads, first, second, [], steps),
             fused=True,
-            lr=self.learning_rate,
+            lr=learning_rate,
             beta1=self.betas[0],
             beta2=self.betas[1],
             weight_decay=0.0,

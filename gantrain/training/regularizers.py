@@ -1,7 +1,7 @@
 """Penalties that join a network's loss in every step, and lazy ones with updates of their own."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -21,17 +21,26 @@ class Pass(NamedTuple):
     features: Features  # the first is the augmented images
     logits: Logits
 
+    def squared_grad_norm(self) -> Tensor:
+        """[N]: |d logits / d images|^2, at the augmented images. For the discriminator's update."""
+        total = torch.stack([head.float().sum() for head in self.logits]).sum()
+        [grad] = torch.autograd.grad(total, self.features[0], create_graph=True)
+        return grad.square().sum((1, 2, 3))
+
 
 class Penalty(nn.Module):
-    """A term of one network's loss, computed from the step's own forward passes.
+    """A term of one network's loss, computed from the step's own forward passes."""
 
-    In the discriminator's update, the logits can be differentiated twice by `features`.
-    """
-
-    network: str  # "generator" or "discriminator"
+    def __init__(self, network: str, compute: Callable[[Pass, Pass], Tensor] | None = None) -> None:
+        """`network` is "generator" or "discriminator". Pass `compute`, or override `forward`."""
+        super().__init__()
+        if network not in ("generator", "discriminator"):
+            raise ValueError(f'network must be "generator" or "discriminator", not {network!r}.')
+        self.network, self._compute = network, compute
 
     def forward(self, real: Pass, fake: Pass) -> Tensor:
-        raise NotImplementedError
+        assert self._compute, "A Penalty needs a function, or a `forward` of its own."
+        return self._compute(real, fake)
 
 
 class Networks(NamedTuple):

@@ -10,23 +10,28 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from gantrain.data.loader import Batch
 from gantrain.errors import NanException, OutOfMemory
 from gantrain.networks.base import EXAMPLE_GUIDES
-from gantrain.runs.checkpoint import Header
+from gantrain.networks.transfer import load_matching
+from gantrain.runs.checkpoint import Arrays, Header
 from gantrain.runtime.devices import autocast, compiled, is_out_of_memory
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.runtime.seeding import reseed, seeded
+from gantrain.training.augment.geometry import offset
 from gantrain.training.batches import MicroBatch, as_images, even_sizes, split_batch
 from gantrain.training.ema import update_ema
 from gantrain.training.method import BuildsMethod
-from gantrain.training.optimizer import Optimizer
+from gantrain.training.optimizer import NormalizedWeights, Optimizer
+from gantrain.training.pairing import Pairing
 from gantrain.training.regularizers import Metrics, Networks, Pass, Regularizer
 from gantrain.training.state import State
 
 # The parts of the state that go with a discriminator when it is swapped.
 DISCRIMINATOR_PARTS = ("discriminator", "discriminator_optimizer", "augmentation")
+_POWER_ITERATIONS = 15
 
 Objective = Callable[[MicroBatch], tuple[Tensor, Metrics]]
 
@@ -76,6 +81,13 @@ class Trainer:
         extras = nn.ModuleDict({**method.regularizers, **method.penalties})
         for module in (self.generator, self.discriminator, extras):
             module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if schedule := method.weight_schedule:
+            self.generator.rescale_normalized_weights(schedule.rms)
+            self.discriminator.rescale_normalized_weights(schedule.rms)
+        for layer in (*self.generator.modules(), *self.discriminator.modules()):
+            if isinstance(layer, _BatchNorm):  # Running statistics would differ between ranks.
+                layer.momentum = 0.0
+        self.pairing = next((p for p in method.penalties.values() if isinstance(p, Pairing)), None)
         self.generator_ema = copy.deepcopy(self.generator).requires_grad_(False)
         self.optimizers = {name: self._optimizer(name) for name in ("generator", "discriminator")}
         self.state = State(
@@ -102,23 +114,51 @@ class Trainer:
         # Lazy penalties add updates, so each update is made that much smaller.
         share = 1 / (1 + sum(1 / r.every for r in self.regularizers if r.network == network))
         beta1, beta2 = self.method.betas
+        module, normalized = getattr(self, network), None
+        if schedule := self.method.weight_schedule:
+            factor = schedule.rate_factors[network]
+            normalized = NormalizedWeights(
+                module.normalized_weights(),
+                schedule.rms,
+                factor,
+                network in schedule.orthogonalized,
+            )
         return Optimizer(
-            getattr(self, network),
+            module,
             self.group,
             learning_rate=self.method.learning_rates[network] * share,
             betas=(beta1**share, beta2**share),
             scales_loss=self.precision == "fp16",
+            normalized=normalized,
         )
 
     @torch.no_grad()
     def calibrate(self, sample: Batch) -> None:
         """Fit the data-dependent parts of a new run to a sample of the data."""
         with seeded(self.seed, "calibration"):
-            parts = (sample.pixels[start : start + 8] for start in range(0, len(sample.pixels), 8))
+            parts = [sample.pixels[start : start + 8] for start in range(0, len(sample.pixels), 8)]
             self.discriminator.calibrate(as_images(part, self.device) for part in parts)
+            if self.pairing:
+                images = (as_images(part, self.device) for part in parts)
+                passes = (Pass(x, self.discriminator.extract_features(x), []) for x in images)
+                labels = None if sample.labels is None else torch.from_numpy(sample.labels)
+                self.pairing.calibrate(passes, labels, sample.epoch_length)
         for examples in (self.generator.example_guides, self.generator_ema.example_guides):
             if examples is not None and sample.guides is not None:
                 examples.copy_(as_images(sample.guides[:EXAMPLE_GUIDES], self.device))
+
+    @torch.no_grad()
+    def after_loading(self, penalty_state: Arrays) -> None:
+        """Finish starting from another model's networks, given the state of its penalties."""
+        state = {name: torch.from_numpy(array) for name, array in penalty_state.items()}
+        load_matching(nn.ModuleDict(self.method.regularizers), state)
+        if self.pairing and "pairing.axes" in state:
+            self.pairing.align_to(state["pairing.axes"])
+        if schedule := self.method.weight_schedule:
+            for network in (self.generator, self.generator_ema, self.discriminator):
+                network.rescale_normalized_weights(schedule.rms)
+        for _ in range(_POWER_ITERATIONS):  # Layers may have changed their shape.
+            self.discriminator.after_update()
 
     def train(self, batch: Batch) -> dict[str, float]:
         """One step on this rank's share of the reals. Returns metrics averaged over all ranks.
@@ -166,7 +206,7 @@ class Trainer:
     ) -> tuple[Tensor, Metrics]:
         real = self._reals(batch)
         with torch.set_grad_enabled(kept is not None):
-            fake = self._fakes(batch)
+            fake = self._fakes(batch, real)
         if kept is not None:
             kept += [real, fake]
         real, real_loss = self._classified(self._detached(real), batch)
@@ -180,11 +220,12 @@ class Trainer:
         return sum(penalties.values(), loss + real_loss + fake_loss), metrics | penalties
 
     def _generator_loss(self, kept: list[Pass] | None, batch: MicroBatch) -> tuple[Tensor, Metrics]:
-        needs_reals = self.loss.terms.relativistic or "generator" in self._penalized
-        real, fake = kept or (
-            self._reals(batch) if needs_reals else Pass(batch.reals, [], []),
-            self._fakes(batch),
-        )
+        if kept:
+            real, fake = kept
+        else:
+            needs_reals = self.loss.terms.relativistic or "generator" in self._penalized
+            real = self._reals(batch) if needs_reals else Pass(batch.reals, [], [])
+            fake = self._fakes(batch, real)
         fake, _ = self._classified(fake, batch)
         if self.loss.terms.relativistic:
             with torch.no_grad():
@@ -214,6 +255,8 @@ class Trainer:
         except (MemoryError, RuntimeError) as error:
             if not (ran_out_of_memory := is_out_of_memory(error)):
                 raise
+        if schedule := self.method.weight_schedule:
+            optimizer.decay = schedule.decay(self.progress.step)
         optimizer.step(len(batches), ran_out_of_memory=ran_out_of_memory)
         if network == "discriminator":
             self.discriminator.after_update()
@@ -226,32 +269,30 @@ class Trainer:
         self.progress.step += 1
         self.progress.images_seen += self.images_per_step
         self.progress.retries = 0
-        update_ema(
-            self.generator_ema,
-            self.generator,
-            images_per_step=self.images_per_step,
-            images_seen=self.progress.images_seen,
-            half_life_steps=self.method.ema_half_life_steps,
-            ramp=self.method.ema_ramp,
-        )
+        decay = self.method.ema.decay(self.images_per_step, self.progress.images_seen)
+        update_ema(self.generator_ema, self.generator, decay)
 
     @torch.no_grad()
     def _reals(self, batch: MicroBatch) -> Pass:
         self._reseed(batch, "reals")
-        return self._augmented_features(batch.reals, batch)
+        return self._augmented_features(batch.reals, batch.guides)
 
-    def _fakes(self, batch: MicroBatch) -> Pass:
+    def _fakes(self, batch: MicroBatch, real: Pass) -> Pass:
         self._reseed(batch, "fakes")
+        z, guides = self.generator.random_latents(len(batch.reals)), batch.guides
+        if self.pairing:
+            z = self.pairing.latents(z, real, batch.labels)
         with autocast(self.device, self.precision):
-            z = self.generator.random_latents(len(batch.reals))
-            images = self._generate(z, batch.labels, batch.guides)
-        return self._augmented_features(images, batch)
+            images = self._generate(z, batch.labels, guides)
+        if self.generator.tileable:
+            images, guides = _rolled(images, guides)
+        if self.pairing:
+            self._reseed(batch, "reals")  # A pair is augmented alike.
+        return self._augmented_features(images, guides)
 
-    def _augmented_features(self, images: Tensor, batch: MicroBatch) -> Pass:
+    def _augmented_features(self, images: Tensor, guides: Tensor | None) -> Pass:
         with autocast(self.device, self.precision):
-            return Pass(
-                images, self._extract_features(*self.augmentation(images, batch.guides)), []
-            )
+            return Pass(images, self._extract_features(*self.augmentation(images, guides)), [])
 
     def _detached(self, forward: Pass) -> Pass:
         needs_grad = "discriminator" in self._penalized
@@ -290,3 +331,11 @@ class Trainer:
         if smaller:
             self.progress.micro_batch_limit = smaller[0]
         return bool(smaller)
+
+
+def _rolled(images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Shift tiles with wrap-around, so that the discriminator sees their seams."""
+    if guides is None:
+        return offset(images, 1), None
+    both = offset(torch.cat([images, guides], 1), 1)
+    return both[:, :-1], both[:, -1:].detach()

@@ -9,14 +9,15 @@ from gantrain.runs import checkpoint
 from tests import foreign
 from tests.foreign import QUICKLY
 from tests.importers.test_import import networks_of
-from tests.support import differing, draw_pictures, needs_posix, saved, steps_saved
+from tests.models import gap
+from tests.support import differing, draw_pictures, needs_posix, sampler_of, saved, steps_saved
 
 SOURCE = "checkpoints/source/model_1.safetensors"
 NETWORKS = ("generator", "generator_ema", "discriminator")
 
 
 @pytest.fixture
-def configure_torch(gantrain, tmp_path):
+def fine_tune(gantrain, tmp_path):
     """With no flag of the model's, and on other pictures."""
     others = draw_pictures(tmp_path / "others", range(20, 26))
 
@@ -27,6 +28,10 @@ def configure_torch(gantrain, tmp_path):
     return run
 
 
+def is_proportional(one, other):
+    return np.allclose(one / np.linalg.norm(one), other / np.linalg.norm(other), atol=1e-6)
+
+
 def classes_named(*names):
     folder = Path("_".join(names))
     for place, name in enumerate(names):
@@ -34,15 +39,16 @@ def classes_named(*names):
     return folder
 
 
-def test_a_run_starts_from_the_weights_alone_and_then_just_continues(
-    gantrain, configure_torch, recipe
-):
+def test_a_run_starts_from_the_weights_alone_and_then_just_continues(gantrain, fine_tune, recipe):
     old_habits = ["--keep-last", 5, "--seed", 1, "--learning-rate", 0.003]
     gantrain(*recipe, *QUICKLY, "--name", "source", "--num-train-steps", 1, *old_habits)
-    configure_torch(1, "--freeze-d", 2)
+    fine_tune(1, "--freeze-d", 2)
     source, first = saved("source"), saved(number=0)
-    for part in NETWORKS:
-        assert differing(source.part(part), first.part(part)) == []
+    for part in ("generator", "discriminator"):
+        for name, array in source.part(part).items():
+            if not name.endswith((".left", ".right")):  # The spectral norms are estimated anew.
+                np.testing.assert_allclose(first.part(part)[name], array, rtol=1e-5)
+    assert gap(*(sampler_of(side).preview() for side in (source, first))) <= 1
     for part in ("generator_optimizer", "discriminator_optimizer"):
         assert not any(x.any() for name, x in first.part(part).items() if "scale" not in name)
     header = first.header
@@ -58,9 +64,9 @@ def test_a_run_starts_from_the_weights_alone_and_then_just_continues(
     # With a ramp, the first step would replace the average.
     assert 0 < moved("generator_ema") < 0.1 * moved("generator")
 
-    configure_torch(2, "--freeze-d", 2, "--name", "unbroken")
+    fine_tune(2, "--freeze-d", 2, "--name", "unbroken")
     Path(SOURCE).unlink()
-    assert "--init-from does not apply" in configure_torch(2).out
+    assert "--init-from does not apply" in fine_tune(2).out
     assert steps_saved() == [0, 1, 2] and differing(saved(), saved("unbroken")) == []
 
 
@@ -71,54 +77,55 @@ def test_a_run_starts_from_the_weights_alone_and_then_just_continues(
         ("stylegan2_pytorch", 4, ("blocks.0.", "blocks.1.conv0.")),
     ],
 )
-def test_freezing_spares_the_first_layers_and_no_others(configure_torch, maker, count, frozen):
+def test_freezing_spares_the_first_layers_and_no_others(fine_tune, maker, count, frozen):
     source = foreign.write_nvidia("a.pkl") if maker == "NVIDIA" else foreign.PEER_FILE
-    configure_torch(1, "--freeze-d", count, source=source)
+    fine_tune(1, "--freeze-d", count, source=source)
     before, after = (saved(number=number).part("discriminator") for number in (0, 1))
     still = {name for name in set(before) - set(differing(before, after)) if "weight" in name}
     assert still == {name for name in before if name.startswith(frozen) and "weight" in name}
 
 
 def test_weights_that_do_not_fit_are_refused_by_their_difference(
-    gantrain, train, configure_torch, pictures
+    gantrain, train, fine_tune, pictures
 ):
     train(1, "--name", "source")
     for flags, difference in (
-        (["--image-size", 64], "--image-size 32, not 64"),
-        (["--recipe", "stylegan2"], "--recipe fast, not stylegan2"),
-        (["--transparent"], "--transparent false, not true"),
-        (["--conditional"], "--conditional false, not true"),
+        (["--fmap-max", 64], "--fmap-max 32, not 64"),
+        (["--recipe", "stylegan2"], "--recipe fast, and cannot change to stylegan2"),
         (["--attn-data", pictures], "without guide maps"),
         (["--load-from", SOURCE], "Pass one"),
     ):
-        assert difference in configure_torch(1, *flags, status=2).err
-    assert "Cannot read nowhere.pt" in configure_torch(1, source="nowhere.pt", status=2).err
+        assert difference in fine_tune(1, *flags, status=2).err
+    assert "Cannot read nowhere.pt" in fine_tune(1, source="nowhere.pt", status=2).err
     whole = saved("source")
     arrays = {name: x for name, x in whole.arrays.items() if name != "discriminator.heads.0.0.bias"}
     Path("holed").write_bytes(checkpoint.encode(checkpoint.Checkpoint(whole.header, arrays)))
-    assert "lacks discriminator.heads.0.0.bias" in configure_torch(1, source="holed", status=2).err
+    assert "lacks discriminator.heads.0.0.bias" in fine_tune(1, source="holed", status=2).err
     assert not Path("checkpoints/default").exists() and not Path("samples/default").exists()
 
 
-def test_an_export_starts_a_run_and_continues_none(gantrain, train, configure_torch):
+def test_an_export_starts_a_run_and_continues_none(gantrain, train, fine_tune):
     train(1, "--name", "source")
     gantrain("export", "--name", "source", "--out", "g.safetensors")
     for flag in ("--load-from", "--disc-load-from"):
         assert "only a generator" in train(1, flag, "g.safetensors", status=2).err
-    assert (
-        "no discriminator" in configure_torch(1, "--backbone", "none", source="g.safetensors").out
-    )
-    assert differing(saved(number=0).part("generator"), saved("source").part("generator_ema")) == []
+    assert "no discriminator" in fine_tune(1, "--backbone", "none", source="g.safetensors").out
+    started = sampler_of(saved(number=0), part="generator")
+    assert gap(started.preview(), sampler_of(saved("source")).preview()) <= 1
 
 
-def test_a_guided_model_needs_maps_and_shows_the_new_ones(
-    train, configure_torch, pictures, tmp_path
-):
+def test_a_guided_model_needs_maps_and_shows_the_new_ones(train, fine_tune, pictures, tmp_path):
     train(1, "--name", "source", "--attn-data", pictures)
-    assert "Pass --attn-data" in configure_torch(0, status=2).err
-    configure_torch(0, "--attn-data", tmp_path / "others")
-    changed = differing(saved().part("generator_ema"), saved("source").part("generator_ema"))
-    assert changed == ["example_guides"]
+    assert "Pass --attn-data" in fine_tune(0, status=2).err
+    fine_tune(0, "--attn-data", tmp_path / "others")
+    assert "example_guides" in differing(
+        saved().part("generator"), saved("source").part("generator")
+    )
+    new, old = (sampler_of(side).generator for side in (saved(), saved("source")))
+    inputs = torch.randn(8, new.latent_dim), None, old.example_guides[:8]
+    torch.testing.assert_close(
+        *(torch.manual_seed(0) and net.train()(*inputs) for net in (new, old)), atol=1e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize(
@@ -130,9 +137,9 @@ def test_a_guided_model_needs_maps_and_shows_the_new_ones(
         ((), [], {0: 0}),
     ],
 )
-def test_classes_carry_over_to_data_with_others_or_none(configure_torch, names, order, kept):
+def test_classes_carry_over_to_data_with_others_or_none(fine_tune, names, order, kept):
     source = foreign.write_nvidia("a.pkl", classes=3)
-    configure_torch(0, *(["--data", classes_named(*names)] if names else []), source=source)
+    fine_tune(0, *(["--data", classes_named(*names)] if names else []), source=source)
     assert saved().header.classes == order
     assert saved().header.settings["conditional"] == bool(names)
     new, old, z = networks_of(saved()), networks_of(read_model(source)), torch.randn(4, 7)
@@ -148,15 +155,15 @@ def test_classes_carry_over_to_data_with_others_or_none(configure_torch, names, 
         )
 
 
-def test_the_fast_recipes_classes_carry_over_too(train, configure_torch):
+def test_the_fast_recipes_classes_carry_over_too(train, fine_tune):
     train(1, "--name", "source", "--conditional", "--data", classes_named("a", "b", "c"))
-    configure_torch(1, "--data", classes_named("c", "d"))
+    fine_tune(1, "--data", classes_named("c", "d"))
     old, new = saved("source").arrays, saved(number=0).arrays
     assert np.array_equal(new["generator.embedding"][0], old["generator.embedding"][2])
-    verdicts = "discriminator.heads.0.6.weight"
-    assert np.array_equal(new[verdicts][:2], old[verdicts][[0, 3]]) and len(new[verdicts]) == 3
-    configure_torch(1, "--name", "flat")
-    assert np.array_equal(saved("flat", 0).arrays[verdicts], old[verdicts][:1])
+    output = "discriminator.heads.0.6.weight"
+    assert is_proportional(new[output][:2], old[output][[0, 3]]) and len(new[output]) == 3
+    fine_tune(1, "--name", "flat")
+    assert is_proportional(saved("flat", 0).arrays[output], old[output][:1])
 
 
 @needs_posix

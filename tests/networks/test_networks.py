@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gantrain.networks.fast.generator import enlarge_and_convolve, plain_enlarge_and_convolve
+from gantrain.networks.fast.generator import plain_upsample_and_convolve, upsample_and_convolve
 from gantrain.networks.ops import resample
 from gantrain.networks.ops.layers import activate, plain_activate
 from gantrain.networks.ops.modulation import modulated_conv, plain_modulated_conv
@@ -44,15 +44,15 @@ def test_filters_agree_with_plain_convolutions(padding, stride, adjoint):
     )
 
 
-def test_the_folded_enlargement_agrees_with_enlarging_and_convolving():
-    assert_twins(enlarge_and_convolve, plain_enlarge_and_convolve, (2, 3, 5, 5), (4, 3, 3, 3))
+def test_the_folded_upsampling_agrees_with_upsampling_and_convolving():
+    assert_twins(upsample_and_convolve, plain_upsample_and_convolve, (2, 3, 5, 5), (4, 3, 3, 3))
 
 
-@pytest.mark.parametrize("enlarges", [False, True])
-def test_the_modulated_convolution_agrees_with_a_kernel_for_each_image(enlarges):
+@pytest.mark.parametrize("upsample", [False, True])
+def test_the_modulated_convolution_agrees_with_a_kernel_for_each_image(upsample):
     assert_twins(
-        lambda *inputs: modulated_conv(*inputs, enlarges, 1.5),
-        lambda *inputs: plain_modulated_conv(*inputs, enlarges, 1.5),
+        lambda *inputs: modulated_conv(*inputs, upsample, 1.5),
+        lambda *inputs: plain_modulated_conv(*inputs, upsample, 1.5),
         *((2, 3, 5, 5), (4, 3, 3, 3), (2, 3)),
     )
 

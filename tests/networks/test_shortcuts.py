@@ -8,7 +8,7 @@ import timm
 import torch
 from torch import nn
 
-from gantrain.networks.backbone.fused import StemConv, WinogradConv, streamline
+from gantrain.networks.backbone.fused import StemConv, WinogradConv, fuse_resnet
 from gantrain.networks.ops.convolve import convolve, plain_convolve
 from gantrain.training.augment import geometry
 from tests.networks.test_networks import assert_twins
@@ -38,17 +38,19 @@ def test_unfolding_a_small_map_agrees_with_the_convolution(size, side, stride, p
 
 @pytest.mark.parametrize("margin", [0, 3, 7])
 def test_resampling_by_matrices_agrees_with_the_filters(margin):
-    enlargers = (partial(way, margin=margin) for way in (geometry.enlarge, geometry.plain_enlarge))
+    enlargers = (
+        partial(way, margin=margin) for way in (geometry.upsample, geometry.plain_upsample)
+    )
     assert_twins(*enlargers, (2, 3, 8, 8))
-    assert_twins(geometry.reduce, geometry.plain_reduce, (2, 3, 26, 26))
+    assert_twins(geometry.downsample, geometry.plain_downsample, (2, 3, 26, 26))
 
 
-def test_a_streamlined_resnet_computes_the_same():
+def test_a_fuse_resnetd_resnet_computes_the_same():
     torch.manual_seed(0)
     plain = timm.models.ResNet(timm.models.resnet.BasicBlock, (1, 1, 1, 1), zero_init_last=False)
     plain(torch.randn(4, 3, 32, 32))  # so that the batch norms have something to fold
     quick = copy.deepcopy(plain.double().eval().requires_grad_(False))
-    streamline(quick)
+    fuse_resnet(quick)
     kinds = {type(layer) for layer in quick.modules()}
     assert {StemConv, WinogradConv} <= kinds and nn.BatchNorm2d not in kinds
     assert_twins(quick, plain, (1, 3, 40, 40))

@@ -63,7 +63,7 @@ def test_the_warp_is_exact_for_identity_and_whole_shifts_and_true_for_a_turn():
 
 
 def test_blit_reaches_all_eight_symmetries(monkeypatch):
-    monkeypatch.setattr(geometry, "_LARGEST_SHIFT", 0)
+    monkeypatch.setattr(geometry, "_MAX_SHIFT", 0)
     image = smooth_images(1)
     symmetries = [
         side.rot90(turns, (2, 3)) for side in (image, image.flip(3)) for turns in range(4)

@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks.reference import plain_path
-from gantrain.config.data import IMAGE_SIZES
 from gantrain.config.method import AUGMENTATION_TYPES
 from gantrain.config.settings import Settings
 from gantrain.data.loader import Batch
@@ -22,7 +21,7 @@ from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.training.batches import MicroBatch
-from gantrain.training.ema import update_ema
+from gantrain.training.ema import EmaSchedule, update_ema
 from gantrain.training.losses import mean_over_heads
 from gantrain.training.optimizer import Optimizer
 from gantrain.training.regularizers import Networks, PathLength
@@ -48,7 +47,7 @@ def make_trainer(backbone):
 
 def reals_for(trainer):
     settings = trainer.settings
-    shape = (settings.images_per_step, settings.image_size, settings.image_size, settings.channels)
+    shape = (settings.images_per_step, *settings.size[::-1], settings.channels)
     pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     labels = np.eye(3, dtype=np.float32)[np.arange(len(pixels)) % 3]
     guides = pixels[..., :1].copy()
@@ -79,7 +78,7 @@ def test_each_flag_changes_the_generator(train, flags):
 
 
 @both_recipes
-@pytest.mark.parametrize("size", IMAGE_SIZES[1:])
+@pytest.mark.parametrize("size", [16, 96, 256, 1024])
 def test_every_size_trains(make_trainer, recipe_name, size):
     trainer = make_trainer(
         recipe_name, image_size=size, network_capacity=1, fmap_max=4, batch_size=2
@@ -331,9 +330,7 @@ def test_the_mean_path_length_follows_what_is_measured():
 @pytest.mark.parametrize(("seen", "kept"), [(1600, 0.5 ** (16 / 80)), (10**9, 0.5 ** (1 / 100))])
 def test_the_average_ramps_up_to_its_half_life(seen, kept):
     average, network = (torch.nn.PReLU(init=value) for value in (1.0, 0.0))
-    update_ema(
-        average, network, images_per_step=16, images_seen=seen, half_life_steps=100, ramp=0.05
-    )
+    update_ema(average, network, EmaSchedule(100, 0.05).decay(16, seen))
     assert average.weight.item() == pytest.approx(kept)
 
 

@@ -1,4 +1,4 @@
-"""The frozen pretrained network through which the `fast` discriminator looks."""
+"""A frozen pretrained network, as the feature extractor of the `fast` discriminator."""
 
 import warnings
 from collections.abc import Mapping
@@ -8,26 +8,34 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gantrain.config.data import Size
 from gantrain.errors import UsageError
-from gantrain.networks.backbone.fused import streamline
+from gantrain.networks.backbone.fused import fuse_resnet
 from gantrain.networks.base import Features
 from gantrain.networks.ops.layers import channels_last
 from gantrain.runs import checkpoint
 
-_MOST_TAPS = 4
+_MAX_TAPS = 4
 
 
 class Backbone(nn.Module):
-    """Colour images in [-1, 1], of any size, to feature maps: the finest first."""
+    """RGB images in [-1, 1], of any size, to feature maps, the finest first."""
 
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, model: str, weights: Mapping[str, Tensor], input_size: int) -> None:
+    def __init__(
+        self,
+        model: str,
+        weights: Mapping[str, Tensor],
+        input_size: int | str,  # what images are resized to: a square's side, or "160x90"
+        upsampling: str = "bilinear",
+    ) -> None:
         super().__init__()
-        self.model, self.input_size = model, input_size
-        self.network = _feature_network(model, weights, input_size)
-        # Of the weights in use, so that the same ones from another file are known again.
+        self.model, self.input_size, self.upsampling = model, input_size, upsampling
+        self.input_shape = Size.of(input_size)[::-1]
+        self.network = _feature_network(model, weights, self.input_shape)
+        # Only the weights in use are hashed, so that the same ones match in any file.
         used = self.network.state_dict().keys()
         self.sha256 = checkpoint.digest(
             {name: weights[name].float().numpy() for name in weights if name in used}
@@ -38,25 +46,27 @@ class Backbone(nn.Module):
         self.register_buffer("scale", 0.5 / deviation)
         self.register_buffer("shift", (0.5 - mean) / deviation)
         self.eval().requires_grad_(False)
-        streamline(self.network)
+        fuse_resnet(self.network)
         self.shapes = [tuple(tap.shape[1:]) for tap in self(torch.zeros(1, 3, 8, 8))]
 
     def forward(self, images: Tensor) -> Features:
-        if images.shape[-1] != self.input_size:
-            if images.shape[-1] >= 2 * self.input_size:
-                images = F.avg_pool2d(images, images.shape[-1] // self.input_size)
-            images = F.interpolate(images, self.input_size, mode="bilinear")
+        if images.shape[2:] != self.input_shape:
+            if (factor := images.shape[-1] // self.input_shape[1]) >= 2:
+                images = F.avg_pool2d(images, factor)
+            images = F.interpolate(images, self.input_shape, mode=self.upsampling)
         taps = self.network(channels_last(torch.addcmul(self.shift, images, self.scale)))
         if getattr(self.network, "output_fmt", None) == "NHWC":
             taps = [tap.permute(0, 3, 1, 2) for tap in taps]
-        return list(taps[-_MOST_TAPS:])
+        return list(taps[-_MAX_TAPS:])
 
 
-def _feature_network(model: str, weights: Mapping[str, Tensor], input_size: int) -> nn.Module:
+def _feature_network(
+    model: str, weights: Mapping[str, Tensor], shape: tuple[int, ...]
+) -> nn.Module:
     import timm  # Slow to import, and not needed for sampling.
 
     config = timm.models.get_pretrained_cfg(model)
-    sized: dict[str, Any] = {"img_size": input_size} if config and config.fixed_input_size else {}
+    sized: dict[str, Any] = {"img_size": shape} if config and config.fixed_input_size else {}
     try:
         with warnings.catch_warnings(action="ignore"):
             return timm.create_model(
@@ -69,6 +79,6 @@ def _feature_network(model: str, weights: Mapping[str, Tensor], input_size: int)
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise UsageError(
-            f"timm cannot make a feature network of {model} at {input_size} px ({reason}).\n"
-            "Choose another --backbone."
+            f"timm cannot make a feature network of {model} at {shape[1]}x{shape[0]} px "
+            f"({reason}).\nChoose another backbone."
         ) from None

@@ -1,4 +1,4 @@
-"""Rewriting a frozen ResNet into layers that compute the same, sooner."""
+"""Faster equivalents for a frozen ResNet's layers: folded batch norms, and CPU kernels."""
 
 import itertools
 from functools import cache, cached_property
@@ -12,10 +12,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from gantrain.networks.ops.convolve import is_eager_fp32_on_a_cpu
 
 # Winograd's transforms cost in proportion to the map, and save in proportion to the channels.
-_FEWEST_WINOGRAD_CHANNELS, _LARGEST_WINOGRAD_MAP = 256, 16
+_MIN_WINOGRAD_CHANNELS, _MAX_WINOGRAD_SIDE = 256, 16
 
 
-def streamline(network: nn.Module) -> None:
+def fuse_resnet(network: nn.Module) -> None:
     # In timm's ResNets, layers run in the order in which they are declared. Elsewhere that is not
     # certain, so other families are left as they are.
     if not any(type(part).__module__ == "timm.models.resnet" for part in network.modules()):
@@ -25,18 +25,18 @@ def streamline(network: nn.Module) -> None:
             list(part.named_children())
         ):
             if type(layer) is nn.Conv2d and type(following) is nn.BatchNorm2d:
-                part.add_module(name, _quickest(fuse_conv_bn_eval(layer, following)))
+                part.add_module(name, _fastest(fuse_conv_bn_eval(layer, following)))
                 part.add_module(next_name, nn.Identity())
             elif type(layer) is nn.ReLU and type(following) is nn.MaxPool2d:
                 part.add_module(name, following)  # They commute, and pooling leaves a quarter.
                 part.add_module(next_name, layer)
 
 
-def _quickest(conv: nn.Conv2d) -> nn.Module:
+def _fastest(conv: nn.Conv2d) -> nn.Module:
     shape = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
     if shape == ((7, 7), (2, 2), (3, 3), (1, 1), 1):
         return StemConv(conv)
-    is_wide = conv.in_channels >= _FEWEST_WINOGRAD_CHANNELS
+    is_wide = conv.in_channels >= _MIN_WINOGRAD_CHANNELS
     return WinogradConv(conv) if is_wide and shape == ((3, 3), *[(1, 1)] * 3, 1) else conv
 
 
@@ -53,34 +53,37 @@ class WinogradConv(nn.Module):
         self._kernels: dict[int, Tensor] = {}  # by the tile's side
 
     def forward(self, x: Tensor) -> Tensor:
-        count, channels, size, width = x.shape
-        if not is_eager_fp32_on_a_cpu(x) or size != width or size > _LARGEST_WINOGRAD_MAP:
+        count, channels, height, width = x.shape
+        if not is_eager_fp32_on_a_cpu(x) or max(height, width) > _MAX_WINOGRAD_SIDE:
             return self.plain(x)
         # With one large tile for each image, reading the kernels would take longer than using them.
-        tile = 2 if size <= 4 else 4
-        points, tiles = tile + 2, -(-size // tile)
-        into, back = _winograd_transforms(size, tile, x.dtype)
+        tile = 2 if height * width <= 16 else 4
+        points, rows, columns = tile + 2, -(-height // tile), -(-width // tile)
+        into, back = zip(
+            *(_winograd_transforms(n, tile, x.dtype) for n in (height, width)), strict=True
+        )
 
-        x = _along_both_axes(into, x.permute(2, 3, 0, 1))  # [points*tiles, points*tiles, N*C]
-        x = x.view(points, tiles, points, tiles, -1).transpose(1, 2)
+        x = _along_both_axes(*into, x.permute(2, 3, 0, 1))  # [points*rows, points*columns, N*C]
+        x = x.view(points, rows, points, columns, -1).transpose(1, 2)
         x = x.reshape(points**2, -1, channels) @ self._kernel(tile)
-        x = x.view(points, points, tiles, tiles, -1).transpose(1, 2)
-        x = _along_both_axes(back, x.reshape(points * tiles, points * tiles, -1))
-        x = x.view(size, size, count, -1).permute(2, 0, 1, 3)
+        x = x.view(points, points, rows, columns, -1).transpose(1, 2)
+        x = _along_both_axes(*back, x.reshape(points * rows, points * columns, -1))
+        x = x.view(height, width, count, -1).permute(2, 0, 1, 3)
         return (x.contiguous() + self.plain.bias).permute(0, 3, 1, 2)  # type: ignore[operator]
 
     def _kernel(self, tile: int) -> Tensor:
         if tile not in self._kernels:
             weight = self.plain.weight.detach().permute(2, 3, 1, 0)
-            transformed = _along_both_axes(_evaluation(tile + 2, 3).to(weight.dtype), weight)
+            matrix = _evaluation(tile + 2, 3).to(weight.dtype)
+            transformed = _along_both_axes(matrix, matrix, weight)
             self._kernels[tile] = transformed.view(-1, *weight.shape[2:])
         return self._kernels[tile]
 
 
-def _along_both_axes(matrix: Tensor, x: Tensor) -> Tensor:
-    """[n, n, ...] to [m, m, the rest flattened], for a matrix [m, n]."""
-    rows = (matrix @ x.reshape(len(x), -1)).view(len(matrix), len(x), -1)
-    return torch.bmm(matrix.expand(len(rows), -1, -1), rows)
+def _along_both_axes(first: Tensor, second: Tensor, x: Tensor) -> Tensor:
+    """[a, b, ...] to [m, n, the rest flattened], for matrices [m, a] and [n, b]."""
+    rows = (first @ x.reshape(len(x), -1)).view(len(first), x.shape[1], -1)
+    return torch.bmm(second.expand(len(rows), -1, -1), rows)
 
 
 def _evaluation(points: int, coefficients: int) -> Tensor:

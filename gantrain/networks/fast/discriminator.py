@@ -1,4 +1,4 @@
-"""Small heads that judge patches of a frozen network's features, and one that judges the pixels."""
+"""Small patch discriminators on a frozen backbone's feature maps, and one on the pixels."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gantrain.config.data import Size
 from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.base import Discriminator, Features, Logits
-from gantrain.networks.ops.guidance import reduced
 from gantrain.networks.ops.layers import LEAKY_SLOPE, channels_last
+from gantrain.networks.ops.shapes import area_resized, resized
 from gantrain.networks.ops.spectral import SpectralConv
 
 
@@ -19,13 +20,14 @@ class FastDiscriminator(Discriminator):
     def __init__(
         self,
         *,
-        image_size: int,
+        image_size: int | str,
         channels: int,
         classes: int,
         guided: bool,
         pixel_width: int,  # of the pixel head's first layer, doubling from there
         most_pixel_width: int,
         patch_widths: list[int],  # for each of the backbone's maps, the finest first
+        position_grid: int = 0,  # the side of each patch head's position embeddings, if any
         backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
@@ -33,12 +35,17 @@ class FastDiscriminator(Discriminator):
         self._backbone = (backbone,) if backbone else ()
         inputs = [shape[0] for shape in backbone.shapes] if backbone else []
         self.standardizers = nn.ModuleList(map(Standardizer, inputs))
-        outputs = 1 + classes  # a verdict, and what each class adds to it
+        outputs = 1 + classes  # a logit, and what each class adds to it
+        size, widths = Size.of(image_size), patch_widths[: len(inputs)]
         self.heads = nn.ModuleList(
-            [pixel_head(channels + guided, outputs, image_size, pixel_width, most_pixel_width)]
+            [pixel_head(channels + guided, outputs, size, pixel_width, most_pixel_width)]
         )
-        for level, (count, width) in enumerate(zip(inputs, patch_widths, strict=False)):
+        for level, (count, width) in enumerate(zip(inputs, widths, strict=True)):
             self.heads.append(patch_head(count + guided, outputs, width, level))
+        # Without these, a patch head cannot tell that a wheel belongs at the bottom.
+        self.position_embeddings = nn.ParameterList(
+            torch.zeros(1, width, position_grid, position_grid) for width in widths if position_grid
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for backbone in self._backbone:  # so that `.to()` moves it too
@@ -46,23 +53,32 @@ class FastDiscriminator(Discriminator):
         return super()._apply(fn, recurse)
 
     def extract_features(self, images: Tensor, guides: Tensor | None = None) -> Features:
-        maps = zip(self.standardizers, self._maps(images), strict=True)
+        maps = zip(self.standardizers, self._backbone_maps(images), strict=True)
         features = [images, *(standardize(x) for standardize, x in maps)]
         if guides is not None:
             features = [
-                torch.cat([x, reduced(guides, x.shape[-1]).to(x.dtype)], 1) for x in features
+                torch.cat([x, area_resized(guides, x.shape[2:]).to(x.dtype)], 1) for x in features
             ]
         return list(map(channels_last, features))
 
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
-        logits = [head(feature) for head, feature in zip(self.heads, features, strict=True)]
-        if labels is None:
-            return logits
-        chosen = F.pad(labels, (1, 0), value=1)[:, :, None, None]
-        return [(x * chosen).sum(1, keepdim=True) for x in logits]
+        class_weights = None if labels is None else F.pad(labels, (1, 0), value=1)[:, :, None, None]
+        embeddings = [None, *self.position_embeddings]
+        all_logits = []
+        for head, x, embedding in itertools.zip_longest(self.heads, features, embeddings):
+            *hidden, output = head.children()
+            for layer in hidden:
+                x = layer(x)
+            logits = output(x)
+            if class_weights is not None:
+                logits = (logits * class_weights).sum(1, keepdim=True)
+            if embedding is not None:
+                logits = logits + (x * resized(embedding, x.shape[2:])).sum(1, keepdim=True)
+            all_logits.append(logits)
+        return all_logits
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
-        """A layer is that of one depth in every head."""
+        """A layer is the convolutions at one depth, across all heads."""
         hidden = [list(head.children())[:-1:2] for head in self.heads]
         return [
             [parameter for conv in layer if conv for parameter in conv.parameters()]
@@ -71,28 +87,32 @@ class FastDiscriminator(Discriminator):
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         if self._backbone:
-            moments = [[_moments(x) for x in self._maps(images)] for images in batches]
-            for standardizer, own in zip(
-                self.standardizers, zip(*moments, strict=True), strict=True
-            ):
+            moments = [[_moments(x) for x in self._backbone_maps(images)] for images in batches]
+            by_map = zip(*moments, strict=True)
+            for standardizer, own in zip(self.standardizers, by_map, strict=True):
                 assert isinstance(standardizer, Standardizer)
                 standardizer.fit(*torch.stack(own).mean(0))
 
+    def normalized_weights(self) -> list[nn.Parameter]:
+        return [conv.weight for conv in self._convs()]  # type: ignore[misc]
+
     def after_update(self) -> None:
-        for module in self.modules():
-            if isinstance(module, SpectralConv):
-                module.refine_norm()
+        for conv in self._convs():
+            conv.refine_norm()
 
-    def _maps(self, images: Tensor) -> Features:
-        return self._backbone[0](as_opaque_colour(images)) if self._backbone else []
+    def _convs(self) -> list[SpectralConv]:
+        return [module for module in self.modules() if isinstance(module, SpectralConv)]
+
+    def _backbone_maps(self, images: Tensor) -> Features:
+        return self._backbone[0](as_rgb(images)) if self._backbone else []
 
 
-def as_opaque_colour(images: Tensor) -> Tensor:
-    """What a backbone can take. On a ground of random colour, alpha cannot be faked with paint."""
+def as_rgb(images: Tensor) -> Tensor:
+    """The background of transparent images is random, so a generator cannot paint it instead."""
     if images.shape[1] in (1, 3):
         return images.expand(-1, 3, -1, -1)
-    ground = 2 * torch.rand(len(images), 3, 1, 1, device=images.device) - 1
-    return ground + (images[:, :-1] - ground) * (images[:, -1:] + 1) / 2
+    background = 2 * torch.rand(len(images), 3, 1, 1, device=images.device) - 1
+    return background + (images[:, :-1] - background) * (images[:, -1:] + 1) / 2
 
 
 def _moments(x: Tensor) -> Tensor:
@@ -112,7 +132,7 @@ class Standardizer(nn.Module):
 
     def fit(self, mean: Tensor, mean_square: Tensor) -> None:
         variance = (mean_square - mean.square()).clamp(min=0)
-        # A channel that is silent on the data would otherwise be amplified without bound.
+        # A channel that is constant on the data would otherwise be amplified without bound.
         self.scale.copy_((variance + 0.1 * variance.mean() + 1e-4).rsqrt())
         self.shift.copy_(-mean * self.scale)
 
@@ -122,7 +142,7 @@ class Standardizer(nn.Module):
 
 
 def patch_head(inputs: int, outputs: int, width: int, level: int) -> nn.Sequential:
-    """A logit for each place. The finest map is thinned; the coarsest sees widely already."""
+    """A logit for each position. The finest map is strided, and the coarsest needs no 3x3."""
     size, stride = (1 if level == 3 else 3), (2 if level == 0 else 1)
     return nn.Sequential(
         *(SpectralConv(inputs, width, 1), nn.LeakyReLU(LEAKY_SLOPE)),
@@ -131,11 +151,11 @@ def patch_head(inputs: int, outputs: int, width: int, level: int) -> nn.Sequenti
     )
 
 
-def pixel_head(inputs: int, outputs: int, size: int, width: int, most_width: int) -> nn.Sequential:
-    """Halves the image down to 4x4, so it also sees what patches cannot: where things are."""
-    head = nn.Sequential()
-    while size > 4:
-        width = min(width, most_width)
+def pixel_head(inputs: int, outputs: int, size: Size, width: int, max_width: int) -> nn.Sequential:
+    """Halves the image until its shorter side is about 4, so it sees colour and layout."""
+    head, side = nn.Sequential(), min(size)
+    while side >= 6:
+        width = min(width, max_width)
         head.extend([SpectralConv(inputs, width, 4, 2, 1), nn.LeakyReLU(LEAKY_SLOPE)])
-        inputs, size, width = width, size // 2, 2 * width
+        inputs, side, width = width, side // 2, 2 * width
     return head.append(SpectralConv(inputs, outputs, 3))

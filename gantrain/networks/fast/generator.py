@@ -1,6 +1,8 @@
-"""A light generator after FastGAN (Liu et al., 2021): gated blocks, and gates that skip ahead."""
+"""A light generator after FastGAN (Liu et al., 2021): gated blocks with skip-layer excitation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,112 +10,155 @@ from torch import Tensor, nn
 
 from gantrain.networks.base import Generator, Inputs
 from gantrain.networks.ops.guidance import Guidance
-from gantrain.networks.ops.layers import channels_last, sizes_up_to, unit_rms
+from gantrain.networks.ops.layers import channels_last, unit_rms
+from gantrain.networks.ops.shapes import Pyramid, area_resized, wrapped
 
-_GATE_REACH = 4  # A map gates the channels of the one that is 2**4 times its size.
+_GATE_DISTANCE = 4  # A map gates the channels of the one that is this many levels above it.
 _CLASS_DIM = 32
-_CLASS_GAIN = 1 / 8  # so that classes take hold after the latent has
 
 
 class FastGenerator(Generator):
     def __init__(
         self,
         *,
-        widths: list[int],  # channels at 4, 8, 16, ... pixels
-        channels: int,
-        latent_dim: int,
-        classes: int,
-        guided: bool,
+        widths: list[int],  # channels at each level, from the first map
+        image_size: int | str | None = None,
+        first_map: Sequence[int] = (4, 4),
+        resize: bool = False,  # from the last map to the image, which is otherwise cropped
+        coarse_outputs: Sequence[int] = (),  # levels that were the last before the model grew
+        class_gain: float = 1 / 8,  # If classes start too strong, the latent is ignored.
+        **spec: Any,
     ) -> None:
-        super().__init__(
-            latent_dim=latent_dim,
-            image_size=2 ** (len(widths) + 1),
-            channels=channels,
-            num_ws=1,
-            classes=classes,
-            guided=guided,
-        )
-        class_dim = _CLASS_DIM if classes else 0
-        self.embedding = nn.Parameter(torch.randn(classes, class_dim)) if classes else None
-        # Only the latent may lay a picture out. Given the class too, the stem comes to ignore the
-        # latent, and draws one picture for each class.
-        self.stem = nn.Linear(latent_dim, 4 * 4 * 2 * widths[0], bias=False)
+        pyramid = Pyramid.of(len(widths), image_size, first_map)
+        super().__init__(image_size=str(pyramid.image), **spec)
+        self.pyramid, self.resize, self.class_gain = pyramid, resize, class_gain
+        class_dim = _CLASS_DIM if self.classes else 0
+        self.embedding = nn.Parameter(torch.randn(self.classes, class_dim)) if class_dim else None
+        # The stem never sees the class. If it did, it could collapse to one picture per class.
+        self.stem = nn.Linear(self.latent_dim, pyramid.first_map.area * 2 * widths[0], bias=False)
         self.stem_activation = GatedNorm(widths[0])
         self.blocks = nn.ModuleList(
-            Block(inputs, outputs, size, class_dim, guided, is_noisy=size < self.image_size)
-            for inputs, outputs, size in zip(
-                widths, widths[1:], sizes_up_to(self.image_size)[1:], strict=False
+            Block(
+                *widths[level - 1 : level + 1],
+                class_dim=class_dim,
+                guided=self.example_guides is not None,
+                wrap=self.tileable,
+                noise_shape=pyramid.shape_at(level) if level < len(widths) - 1 else None,
             )
+            for level in range(1, len(widths))
         )
-        self.gates = nn.ModuleList(map(Gate, widths, widths[_GATE_REACH:]))
-        self.to_image = nn.Conv2d(widths[-1], channels, 3, padding=1)
+        self.gates = nn.ModuleList(map(Gate, widths, widths[_GATE_DISTANCE:]))
+        self.to_image = nn.Conv2d(widths[-1], self.channels, 3, padding=1)
+        self.coarse_to_image = nn.ModuleDict(
+            {str(n): nn.Conv2d(widths[n], self.channels, 3, padding=1) for n in coarse_outputs}
+        )
 
     def styles(self, z: Tensor, labels: Tensor | None = None, truncation: float = 1.0) -> Tensor:
-        """One slot: the latent, and after it the class."""
-        style = unit_rms(z) * truncation
+        """One w: the normalised latent, followed by the class embedding."""
+        w = unit_rms(z) * truncation
         if self.embedding is not None:
             assert labels is not None
-            style = torch.cat([style, labels @ self.embedding], 1)
-        return style[:, None]
+            w = torch.cat([w, labels @ self.embedding], 1)
+        return w[:, None]
 
-    def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
-        z, embedded_class = styles[:, 0, : self.latent_dim], styles[:, 0, self.latent_dim :]
-        x = self.stem(z).unflatten(1, (4, 4, -1)).permute(0, 3, 1, 2)
+    def render(self, ws: Tensor, guides: Tensor | None) -> Tensor:
+        if guides is not None:
+            guides = self.pyramid.to_canvas(guides, resize=self.resize)
+        image = None
+        for level, x in enumerate(maps := self.feature_maps(ws, guides)):
+            if image is not None:
+                image = wrapped(_upsample_image, image, self.tileable)
+            is_last = level == len(maps) - 1
+            if is_last or str(level) in self.coarse_to_image:
+                output = self.to_image if is_last else self.coarse_to_image[str(level)]
+                detail = wrapped(output, x, self.tileable)
+                image = detail if image is None else image + detail
+        assert image is not None
+        return self.pyramid.to_image(image, resize=self.resize)
+
+    def feature_maps(self, ws: Tensor, guides: Tensor | None) -> list[Tensor]:
+        z, embedded_class = ws[:, 0, : self.latent_dim], ws[:, 0, self.latent_dim :]
+        if self.classes:
+            embedded_class = self.class_gain * embedded_class
+        x = self.stem(z).unflatten(1, (*self.pyramid.shape_at(0), -1)).permute(0, 3, 1, 2)
         maps = [self.stem_activation(x)]
         for block in self.blocks:
-            x = block(maps[-1], embedded_class, guides)
-            if (source := len(maps) - _GATE_REACH) >= 0:
+            noise = None if block.noise_strength is None else self.noise(block.noise, x.shape[0])
+            x = block(maps[-1], embedded_class, guides, noise)
+            if (source := len(maps) - _GATE_DISTANCE) >= 0:
                 x = x * self.gates[source](maps[source])
             maps.append(x)
-        return self.to_image(maps[-1])
+        return maps
 
     def calibrate(self, batches: Iterable[Inputs]) -> None:
         norms = [module for module in self.modules() if isinstance(module, GatedNorm)]
         for count, inputs in enumerate(batches, 1):
             for norm in norms:
-                norm.averaging_rate = 1 / count
+                norm.momentum = 1 / count
             self(*inputs)
         for norm in norms:
-            norm.averaging_rate = 0.0
+            norm.momentum = 0.0
+
+    def normalized_weights(self) -> list[nn.Parameter]:
+        return [self.stem.weight, *(block.conv.weight for block in self.blocks)]  # type: ignore[list-item, union-attr]
+
+    @torch.no_grad()
+    def rescale_normalized_weights(self, rms: float) -> None:
+        for block in self.blocks:  # What is added before a norm must be scaled along.
+            assert isinstance(block, Block)
+            factor = rms / block.conv.weight.square().mean().sqrt()
+            for added in (block.noise_strength, block.guidance and block.guidance.conv.weight):
+                if added is not None:
+                    added *= factor
+        super().rescale_normalized_weights(rms)
+
+
+_upsample_image = partial(F.interpolate, scale_factor=2, mode="bilinear")
 
 
 class Block(nn.Module):
-    """Doubles the size, and may add noise for the next block to make texture of."""
+    """Upsample, convolve, add guide and noise, normalise, and gate."""
 
     noise: Tensor
 
     def __init__(
-        self, inputs: int, outputs: int, size: int, class_dim: int, guided: bool, *, is_noisy: bool
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        class_dim: int,
+        guided: bool,
+        wrap: bool,
+        noise_shape: tuple[int, int] | None,  # None in the last block, where noise would show raw
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, 2 * outputs, 3, bias=False)
-        self.noise_strength = nn.Parameter(torch.zeros(2 * outputs, 1, 1)) if is_noisy else None
-        if is_noisy:
-            self.register_buffer("noise", torch.randn(size, size))
+        self.conv, self.wrap = nn.Conv2d(inputs, 2 * outputs, 3, bias=False), wrap
+        self.noise_strength = nn.Parameter(torch.zeros(2 * outputs, 1, 1)) if noise_shape else None
+        if noise_shape:
+            self.register_buffer("noise", torch.randn(noise_shape))
         self.class_shift = nn.Linear(class_dim, 2 * outputs, bias=False) if class_dim else None
-        self.guidance = Guidance(2 * outputs) if guided else None
+        self.guidance = Guidance(2 * outputs, wrap) if guided else None
         self.activation = GatedNorm(outputs)
 
-    def forward(self, x: Tensor, embedded_class: Tensor, guides: Tensor | None) -> Tensor:
-        x = enlarge_and_convolve(x, self.conv.weight)
+    def forward(
+        self, x: Tensor, embedded_class: Tensor, guides: Tensor | None, noise: Tensor | None
+    ) -> Tensor:
+        x = wrapped(partial(upsample_and_convolve, weight=self.conv.weight), x, self.wrap)
         if self.guidance:
             x = self.guidance(x, guides)
-        if self.noise_strength is not None:
-            noise = self.noise
-            if self.training:
-                noise = torch.randn(len(x), 1, *noise.shape, device=x.device)
+        if noise is not None and self.noise_strength is not None:
             x = torch.addcmul(x, noise.to(x.dtype), self.noise_strength.to(x.dtype))
-        shift = self.class_shift(_CLASS_GAIN * embedded_class) if self.class_shift else None
-        return self.activation(x, shift)
+        return self.activation(x, self.class_shift(embedded_class) if self.class_shift else None)
 
 
-def plain_enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
+def plain_upsample_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
     return F.conv2d(F.interpolate(x, scale_factor=2), weight, padding=1)
 
 
-def enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
-    """The same with 4 products for each output, not 9: taps that meet one repeated pixel are
-    summed beforehand, which makes a 4x4 kernel for a transposed convolution.
+def upsample_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
+    """The same with 4 products per output, not 9, as a transposed convolution.
+
+    Taps that would meet the same repeated pixel are summed first, which gives a 4x4 kernel.
     """
     weight = F.pad(weight, (1, 1, 1, 1))
     weight = weight[:, :, 1:] + weight[:, :, :-1]
@@ -122,9 +167,9 @@ def enlarge_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class GatedNorm(nn.Module):
-    """Batch norm, and then half of the channels gate the others.
+    """Batch norm, then a gated linear unit.
 
-    Training keeps no running statistics, which would differ from process to process.
+    Training keeps no running statistics, because they would differ between ranks.
     """
 
     mean: Tensor
@@ -136,23 +181,30 @@ class GatedNorm(nn.Module):
         self.bias = nn.Parameter(torch.zeros(2 * outputs))
         self.register_buffer("mean", torch.zeros(2 * outputs), persistent=False)
         self.register_buffer("variance", torch.ones(2 * outputs), persistent=False)
-        self.averaging_rate = 0.0  # above 0 only while calibrating
+        self.momentum = 0.0  # above 0 only while calibrating
 
     def forward(self, x: Tensor, shift: Tensor | None = None) -> Tensor:
         """`shift`, [N, channels], is added after the norm."""
         mean, variance = (None, None) if self.training else (self.mean, self.variance)
-        uses_batch = self.training or self.averaging_rate > 0
-        x = F.batch_norm(x, mean, variance, self.weight, self.bias, uses_batch, self.averaging_rate)
+        uses_batch = self.training or self.momentum > 0
+        x = F.batch_norm(
+            _safe_layout(x), mean, variance, self.weight, self.bias, uses_batch, self.momentum
+        )
         if shift is not None:
             x = x + shift[:, :, None, None]
-        # Split along the last axis, which keeps the gradient channels-last too. F.glu would take
-        # the sigmoid of a strided half, which is several times slower on a CPU.
+        # Splitting the last axis keeps the gradient channels-last. F.glu would take the sigmoid
+        # of a strided half, which is several times slower on a CPU.
         values, gates = x.permute(0, 2, 3, 1).chunk(2, 3)
         return (values * gates.contiguous().sigmoid()).permute(0, 3, 1, 2)
 
 
+def _safe_layout(x: Tensor) -> Tensor:
+    # Before torch 2.14, MPS gets batch norm's gradient wrong on channels-last input.
+    return x.contiguous() if x.is_mps else x
+
+
 class Gate(nn.Module):
-    """From a small map, one factor for each channel of a large one."""
+    """Skip-layer excitation: from a small map, one factor for each channel of a large one."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -160,5 +212,5 @@ class Gate(nn.Module):
         self.excite = nn.Linear(outputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.avg_pool2d(x, x.shape[-1] // 4).permute(0, 2, 3, 1).flatten(1)
+        x = area_resized(x, (4, 4)).permute(0, 2, 3, 1).flatten(1)
         return self.excite(F.silu(self.squeeze(x))).sigmoid()[:, :, None, None]

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gantrain.networks.base import Discriminator, Features, Logits
 from gantrain.networks.lucidrains.generator import blurred
-from gantrain.networks.ops.attention import MOST_HEADS, Attention
+from gantrain.networks.ops.attention import MAX_HEADS, Attention
 from gantrain.networks.ops.layers import activate, channels_last, subsample
 from gantrain.networks.ops.quantizer import Quantizer
 
@@ -44,18 +44,18 @@ class LucidrainsDiscriminator(Discriminator):
     def logits_and_loss(
         self, features: Features, labels: Tensor | None
     ) -> tuple[Logits, Tensor | float]:
-        summary, own_loss = self._descend(features[0])
-        return [-self.out(summary).float()], own_loss  # It learnt to give real images low marks.
+        summary, auxiliary_loss = self._run_blocks(features[0])
+        return [-self.out(summary).float()], auxiliary_loss  # Its logits are low for reals.
 
     def embed(self, images: Tensor) -> Tensor:
-        return self._descend(images)[0]
+        return self._run_blocks(images)[0]
 
-    def _descend(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
-        x, own_loss = channels_last((images + 1) / 2), 0.0  # Its pixels lie in [0, 1].
+    def _run_blocks(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        x, auxiliary_loss = channels_last((images + 1) / 2), 0.0  # Its pixels lie in [0, 1].
         for block in self.blocks:
             x, loss = block(x)
-            own_loss = own_loss + loss
-        return self.last_conv(x).flatten(1), own_loss
+            auxiliary_loss = auxiliary_loss + loss
+        return self.last_conv(x).flatten(1), auxiliary_loss
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
         """Three for each block, as in StyleGAN2's: its two convolutions, and then all the rest."""
@@ -75,7 +75,7 @@ class Block(nn.Module):
         self.conv1 = nn.Conv2d(outputs, outputs, 3, padding=1)
         self.halve = nn.Conv2d(outputs, outputs, 3, stride=2, padding=1) if halves else None
         self.skip = nn.Conv2d(inputs, outputs, 1)
-        self.attention = Attention(outputs, heads=MOST_HEADS, equalised=False) if attends else None
+        self.attention = Attention(outputs, heads=MAX_HEADS, equalised=False) if attends else None
         self.quantiser = Quantizer(outputs, codebook_size) if codebook_size else None
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor | float]:

@@ -1,6 +1,6 @@
 """The generator of stylegan2_pytorch (Phil Wang, "lucidrains"), for the models that it trained.
 
-It is not NVIDIA's: a block has one style, enlarges bilinearly and reads one shared map of uniform
+It is not NVIDIA's: a block has one style, upsamples bilinearly and reads one shared map of uniform
 noise, and only the mapping has a learning rate of its own.
 """
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gantrain.networks.mapped import MappedGenerator
 from gantrain.networks.ops import resample
-from gantrain.networks.ops.attention import MOST_HEADS, Attention
+from gantrain.networks.ops.attention import MAX_HEADS, Attention
 from gantrain.networks.ops.layers import LEAKY_SLOPE, activate, channels_last
 from gantrain.networks.ops.modulation import modulated_conv
 from gantrain.runtime.devices import full_precision
@@ -52,18 +52,18 @@ class LucidrainsGenerator(MappedGenerator):
         )
         self.register_buffer("noise_const", (torch.rand(size, size) - 0.5) / UNIFORM_DEVIATION)
 
-    def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
-        count = styles.shape[0]
+    def render(self, ws: Tensor, guides: Tensor | None) -> Tensor:
+        count = ws.shape[0]
         if self.const is None:
-            x = self.start(styles.mean(1)).unflatten(1, (-1, 4, 4))
+            x = self.start(ws.mean(1)).unflatten(1, (-1, 4, 4))
         else:
             x = self.const.expand(count, -1, -1, -1)
-        if self.training:
-            noise = torch.rand(count, 1, *self.noise_const.shape, device=styles.device)
+        if self.training or self.fresh_noise:
+            noise = torch.rand(count, 1, *self.noise_const.shape, device=ws.device)
         else:
             noise = self.noise_const * UNIFORM_DEVIATION + 0.5
         x, image = self.first_conv(channels_last(x)), None
-        for block, w in zip(self.blocks, styles.unbind(1), strict=True):
+        for block, w in zip(self.blocks, ws.unbind(1), strict=True):
             x, image = block(x, image, w, noise)
         assert image is not None
         return 2 * image - 1  # Its pixels lie in [0, 1].
@@ -93,7 +93,7 @@ class Block(nn.Module):
         self, inputs: int, outputs: int, channels: int, style_dim: int, attends: bool
     ) -> None:
         super().__init__()
-        self.attention = Attention(inputs, heads=MOST_HEADS, equalised=False) if attends else None
+        self.attention = Attention(inputs, heads=MAX_HEADS, equalised=False) if attends else None
         self.conv1 = StyledConv(inputs, outputs, style_dim)
         self.conv2 = StyledConv(outputs, outputs, style_dim)
         self.image_affine = nn.Linear(style_dim, outputs)
@@ -104,12 +104,12 @@ class Block(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         if self.attention:
             x = self.attention(x)
-        x = self.conv2(self.conv1(x if image is None else _enlarged(x), w, noise), w, noise)
+        x = self.conv2(self.conv1(x if image is None else _upsampled(x), w, noise), w, noise)
         detail = self.to_image(x * (self.image_affine(w) + 1)[:, :, None, None]).float()
         if image is None:
             return x, detail
         with full_precision(x.device):
-            return x, detail + blurred(_enlarged(image))
+            return x, detail + blurred(_upsampled(image))
 
 
 class StyledConv(nn.Module):
@@ -129,7 +129,7 @@ class StyledConv(nn.Module):
         return activate(x.add_(shift.to(x.dtype)))
 
 
-def _enlarged(x: Tensor) -> Tensor:
+def _upsampled(x: Tensor) -> Tensor:
     return F.interpolate(x, scale_factor=2, mode="bilinear")
 
 

@@ -7,20 +7,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import LEAKY_SLOPE, channels_last
+from gantrain.networks.ops.shapes import wrapped
 
 HEAD_WIDTH = 64
-MOST_HEADS = 8
+MAX_HEADS = 8
 
 
 class Attention(nn.Module):
-    """Adds to each place what it gathers from the whole map, and then a small network's output.
+    """A residual block of linear attention, and then a residual MLP.
 
     Made of products and softmaxes, because torch's fused attention has no second derivative.
     """
 
-    def __init__(self, width: int, *, heads: int, equalised: bool) -> None:
+    def __init__(self, width: int, *, heads: int, equalised: bool, wrap: bool = False) -> None:
         super().__init__()
         conv, inner = _EqualisedConv if equalised else nn.Conv2d, heads * HEAD_WIDTH
+        self.wrap = wrap
         self.norm = _ChannelNorm(width)
         self.queries = conv(width, inner, 1, bias=False)
         self.surroundings = conv(width, width, 3, padding=1, groups=width, bias=False)
@@ -38,23 +40,26 @@ class Attention(nn.Module):
         return x + self.narrow(F.leaky_relu(self.widen(self.second_norm(x)), LEAKY_SLOPE))
 
     def _attend(self, x: Tensor) -> Tensor:
-        maps = (self.queries(x), *self.keys_and_values(self.surroundings(x)).chunk(2, 1))
-        # Each becomes [N, heads, HEAD_WIDTH, places].
+        maps = (
+            self.queries(x),
+            *self.keys_and_values(wrapped(self.surroundings, x, self.wrap)).chunk(2, 1),
+        )
+        # Each becomes [N, heads, HEAD_WIDTH, positions].
         queries, keys, values = (part.flatten(2).unflatten(1, (-1, HEAD_WIDTH)) for part in maps)
-        gathered = values @ keys.softmax(3).transpose(2, 3)  # a value for each channel of the keys
-        answers = gathered @ queries.softmax(2) / math.sqrt(HEAD_WIDTH)
-        return channels_last(answers.flatten(1, 2).unflatten(2, x.shape[2:]))
+        context = values @ keys.softmax(3).transpose(2, 3)  # a value for each channel of the keys
+        attended = context @ queries.softmax(2) / math.sqrt(HEAD_WIDTH)
+        return channels_last(attended.flatten(1, 2).unflatten(2, x.shape[2:]))
 
 
-def equalised_attention(width: int) -> Attention:
+def equalised_attention(width: int, wrap: bool = False) -> Attention:
     """For the stylegan2 recipe, where narrow maps are large and cannot afford every head."""
     return Attention(
-        width, heads=min(MOST_HEADS, math.ceil(2 * width / HEAD_WIDTH)), equalised=True
+        width, heads=min(MAX_HEADS, math.ceil(2 * width / HEAD_WIDTH)), equalised=True, wrap=wrap
     )
 
 
 class _ChannelNorm(nn.Module):
-    """Layer normalisation of each place's channels."""
+    """Layer normalisation of each position's channels."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

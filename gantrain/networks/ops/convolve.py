@@ -4,11 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_LARGEST_UNFOLDED_MAP = 4
+_MAX_UNFOLDED_SIDE = 4
 
 
 def is_eager_fp32_on_a_cpu(x: Tensor) -> bool:
-    """Where our shortcuts pay. GPUs, 16 bits and the compiler have their own."""
+    """Where our CPU kernels are faster. GPUs, 16 bits and the compiler have their own."""
     return x.is_cpu and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
 
 
@@ -33,17 +33,17 @@ def convolve(
     stride: int = 1,
     padding: int = 0,
 ) -> Tensor:
-    """The smallest maps have the largest kernels, and rows too short for a CPU's convolution.
+    """On a CPU, small maps are unfolded into one matrix product, which is faster.
 
-    They become one matrix product, in which the kernel is neither scaled nor rearranged.
+    They have the largest weights, and this way those are neither scaled nor rearranged.
     """
     side = weight.shape[-1]
-    span = x.shape[-1] + 2 * padding - side + 1
+    spans = [length + 2 * padding - side + 1 for length in x.shape[2:]]
     # Only in training: an exported graph is better off with the convolution.
-    is_small = span <= _LARGEST_UNFOLDED_MAP * stride and weight.requires_grad
+    is_small = max(spans) <= _MAX_UNFOLDED_SIDE * stride and weight.requires_grad
     if not (is_small and is_eager_fp32_on_a_cpu(x)):
         return plain_convolve(x, weight, bias, gain=gain, stride=stride, padding=padding)
     x = F.pad(x.permute(0, 2, 3, 1) * gain, (0, 0, *[padding] * 4))  # [N, H, W, C]
-    shifts = [slice(start, start + span, stride) for start in range(side)]
-    patches = torch.cat([x[:, rows, columns] for rows in shifts for columns in shifts], 3)
+    down, across = ([slice(n, n + span, stride) for n in range(side)] for span in spans)
+    patches = torch.cat([x[:, rows, columns] for rows in down for columns in across], 3)
     return F.linear(patches, weight.permute(0, 2, 3, 1).flatten(1), bias).permute(0, 3, 1, 2)

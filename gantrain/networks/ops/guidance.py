@@ -1,23 +1,18 @@
-"""How a guide map enters a network."""
+"""How a guide map enters a generator."""
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import channels_last
-
-
-def reduced(guides: Tensor, size: int) -> Tensor:
-    if guides.shape[-1] % size:
-        return F.interpolate(guides, size, mode="area")
-    return F.avg_pool2d(guides, guides.shape[-1] // size)
+from gantrain.networks.ops.shapes import area_resized, wrapped
 
 
 class Guidance(nn.Module):
-    """Adds to a feature map what the guide shows around each place."""
+    """Adds a convolution of the downsampled guide to a feature map."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, wrap: bool = False) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(1, channels, 3, padding=1, bias=False)
+        self.conv, self.wrap = nn.Conv2d(1, channels, 3, padding=1, bias=False), wrap
 
     def forward(self, x: Tensor, guides: Tensor) -> Tensor:
-        return x + channels_last(self.conv(reduced(guides, x.shape[-1]))).to(x.dtype)
+        added = wrapped(self.conv, area_resized(guides, x.shape[2:]), self.wrap)
+        return x + channels_last(added).to(x.dtype)

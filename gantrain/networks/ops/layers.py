@@ -63,11 +63,6 @@ def subsample(x: Tensor) -> Tensor:
     return channels_last(x[:, :, ::2, ::2])
 
 
-def sizes_up_to(image_size: int) -> list[int]:
-    """4, 8, ... `image_size`."""
-    return [2**power for power in range(2, image_size.bit_length())]
-
-
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, *, bias: float = 0, rate: float = 1) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Feature quantisation (Zhao et al., 2020): each place of a map becomes its nearest code."""
+"""Feature quantisation (Zhao et al., 2020): each position of a map becomes its nearest code."""
 
 import torch
 import torch.nn.functional as F
@@ -26,13 +26,13 @@ class Quantizer(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The quantised map, and the mean squared distance from a feature to its code."""
         with full_precision(x.device):
-            features = x.permute(0, 2, 3, 1).flatten(0, 2).float()  # [places, width]
+            features = x.permute(0, 2, 3, 1).flatten(0, 2).float()  # [positions, width]
             codes = self.codes * CODE_RATE
             with torch.no_grad():
                 distances = torch.addmm(codes.square().sum(1), features, codes.T, alpha=-2)
-                distances += features.square().sum(1, keepdim=True)  # [places, codes]
+                distances += features.square().sum(1, keepdim=True)  # [positions, codes]
             chosen = F.embedding(distances.argmin(1), codes)
-            # A code that nothing chooses would be lost for good, so each is also drawn to its
+            # A code that nothing chooses would never be updated, so each is also pulled to its
             # nearest feature. That adds a gradient, and nothing to the loss.
             pull = (codes - features.detach()[distances.argmin(0)]).square().mean()
             loss = (chosen - features).square().mean() + 0.01 * (pull - pull.detach())

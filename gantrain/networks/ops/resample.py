@@ -1,4 +1,4 @@
-"""Fixed filters that blur, enlarge and reduce each channel alone."""
+"""Fixed filters that blur, upsample and downsample each channel separately."""
 
 from functools import cache
 from typing import Any
@@ -17,7 +17,7 @@ def outer(column: tuple[float, ...], row: tuple[float, ...], gain: float = 1.0) 
 
 _BINOMIAL = (1 / 8, 3 / 8, 3 / 8, 1 / 8)
 SMOOTH = outer(_BINOMIAL, _BINOMIAL)
-SMOOTH_ENLARGING = outer(_BINOMIAL, _BINOMIAL, gain=4)  # Three of four samples are zeros.
+SMOOTH_UPSAMPLING = outer(_BINOMIAL, _BINOMIAL, gain=4)  # Three of four samples are zeros.
 
 
 def correlate(x: Tensor, taps: Taps, padding: Pair, stride: Pair = (1, 1)) -> Tensor:

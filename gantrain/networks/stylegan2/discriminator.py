@@ -1,4 +1,4 @@
-"""StyleGAN2's residual discriminator. Tensors bear the names that NVIDIA's files use."""
+"""StyleGAN2's residual discriminator."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from gantrain.networks.ops import resample
 from gantrain.networks.ops.attention import equalised_attention
 from gantrain.networks.ops.layers import ACTIVATION_GAIN, Conv, Linear, activate, channels_last
 from gantrain.networks.ops.quantizer import Quantizer
+from gantrain.networks.ops.shapes import Pyramid
 from gantrain.networks.stylegan2.mapping import Mapping
 from gantrain.runtime.devices import full_precision
 
@@ -19,10 +20,13 @@ class ResidualDiscriminator(Discriminator):
     def __init__(
         self,
         *,
-        widths: list[int],  # channels at 4, 8, 16, ... pixels
+        widths: list[int],  # channels at each level, from the smallest map
         channels: int,
         deviation_group: int,
         clamp: float | None,
+        image_size: int | str | None = None,
+        first_map: Sequence[int] = (4, 4),
+        resize: bool = False,  # from the image to the largest map, which is otherwise padded
         classes: int = 0,
         guided: bool = False,
         attention_layers: Sequence[int] = (),  # blocks, counted from the first
@@ -35,6 +39,7 @@ class ResidualDiscriminator(Discriminator):
         label_rate: float = 0.01,
     ) -> None:
         super().__init__()
+        self.pyramid, self.resize = Pyramid.of(len(widths), image_size, first_map), resize
         self._blocks = []
         for number, level in enumerate(range(len(widths) - 1, 0, -1), 1):
             block = Block(
@@ -45,9 +50,11 @@ class ResidualDiscriminator(Discriminator):
             )
             self._blocks.append(block)
             self.add_module(f"b{4 << level}", block)
-        self.embedding_dim = 4 * 4 * widths[0]
+        self.embedding_dim = self.pyramid.first_map.area * widths[0]
         label_dim = label_dim or widths[0]
-        self.b4 = Verdict(widths[0], label_dim if classes else 1, deviation_group, clamp)
+        self.b4 = Epilogue(
+            widths[0], self.embedding_dim, label_dim if classes else 1, deviation_group, clamp
+        )
         self.mapping = Mapping(0, classes, label_dim, label_layers, label_rate) if classes else None
 
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
@@ -56,27 +63,27 @@ class ResidualDiscriminator(Discriminator):
     def logits_and_loss(
         self, features: Features, labels: Tensor | None
     ) -> tuple[Logits, Tensor | float]:
-        x, own_loss = self._descend(features[0])
+        x, auxiliary_loss = self._run_blocks(features[0])
         x = self.b4(x)
         if self.mapping:
             x = (x * self.projection(labels)).sum(1, keepdim=True)
-        return [x], own_loss
+        return [x], auxiliary_loss
 
     def projection(self, labels: Tensor | None) -> Tensor:
-        """How much each output of the last layer counts, for each label."""
+        """The label's embedding, onto which the last layer's output is projected."""
         assert self.mapping
         weights = self.mapping(None, labels)
         return weights / math.sqrt(weights.shape[1])
 
     def embed(self, images: Tensor) -> Tensor:
-        return self._descend(images)[0].flatten(1)
+        return self._run_blocks(images)[0].flatten(1)
 
-    def _descend(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
-        x, own_loss = channels_last(images), 0.0
+    def _run_blocks(self, images: Tensor) -> tuple[Tensor, Tensor | float]:
+        x, auxiliary_loss = channels_last(self.pyramid.to_canvas(images, resize=self.resize)), 0.0
         for block in self._blocks:
             x, loss = block(x)
-            own_loss = own_loss + loss
-        return x, own_loss
+            auxiliary_loss = auxiliary_loss + loss
+        return x, auxiliary_loss
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
         """As NVIDIA counts. Attention and a codebook go with the last layer of their block."""
@@ -122,18 +129,20 @@ class Block(nn.Module):
         main = self.conv1(main, stride=2, gain=ACTIVATION_GAIN * share)
         main = activate(main, self.clamp and self.clamp * share)
         if self.skip:
-            reduced = resample.correlate(x, resample.SMOOTH, (1, 1), (2, 2))
-            main = self.skip(reduced, gain=share) + main
+            downsampled = resample.correlate(x, resample.SMOOTH, (1, 1), (2, 2))
+            main = self.skip(downsampled, gain=share) + main
         if self.attention:
             main = self.attention(main)
         return self.quantiser(main) if self.quantiser else (main, 0.0)
 
 
-class Verdict(nn.Module):
-    def __init__(self, width: int, outputs: int, deviation_group: int, clamp: float | None) -> None:
+class Epilogue(nn.Module):
+    def __init__(
+        self, width: int, flat_dim: int, outputs: int, deviation_group: int, clamp: float | None
+    ) -> None:
         super().__init__()
         self.conv = Conv(width + 1, width, 3)
-        self.fc = Linear(width * 16, width)
+        self.fc = Linear(flat_dim, width)
         self.out = Linear(width, outputs)
         self.deviation_group, self.clamp = deviation_group, clamp
 

@@ -1,7 +1,8 @@
-"""StyleGAN2's generator (Karras et al., 2020). Tensors bear the names that NVIDIA's files use."""
+"""StyleGAN2's generator (Karras et al., 2020)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -16,110 +17,128 @@ from gantrain.networks.ops.layers import (
     Linear,
     activate,
     channels_last,
-    sizes_up_to,
 )
 from gantrain.networks.ops.modulation import modulated_conv
+from gantrain.networks.ops.shapes import Pyramid, wrapped
 from gantrain.networks.stylegan2.mapping import Mapping
 from gantrain.runtime.devices import full_precision
+
+NoiseSource = Callable[[Tensor, int], Tensor]  # `Generator.noise`
 
 
 class StyleGenerator(MappedGenerator):
     def __init__(
         self,
         *,
-        widths: list[int],  # channels at 4, 8, 16, ... pixels
-        channels: int,
-        latent_dim: int,
+        widths: list[int],  # channels at each level, from the first map
         style_dim: int,
         mapping_layers: int,
         mapping_rate: float,
         clamp: float | None,
-        classes: int = 0,
-        guided: bool = False,
+        image_size: int | str | None = None,
+        first_map: Sequence[int] = (4, 4),
+        resize: bool = False,  # from the last map to the image, which is otherwise cropped
         attention_layers: Sequence[int] = (),  # blocks, counted from the last, that attend first
         learned_constant: bool = True,
+        **spec: Any,
     ) -> None:
-        super().__init__(
-            latent_dim=latent_dim,
-            image_size=2 ** (len(widths) + 1),
-            channels=channels,
-            num_ws=2 * len(widths),
-            classes=classes,
-            guided=guided,
+        pyramid = Pyramid.of(len(widths), image_size, first_map)
+        super().__init__(image_size=str(pyramid.image), num_ws=2 * len(widths), **spec)
+        self.pyramid, self.resize = pyramid, resize
+        self.mapping = Mapping(
+            self.latent_dim, self.classes, style_dim, mapping_layers, mapping_rate
         )
-        self.mapping = Mapping(latent_dim, classes, style_dim, mapping_layers, mapping_rate)
         self.mapping.register_buffer("w_avg", torch.zeros(style_dim))
         self.synthesis = nn.ModuleDict()
-        for index, size in enumerate(sizes_up_to(self.image_size)):
-            self.synthesis[f"b{size}"] = Block(
-                widths[index - 1] if index else 0,
-                *(widths[index], size, channels, style_dim),
-                clamp=clamp,
-                guided=guided,
-                attends=len(widths) - index in attention_layers,
+        for level, width in enumerate(widths):
+            self.synthesis[f"b{4 << level}"] = Block(  # named by its side in a square model
+                widths[level - 1] if level else 0,
+                width,
+                LayerSpec(pyramid.shape_at(level), style_dim, clamp, self.tileable),
+                channels=self.channels,
+                guided=self.example_guides is not None,
+                attends=len(widths) - level in attention_layers,
                 learned_constant=learned_constant,
             )
 
-    def synthesize(self, styles: Tensor, guides: Tensor | None = None) -> Tensor:
-        num_ws, x, image = styles.unbind(1), styles, None
-        for index, block in enumerate(self.synthesis.values()):
-            # A block's last slot, which colours its output, is also the next block's first.
-            x, image = block(x, image, num_ws[max(0, 2 * index - 1) : 2 * index + 2], guides)
+    def render(self, ws: Tensor, guides: Tensor | None) -> Tensor:
+        if guides is not None:
+            guides = self.pyramid.to_canvas(guides, resize=self.resize)
+        each_w, x, image = ws.unbind(1), ws, None
+        for level, block in enumerate(self.synthesis.values()):
+            # A block's last w, which goes to its output layer, is also the next block's first.
+            own = each_w[max(0, 2 * level - 1) : 2 * level + 2]
+            x, image = block(x, image, own, guides, self.noise)
         assert image is not None
-        return image
+        return self.pyramid.to_image(image, resize=self.resize)
+
+
+class LayerSpec(NamedTuple):
+    """What the layers of one block share."""
+
+    shape: tuple[int, int]  # of their output
+    style_dim: int
+    clamp: float | None
+    wrap: bool
 
 
 class Block(nn.Module):
     """Doubles the size, and adds its detail to the image.
 
-    The first is given all the styles in place of a map, and starts from a constant or from them.
+    The first block gets `ws` in place of a feature map, and starts from a constant or from them.
     """
 
     def __init__(
         self,
         inputs: int,
         outputs: int,
-        size: int,
-        channels: int,
-        style_dim: int,
-        clamp: float | None,
+        spec: LayerSpec,
         *,
+        channels: int,
         guided: bool,
         attends: bool,
         learned_constant: bool,
     ) -> None:
         super().__init__()
-        self.attention = equalised_attention(inputs) if attends else None
-        self.start = None if inputs or learned_constant else Linear(style_dim, outputs * size**2)
+        self.spec, starts_from_w = spec, not (inputs or learned_constant)
+        self.attention = equalised_attention(inputs, spec.wrap) if attends else None
+        self.start = (
+            Linear(spec.style_dim, outputs * math.prod(spec.shape)) if starts_from_w else None
+        )
         if inputs:
-            self.conv0 = StyledConv(inputs, outputs, size, style_dim, clamp, enlarges=True)
+            self.conv0 = StyledConv(inputs, outputs, spec, upsample=True)
         elif learned_constant:
-            self.const = nn.Parameter(torch.randn(outputs, size, size))
-        self.guidance = Guidance(outputs) if guided else None
-        self.conv1 = StyledConv(outputs, outputs, size, style_dim, clamp, enlarges=False)
-        self.torgb = ToImage(outputs, channels, style_dim, clamp)
+            self.const = nn.Parameter(torch.randn(outputs, *spec.shape))
+        self.guidance = Guidance(outputs, spec.wrap) if guided else None
+        self.conv1 = StyledConv(outputs, outputs, spec, upsample=False)
+        self.torgb = ToImage(outputs, channels, spec.style_dim, spec.clamp)
 
     def forward(
         self,
         x: Tensor,
         image: Tensor | None,
-        num_ws: tuple[Tensor, ...],
+        ws: tuple[Tensor, ...],
         guides: Tensor | None,
+        noise: NoiseSource,
     ) -> tuple[Tensor, Tensor]:
         if image is not None:
-            x = self.conv0(self.attention(x) if self.attention else x, num_ws[0])
+            x = self.conv0(self.attention(x) if self.attention else x, ws[0], noise)
         elif self.start:
-            x = channels_last(self.start(x.mean(1)).unflatten(1, (-1, 4, 4)))
+            x = channels_last(self.start(x.mean(1)).unflatten(1, (-1, *self.spec.shape)))
         else:
             x = channels_last(self.const.expand(x.shape[0], -1, -1, -1))
         if self.guidance:
             x = self.guidance(x, guides)
-        x = self.conv1(x, num_ws[-2])
-        detail = self.torgb(x, num_ws[-1]).float()
+        x = self.conv1(x, ws[-2], noise)
+        detail = self.torgb(x, ws[-1]).float()
         if image is None:
             return x, detail
         with full_precision(x.device):
-            return x, detail + resample.spread(image, resample.SMOOTH_ENLARGING, (1, 1), (2, 2))
+            return x, detail + wrapped(_upsample_image, image, self.spec.wrap)
+
+
+def _upsample_image(image: Tensor) -> Tensor:
+    return resample.spread(image, resample.SMOOTH_UPSAMPLING, (1, 1), (2, 2))
 
 
 class StyledConv(nn.Module):
@@ -127,33 +146,27 @@ class StyledConv(nn.Module):
 
     noise_const: Tensor
 
-    def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        size: int,
-        style_dim: int,
-        clamp: float | None,
-        enlarges: bool,
-    ) -> None:
+    def __init__(self, inputs: int, outputs: int, spec: LayerSpec, *, upsample: bool) -> None:
         super().__init__()
-        self.affine = Linear(style_dim, inputs, bias=1)
+        self.affine = Linear(spec.style_dim, inputs, bias=1)
         self.weight = nn.Parameter(torch.randn(outputs, inputs, 3, 3))
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.noise_strength = nn.Parameter(torch.zeros(()))
-        self.register_buffer("noise_const", torch.randn(size, size))
-        self.clamp, self.enlarges = clamp, enlarges
+        self.register_buffer("noise_const", torch.randn(spec.shape))
+        self.spec, self.upsample = spec, upsample
 
-    def forward(self, x: Tensor, w: Tensor) -> Tensor:
+    def forward(self, x: Tensor, w: Tensor, noise_source: NoiseSource) -> Tensor:
         with full_precision(x.device):
             style = self.affine(w)
-        noise = self.noise_const
-        if self.training:
-            noise = torch.randn(len(x), 1, *noise.shape, device=x.device)
-        x = modulated_conv(x, self.weight, style, self.enlarges, ACTIVATION_GAIN)
+        noise = noise_source(self.noise_const, x.shape[0])
+        x = wrapped(
+            lambda x: modulated_conv(x, self.weight, style, self.upsample, ACTIVATION_GAIN),
+            x,
+            self.spec.wrap,
+        )
         x = x.add_((noise * (self.noise_strength * ACTIVATION_GAIN)).to(x.dtype))
         x = x.add_((self.bias * ACTIVATION_GAIN).to(x.dtype)[:, None, None])
-        return activate(x, self.clamp)
+        return activate(x, self.spec.clamp)
 
 
 class ToImage(nn.Module):

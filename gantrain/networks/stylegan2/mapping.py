@@ -1,4 +1,4 @@
-"""StyleGAN2's mapping network. Tensors bear the names that NVIDIA's files use."""
+"""StyleGAN2's mapping network."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from gantrain.runtime.devices import full_precision
 
 
 class Mapping(nn.Module):
-    """From a latent, a label or both to a style."""
+    """From a latent, a label or both to a w."""
 
     def __init__(
         self, latent_dim: int, classes: int, style_dim: int, layers: int, rate: float

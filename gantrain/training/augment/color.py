@@ -7,7 +7,7 @@ from functools import wraps
 import torch
 from torch import Tensor
 
-from gantrain.training.augment.random import beside, sometimes, uniform
+from gantrain.training.augment.random import per_image, sometimes, uniform
 
 Transform = Callable[..., Tensor]
 
@@ -24,18 +24,18 @@ def _sparing_alpha(transform: Transform) -> Transform:
 
 @_sparing_alpha
 def brightness(images: Tensor, prob: float, reach: float = 0.5) -> Tensor:
-    return images + beside(images, sometimes(prob, uniform(len(images), -reach, reach)))
+    return images + per_image(images, sometimes(prob, uniform(len(images), -reach, reach)))
 
 
 @_sparing_alpha
 def saturation(images: Tensor, prob: float, reach: float = 1.0) -> Tensor:
-    factor = beside(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
+    factor = per_image(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
     return images * factor + images.mean(1, keepdim=True) * (1 - factor)
 
 
 @_sparing_alpha
 def contrast(images: Tensor, prob: float, reach: float = 0.5) -> Tensor:
-    factor = beside(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
+    factor = per_image(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
     return images * factor + images.mean((1, 2, 3), keepdim=True) * (1 - factor)
 
 
@@ -62,7 +62,7 @@ def recolor(images: Tensor, prob: float) -> Tensor:
     chroma = images - grey
     quarter_turned = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)  # grey axis x colour
     return (
-        chroma * beside(images, vividness * hue.cos())
-        + quarter_turned * beside(images, vividness * hue.sin())
-        + (grey + beside(images, shift)) * beside(images, gain * flip)
+        chroma * per_image(images, vividness * hue.cos())
+        + quarter_turned * per_image(images, vividness * hue.sin())
+        + (grey + per_image(images, shift)) * per_image(images, gain * flip)
     )

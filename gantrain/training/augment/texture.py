@@ -5,7 +5,7 @@ from torch import Tensor
 
 from gantrain.networks.ops import resample
 from gantrain.training.augment.geometry import reflect_pad
-from gantrain.training.augment.random import beside, sometimes
+from gantrain.training.augment.random import per_image, sometimes
 
 # How the power of natural images falls into four octaves, the lowest first.
 _BAND_POWER = torch.tensor([10, 1, 1, 1]) / 13
@@ -22,20 +22,23 @@ def band_filter(images: Tensor, prob: float) -> Tensor:
         lower = resample.correlate(
             reflect_pad(remainder, reach), resample.outer(taps, taps), (0, 0)
         )
-        filtered = filtered + (remainder - lower) * beside(images, gains[:, band])
+        filtered = filtered + (remainder - lower) * per_image(images, gains[:, band])
         remainder = lower
-    return filtered + remainder * beside(images, gains[:, 0])
+    return filtered + remainder * per_image(images, gains[:, 0])
 
 
 def noise(images: Tensor, prob: float) -> Tensor:
     deviation = sometimes(prob, 0.1 * torch.randn(len(images)).abs())
-    return images + torch.randn_like(images) * beside(images, deviation)
+    return images + torch.randn_like(images) * per_image(images, deviation)
 
 
 def cutout(images: Tensor, prob: float) -> Tensor:
-    """Zero a square of half the side, about a random centre."""
-    count, size = len(images), images.shape[-1]
-    positions = (torch.arange(size) + 0.5) / size
-    reach = sometimes(prob, torch.full([count, 1, 1], 0.25))
-    inside = ((positions - torch.rand(count, 2, 1)).abs() < reach).to(images.device)
-    return images.masked_fill(inside[:, :1, :, None] & inside[:, 1:, None, :], 0)
+    """Zero a rectangle of half the width and height, about a random centre."""
+    count = len(images)
+    reach = sometimes(prob, torch.full([count, 1], 0.25))
+    centres = torch.rand(count, 2, 1)
+    rows, columns = (
+        (((torch.arange(side) + 0.5) / side - centres[:, axis]).abs() < reach).to(images.device)
+        for axis, side in enumerate(images.shape[2:])
+    )
+    return images.masked_fill(rows[:, None, :, None] & columns[:, None, None, :], 0)

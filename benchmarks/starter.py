@@ -1,0 +1,63 @@
+"""Train the weights from which new `fast` runs start, and write them into the package.
+
+python -m benchmarks.starter --data ./objects
+
+The data must be broad, and hold nothing that a benchmark scores. Run again, it resumes.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import gantrain
+from gantrain.recipes.fast import STARTER
+from gantrain.runs import checkpoint
+
+STEPS = 4000
+
+
+def packed(trained: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
+    """The EMA, the heads and the pairing's axes, in fp16, without what belongs to the data."""
+    header = trained.header
+    arrays = {
+        name: array.astype(np.float16)
+        for name, array in trained.arrays.items()
+        if name.startswith(("generator_ema.", "discriminator.heads.", "regularizers.pairing.axes"))
+    }
+    bare = replace(
+        header,
+        parent=None,
+        settings={name: header.settings[name] for name in ("recipe", "backbone")},
+        classes=[],
+        events=[],
+        applied_once={},
+    )
+    return checkpoint.Checkpoint(bare, arrays)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--work", type=Path, default=Path("build/starter"))
+    parser.add_argument("--out", type=Path, default=STARTER)
+    arguments = parser.parse_args()
+    result = gantrain.train(
+        arguments.data,
+        image_size=64,
+        mirror=True,
+        init_from="none",
+        extractor="none",
+        num_train_steps=arguments.steps,
+        save_every=500,
+        models_dir=arguments.work / "checkpoints",
+        results_dir=arguments.work / "samples",
+    )
+    arguments.out.write_bytes(checkpoint.encode(packed(checkpoint.read(result.checkpoint))))
+    print(f"{arguments.out}: {arguments.out.stat().st_size / 1e6:.1f} MB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+"""Pictures of any shape from networks that only double: planning, resizing and wrapping."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gantrain.config.data import Size
+from gantrain.config.method import doublings
+from gantrain.networks.ops.layers import channels_last
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """A network's feature maps. They double from `first_map` until they cover `image`."""
+
+    image: Size
+    first_map: Size
+    levels: int
+
+    @classmethod
+    def of(cls, levels: int, image_size: int | str | None, first_map: Sequence[int]) -> "Pyramid":
+        """From a network's stored arguments. Without a size, the image is the last map."""
+        first = Size(*first_map)
+        last = Size(first.width << (levels - 1), first.height << (levels - 1))
+        return cls(Size.of(image_size) if image_size else last, first, levels)
+
+    @classmethod
+    def for_image(cls, image: Size) -> "Pyramid":
+        """The one whose first map has about 16 positions."""
+        count = doublings(image)
+        return cls(image, Size(*(math.ceil(side / 2**count) for side in image)), count + 1)
+
+    def size_at(self, level: int) -> Size:
+        return Size(self.first_map.width << level, self.first_map.height << level)
+
+    def shape_at(self, level: int) -> tuple[int, int]:
+        """As tensors have it: height, then width."""
+        return self.size_at(level)[::-1]
+
+    @property
+    def canvas(self) -> Size:
+        return self.size_at(self.levels - 1)
+
+    def to_image(self, x: Tensor, *, resize: bool) -> Tensor:
+        """From the last map's size to the image's."""
+        width, height = self.image
+        return resized(x, (height, width)) if resize else x[:, :, :height, :width]
+
+    def to_canvas(self, x: Tensor, *, resize: bool) -> Tensor:
+        """From the image's size to the last map's."""
+        (width, height), image = self.canvas, self.image
+        if self.canvas == image or resize:
+            return resized(x, (height, width))
+        return F.pad(x, (0, width - image.width, 0, height - image.height))
+
+
+def resized(x: Tensor, shape: Sequence[int], mode: str = "bilinear") -> Tensor:
+    """To `shape` (height, width), by antialiased "bilinear" weights or by "area".
+
+    Two matrix products, because torch's own kernels have no deterministic backward pass on CUDA,
+    and MPS has "area" only for sizes that divide.
+    """
+    if tuple(x.shape[2:]) == tuple(shape):
+        return x
+    matrix = _resizing.__wrapped__ if torch.compiler.is_compiling() else _resizing
+    rows, columns = (matrix(x.shape[2 + n], shape[n], mode, x.dtype, x.device) for n in (0, 1))
+    return channels_last(rows.T @ x @ columns)
+
+
+def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
+    height, width = x.shape[2:]
+    if height % shape[0] or width % shape[1]:
+        return resized(x, shape, "area")
+    return F.avg_pool2d(x, (height // shape[0], width // shape[1]))
+
+
+@cache
+def _resizing(old: int, new: int, mode: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+    identity = torch.eye(old)[None, None]
+    matrix = F.interpolate(identity, (old, new), mode=mode, antialias=mode == "bilinear")
+    return matrix[0, 0].to(device, dtype)
+
+
+def wrapped(layer: Callable[[Tensor], Tensor], x: Tensor, wrap: bool) -> Tensor:
+    """`layer(x)`; with `wrap`, as if `x` were tiled. The layer may look one pixel each way."""
+    if not wrap:
+        return layer(x)
+    height = x.shape[2]
+    x = torch.cat([x[:, :, -1:], x, x[:, :, :1]], 2)
+    x = layer(channels_last(torch.cat([x[..., -1:], x, x[..., :1]], 3)))
+    margin = x.shape[2] // (height + 2)
+    return channels_last(x[:, :, margin:-margin, margin:-margin])

@@ -1,0 +1,111 @@
+"""Pairs each fake with a real picture, so that the generator cannot neglect any part of the data.
+
+Part of each latent is a noisy code of one real in the batch, and the fake is pulled gently
+towards that real. The codes are whitened principal components, so the latents remain close to
+standard normal, and sampling needs no data. The idea is from IC-GAN (Casanova et al., 2021).
+"""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gantrain.networks.base import Features
+from gantrain.networks.ops.shapes import area_resized
+from gantrain.runtime.devices import full_precision
+from gantrain.training.regularizers import Pass, Penalty
+
+_THUMBNAIL = (4, 4)
+# A small data set gets a short code, which is too vague to let the generator memorise pictures.
+_PICTURES_PER_CODE = 8
+
+
+class Pairing(Penalty):
+    center: Tensor  # [1 + classes, descriptor]: the mean descriptor, and each class's offset
+    axes: Tensor  # [descriptor, codes]
+    signal: Tensor  # [codes]: how much of each of the latent's first numbers comes from the real
+
+    def __init__(
+        self,
+        *,
+        feature_channels: Sequence[int],  # of the backbone's maps
+        classes: int,
+        codes: int,
+        noise: float,  # the standard deviation of the noise in a code
+        feature_weight: float,
+        pixel_weight: float,
+        grid: int,  # Features are compared in grid x grid regions. With 1, position is ignored.
+    ) -> None:
+        super().__init__("generator")
+        self.feature_channels, self.noise, self.grid = list(feature_channels), noise, grid
+        self.feature_weight, self.pixel_weight = feature_weight, pixel_weight
+        size = sum(self.feature_channels[-2:]) + 3 * _THUMBNAIL[0] * _THUMBNAIL[1]
+        self.register_buffer("center", torch.zeros(1 + classes, size))
+        self.register_buffer("axes", torch.zeros(size, codes))
+        self.register_buffer("signal", torch.zeros(codes))
+        self._loadings = torch.zeros(codes, size)  # the covariance of codes and descriptors
+
+    def latents(self, z: Tensor, real: Pass, labels: Tensor | None) -> Tensor:
+        """`z`, with a code of each real mixed into its first numbers."""
+        with full_precision(z.device):
+            offsets = self._describe(real) - self.center[0]
+            if labels is not None:  # The class must come from the label, and not from the code.
+                offsets = offsets - labels @ self.center[1:]
+            codes = offsets @ self.axes
+            # Standardised in the batch, since augmentation and new pictures shift the features.
+            codes = F.batch_norm(codes, None, None, training=True)
+        count = len(self.signal)
+        mixed = self.signal * codes + (1 - self.signal.square()).sqrt() * z[:, :count]
+        return torch.cat([mixed, z[:, count:]], 1)
+
+    def forward(self, real: Pass, fake: Pass) -> Tensor:
+        pixels = [self._pooled(side.images, self.grid**3) for side in (fake, real)]
+        loss = self.pixel_weight * F.l1_loss(*pixels)
+        for fakes, reals in zip(fake.features[1:], real.features[1:], strict=True):
+            fakes, reals = self._pooled(fakes, self.grid), self._pooled(reals, self.grid)
+            distance = F.mse_loss(fakes, reals) / (reals.var(0).mean() + 0.01)
+            loss = loss + self.feature_weight / len(self.feature_channels) * distance
+        return loss
+
+    @torch.no_grad()
+    def calibrate(self, sample: Iterable[Pass], labels: Tensor | None, data_size: int) -> None:
+        """Fit the principal components to a sample of the reals."""
+        x = torch.cat([self._describe(reals) for reals in sample]).cpu()
+        center = x.mean(0, keepdim=True)
+        x = x - center
+        if labels is not None:
+            offsets = labels.T @ x / (labels.sum(0)[:, None] + 1)  # shrunk, for rare classes
+            x, center = x - labels @ offsets, torch.cat([center, offsets])
+        # The backbone's features and the thumbnail count equally.
+        parts = x.tensor_split([x.shape[1] - 3 * _THUMBNAIL[0] * _THUMBNAIL[1]], 1)
+        scale = torch.cat([(part.norm() + 1e-6).expand(part.shape[1]) for part in parts])
+        _, singular, directions = torch.linalg.svd(x / scale, full_matrices=False)
+        rank = int((singular > 1e-3).sum())
+        count = min(len(self.signal), data_size // _PICTURES_PER_CODE, rank)
+        singular, directions = singular[:count, None] / len(x) ** 0.5, directions[:count]
+        self.center.copy_(center)
+        self.axes[:, :count] = (directions / singular / scale).T
+        self.signal[:count] = (1 - self.noise**2) ** 0.5
+        self._loadings = directions * singular * scale
+
+    @torch.no_grad()
+    def align_to(self, axes: Tensor) -> None:
+        """Rotate the codes to agree best with those that a pretrained generator has learnt."""
+        count = len(self._loadings)
+        if count and axes.shape == self.axes.shape:
+            left, _, right = torch.linalg.svd(self._loadings @ axes[:, :count].float())
+            self.axes[:, :count] = self.axes[:, :count] @ (left @ right).to(self.axes.device)
+
+    def _describe(self, reals: Pass) -> Tensor:
+        """[N, descriptor]: the two deepest feature maps, pooled, and an RGB thumbnail."""
+        deepest: Features = reals.features[1:][-2:]
+        counts = self.feature_channels[-2:]  # A guide, if there is one, comes after these.
+        pooled = [x[:, :n].float().mean((2, 3)) for x, n in zip(deepest, counts, strict=True)]
+        color = reals.images[:, : 3 if reals.images.shape[1] >= 3 else 1]
+        thumbnail = area_resized(color, _THUMBNAIL).expand(-1, 3, -1, -1)
+        return torch.cat([*pooled, thumbnail.flatten(1)], 1)
+
+    @staticmethod
+    def _pooled(x: Tensor, side: int) -> Tensor:
+        return area_resized(x.float(), (side, side))

@@ -1,0 +1,22 @@
+"""The learning rate of weights that a normalisation follows.
+
+Under Adam such weights grow, and their effective learning rate falls by as much, unseen. Here
+they are held at a fixed norm, as in EDM2 (Karras et al., 2024), and the decay is explicit.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_REFERENCE_STEP = 10
+
+
+class WeightSchedule(NamedTuple):
+    rms: float  # at which the normalised weights are held
+    rate_factors: dict[str, float]  # for each network: their rate, over that of its other weights
+    first_step: int  # where on the curve a run starts. Trained weights start further along.
+    last_step: int  # where the decay ends, so that a long run keeps learning
+    orthogonalized: Sequence[str] = ()  # the networks whose convolutions follow Muon's update
+
+    def decay(self, step: int) -> float:
+        """The inverse square root of the step, which needs no knowledge of the run's length."""
+        return (_REFERENCE_STEP / min(self.first_step + step, self.last_step)) ** 0.5
