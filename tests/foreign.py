@@ -51,21 +51,21 @@ def dump(content, path):
     return Path(path)
 
 
-def shaken(network):
+def perturbed(network):
     """With no weight left at 0 or 1, where a mistake would not show."""
     for tensor in network.state_dict().values():
         tensor += 0.3 * torch.randn_like(tensor)
     return network.eval()
 
 
-def style_networks(classes=0, *, channels=3, rate=0.01, clamp=None, **of_discriminator):
-    """A generator, its average and a discriminator."""
+def style_networks(classes=0, *, channels=3, rate=0.01, clamp=None, **discriminator_options):
+    """A generator, its EMA and a discriminator."""
     torch.manual_seed(0)
     shared = {"widths": WIDTHS, "channels": channels, "classes": classes, "clamp": clamp}
     mapping = {"latent_dim": 7, "style_dim": 9, "mapping_layers": 3, "mapping_rate": rate}
     return (
-        *(shaken(StyleGenerator(**shared, **mapping)) for _ in range(2)),
-        shaken(ResidualDiscriminator(**shared | {"deviation_group": 4} | of_discriminator)),
+        *(perturbed(StyleGenerator(**shared, **mapping)) for _ in range(2)),
+        perturbed(ResidualDiscriminator(**shared | {"deviation_group": 4} | discriminator_options)),
     )
 
 
@@ -75,11 +75,11 @@ def persistent(**state):
     return Call("torch_utils.persistence._reconstruct_persistent_obj", described)
 
 
-def as_nvidias(module):
+def as_nvidia_module(module):
     state = {
         "_parameters": dict(module.named_parameters(recurse=False)),
         "_buffers": dict(module.named_buffers(recurse=False)),
-        "_modules": {name: as_nvidias(child) for name, child in module.named_children()},
+        "_modules": {name: as_nvidia_module(child) for name, child in module.named_children()},
         "weight_gain": np.float64(0.5),
         "conv_clamp": getattr(module, "clamp", None),
         "bias_gain": getattr(module, "rate", 1),
@@ -92,8 +92,8 @@ def as_nvidias(module):
 
 
 def write_nvidia(path, classes=0, networks=None):
-    live, averaged, judge = map(as_nvidias, networks or style_networks(classes))
-    return dump({"G": live, "D": judge, "G_ema": averaged, "augment_pipe": None}, path)
+    live, ema, discriminator = map(as_nvidia_module, networks or style_networks(classes))
+    return dump({"G": live, "D": discriminator, "G_ema": ema, "augment_pipe": None}, path)
 
 
 def rosinality_generator(network):
@@ -143,11 +143,11 @@ def rosinality_discriminator(network):
 
 
 def write_rosinality(path):
-    live, averaged, judge = style_networks()
+    live, ema, discriminator = style_networks()
     content = {
         "g": rosinality_generator(live),
-        "g_ema": rosinality_generator(averaged),
-        "d": rosinality_discriminator(judge),
+        "g_ema": rosinality_generator(ema),
+        "d": rosinality_discriminator(discriminator),
         "g_optim": {"state": {}, "param_groups": [{"lr": 0.002, "betas": (0, 0.99)}]},
         "args": argparse.Namespace(size=32, path="data.lmdb", ckpt=None),
         "ada_aug_p": 0.1,

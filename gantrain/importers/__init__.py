@@ -1,1 +1,1 @@
-"""Other trainers' files, read as checkpoints that hold networks and nothing else."""
+"""Other trainers' files, converted to checkpoints that hold only networks."""

@@ -1,7 +1,7 @@
 """Opening other programs' files without running anything that they hold.
 
-A pickle is a program: it names functions and calls them. NVIDIA's also hold their networks' source
-code, to be executed. Here every name is either answered with an inert stand-in, or refused.
+A pickle names functions and calls them, and NVIDIA's also hold source code to be executed. Here
+every name is either resolved to an inert stand-in, or refused.
 """
 
 import argparse
@@ -16,13 +16,17 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
+TRAIN_INSTEAD = "To train a new model on the same pictures: gantrain --data FOLDER"
+
 _ZIP_START = b"PK\x03\x04"
 _OLD_TORCH_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 _PICKLE_START = b"\x80"
+# Forks build discriminators from these packages' classes. The generator can be read without them.
+_LAYER_PACKAGES = ("torch.nn.modules.", "timm.", "training.", "pg_modules.")
 
 
 class Unsupported(Exception):
-    """The file cannot be used. The message goes on from its name: "is ...", "holds ..."."""
+    """The file cannot be used. The message continues its name: "is ...", "holds ..."."""
 
 
 def load(path: Path) -> Any:
@@ -40,15 +44,15 @@ def _parse(file: BinaryIO, *, by_torch: bool) -> Any:
         return _torch_load(file) if by_torch else _InertUnpickler(file).load()
     except Unsupported:
         raise
-    except Exception:  # Garbage can fail in any way at all.
+    except Exception:  # A corrupt file can fail in any way.
         raise Unsupported(
-            "is truncated or damaged, or holds no model.\nCopy or download it again."
+            "is truncated or corrupt, or holds no model.\nCopy or download it again."
         ) from None
 
 
 def _torch_load(file: BinaryIO) -> Any:
     try:
-        # rosinality's trainer saves its command line. torch warns of things that we refuse anyway.
+        # rosinality's trainer saves its command line. torch warns about files that we refuse.
         with (
             torch.serialization.safe_globals([argparse.Namespace]),
             warnings.catch_warnings(action="ignore"),
@@ -63,8 +67,9 @@ def _torch_load(file: BinaryIO) -> Any:
 def _refusal(name: str) -> Unsupported:
     if name in ("dnnlib.tflib.network.Network", "tfutil.Network"):
         return Unsupported(
-            "holds a TensorFlow network.\n"
-            "Convert it with legacy.py of NVIDIA's stylegan2-ada-pytorch, and use the result."
+            "holds a TensorFlow network, from NVIDIA's older StyleGAN code.\n"
+            "If it is a StyleGAN2, convert it in a clone of NVIDIA's stylegan2-ada-pytorch, and "
+            "import the result: python legacy.py --source=FILE --dest=converted.pkl"
         )
     return Unsupported(
         f"asks for {name[:100]}, which is not on the list of what a model may hold. "
@@ -74,7 +79,7 @@ def _refusal(name: str) -> Unsupported:
 
 
 class _Ignored:
-    """Stands in for NumPy's values, which are only gains that follow from the shapes."""
+    """Stands in for a fork's layers, and for NumPy values: gains that follow from the shapes."""
 
     def __init__(self, *arguments: Any) -> None:
         pass
@@ -85,16 +90,16 @@ class _Ignored:
 
 def _view(storage: Any, offset: int, shape: Any, strides: Any, *ignored: Any) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # torch has deprecated its own storages.
-        whole = torch.empty(0, dtype=storage.dtype).set_(storage)
-    if torch.Size(shape).numel() > len(whole):
+        flat = torch.empty(0, dtype=storage.dtype).set_(storage)
+    if torch.Size(shape).numel() > len(flat):
         raise ValueError("a tensor that is larger than its data")
-    return whole.as_strided(shape, strides, offset)
+    return flat.as_strided(shape, strides, offset)
 
 
 _STAND_INS: dict[str, Any] = {
     # A module becomes the dictionary of its attributes, and its source code is dropped.
     "torch_utils.persistence._reconstruct_persistent_obj": lambda described: described["state"],
-    # torch's own function would unpickle these bytes with no limits.
+    # torch's own function would unpickle these bytes with no restrictions.
     "torch.storage._load_from_bytes": lambda content: _torch_load(io.BytesIO(content)),
     "torch._utils._rebuild_tensor_v2": _view,
     "torch._utils._rebuild_parameter": lambda tensor, *ignored: tensor,
@@ -113,9 +118,10 @@ _STAND_INS: dict[str, Any] = {
 
 class _InertUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (stand_in := _STAND_INS.get(f"{module}.{name}")) is None:
+        default = _Ignored if module.startswith(_LAYER_PACKAGES) else None
+        if (stand_in := _STAND_INS.get(f"{module}.{name}", default)) is None:
             raise _refusal(f"{module}.{name}")
-        # A pickle can set attributes on whatever it is given, so it is given nothing that lasts.
+        # A pickle can set attributes on whatever it is given, so it gets a disposable copy.
         if isinstance(stand_in, type):
             return type(name, (stand_in,), {})
         return lambda *arguments: stand_in(*arguments)

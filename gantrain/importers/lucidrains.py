@@ -1,11 +1,13 @@
 """stylegan2_pytorch's model_N.pt, and the .config.json beside it."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gantrain.importers.containers import Unsupported
+from gantrain.importers import lightweight_gan
+from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
 from gantrain.importers.model import Weights, assemble, count_of, renamed
 from gantrain.networks.ops.quantizer import CODE_RATE
 from gantrain.runs.checkpoint import Checkpoint
@@ -16,8 +18,8 @@ KIND = "lucidrains"  # of its networks
 _CONFIG_FILE = ".config.json"
 _DEFAULT_LR_MLP = 0.1
 
-# Its weights have no equalised learning rate, so they go on at the rates that it gives them. Its
-# penalty is 10 x the squared slope every fourth step, over pixels in [0, 1]: our gamma of 20.
+# Its weights have no equalised learning rate, so training continues at its own rates. Its penalty
+# is 10 x the squared gradient norm on every fourth step, for pixels in [0, 1]: a gamma of 20 here.
 TRAINING_FLAGS = {"learning_rate": 2e-4, "ttur_mult": 1.5, "r1_gamma": 20.0}
 
 _ATTENTION = [
@@ -60,58 +62,87 @@ _DISCRIMINATOR = [
 
 
 def convert(content: dict[str, Any], path: Path) -> Checkpoint:
-    # D_aug and D_cl repeat D. The head of --cl-reg is left behind: it was never trained there.
+    # D_aug and D_cl repeat D. The head of --cl-reg is dropped, as that program never trains it.
     state = content["GAN"]
-    generator, averaged = _generator(state, "S.", "G."), _generator(state, "SE.", "GE.")
+    lightweight_gan.refuse(state)
+    _refuse_old_versions(state)
+    generator, ema = _generator(state, "S.", "G."), _generator(state, "SE.", "GE.")
     discriminator = renamed(_under("D.", state), _DISCRIMINATOR)
     for name in discriminator:
         if name.endswith(".codes"):
             discriminator[name] = discriminator[name].T / CODE_RATE
 
-    blocks = count_of(r"blocks\.\d+\.conv1\.weight", averaged)
-    widths = [len(averaged[f"blocks.{index}.conv1.weight"]) for index in range(blocks)]
-    judging = [len(discriminator[f"blocks.{index}.conv0.weight"]) for index in range(blocks + 1)]
-    channels = len(averaged["blocks.0.to_image.weight"])
+    blocks = count_of(r"blocks\.\d+\.conv1\.weight", ema)
+    widths = [len(ema[f"blocks.{index}.conv1.weight"]) for index in range(blocks)]
+    channels = len(ema["blocks.0.to_image.weight"])
     codebooks = _layers_with("quantiser.codes", discriminator)
+    # The generator counts its layers from the last, and the discriminator from the first.
+    attention_layers = {blocks + 1 - n for n in _layers_with("attention.out.weight", ema)}
+    attention_layers |= set(_layers_with("attention.out.weight", discriminator))
     flags = {
         "image_size": 2 << blocks,
         "transparent": channels == 4,
-        "no_const": "const" not in averaged,
-        "attn_layers": list(_layers_with("attention.out.weight", discriminator)),
+        "no_const": "const" not in ema,
+        "attn_layers": sorted(attention_layers),
         "fq_layers": list(codebooks),
     }
     config = _config(path, flags)
     capacity = config.get("network_capacity", max(1, widths[-1] // 2))
     mapping_rate = config.get("lr_mlp", _DEFAULT_LR_MLP)
+    first_convs = (f"blocks.{index}.conv0.weight" for index in range(blocks + 1) if discriminator)
+    discriminator_widths = [len(discriminator[name]) for name in first_convs]
+    widest = max(discriminator_widths or widths)
     flags |= {
         "network_capacity": capacity,
-        # Its config file leaves this out. 512 is its default, wherever that explains the widths.
-        "fmap_max": 512 if judging[-1] == min(512, 4 * capacity << blocks) else judging[-1],
+        # Its config file omits this. Prefer its default of 512 if that gives the same widths.
+        "fmap_max": 512 if widest == min(512, 4 * capacity << blocks) else widest,
         "fq_dict_size": next(map(len, codebooks.values()), config.get("fq_dict_size", 256)),
         "lr_mlp": mapping_rate,
     }
-    described = {
+    description = {
         "kind": KIND,
         "widths": widths,
         "channels": channels,
-        "latent_dim": len(averaged["mapping.layers.0.weight"]),
-        "mapping_layers": count_of(r"mapping\.layers\.\d+\.weight", averaged),
+        "latent_dim": len(ema["mapping.layers.0.weight"]),
+        "mapping_layers": count_of(r"mapping\.layers\.\d+\.weight", ema),
         "mapping_rate": float(mapping_rate),
         "attention_layers": flags["attn_layers"],
         "learned_constant": not flags["no_const"],
     }
+    architecture = {"generator": description, **training_architecture(description, flags)}
+    if discriminator:  # In older versions its widths do not follow from the capacity.
+        architecture["discriminator"]["widths"] = discriminator_widths
     return assemble(
         NAME,
-        {"generator": described, **opponent_and_methods(described, flags)},
+        architecture,
         flags | TRAINING_FLAGS,
         generator=generator,
-        generator_ema=averaged,
+        generator_ema=ema,
         discriminator=discriminator,
     )
 
 
-def opponent_and_methods(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The rest of the architecture, for a generator of this kind."""
+def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
+    return {"GAN": {name: x for name, x in content["GAN"].items() if not name.startswith("D.")}}
+
+
+def _refuse_old_versions(state: Weights) -> None:
+    """Their weights have the shapes of today's, and would load and give wrong pictures."""
+    names = list(_under("GE.", state))
+    if any(re.fullmatch(r"attns\..*\.norm\.weight", name) for name in names):
+        what = "1.8.2 to 1.8.4, whose attention layers use instance norm"
+    elif names and not any(name.endswith(".f") for name in names):
+        what = "in a version from before its generator had a blur filter"
+    else:
+        return
+    raise Unsupported(
+        f"is from stylegan2_pytorch {what}. gantrain cannot reproduce its pictures, so generate "
+        f"them with that version.\n{TRAIN_INSTEAD}"
+    )
+
+
+def training_architecture(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The discriminator, loss and regularizers that go with a generator of this kind."""
     blocks = range(len(generator["widths"]) + 1)
     return {
         "discriminator": {
@@ -135,8 +166,8 @@ def opponent_and_methods(generator: Mapping[str, Any], flags: Mapping[str, Any])
 def _generator(state: Weights, mapping: str, synthesis: str) -> Weights:
     weights = renamed(_under(synthesis, state), _GENERATOR)
     for name, tensor in _under(f"{mapping}net.", state).items():
-        place, _, kind = name.partition(".")  # An activation takes every other place.
-        weights[f"mapping.layers.{int(place) // 2}.{kind}"] = tensor
+        index, _, kind = name.partition(".")  # Every other module is an activation.
+        weights[f"mapping.layers.{int(index) // 2}.{kind}"] = tensor
     if "start.weight" in weights:  # a transposed convolution of one pixel
         weights["start.weight"] = weights["start.weight"].flatten(1).T
     return weights
@@ -151,12 +182,12 @@ def _layers_with(suffix: str, weights: Weights) -> dict[int, Any]:
     return {int(name.split(".")[1]) + 1: x for name, x in weights.items() if name.endswith(suffix)}
 
 
-def _config(model: Path, shown_by_weights: Mapping[str, Any]) -> dict[str, Any]:
+def _config(model: Path, inferred: Mapping[str, Any]) -> dict[str, Any]:
     path = model.with_name(_CONFIG_FILE)
     if not path.exists():
         console.warn(
-            f"There is no {path}, so --lr-mlp is taken to have been {_DEFAULT_LR_MLP}. If it was "
-            "not, the pictures will be wrong: bring that hidden file along, and begin again."
+            f"There is no {path}, so --lr-mlp is assumed to have been {_DEFAULT_LR_MLP}. If it was "
+            "not, the pictures will be wrong: copy that hidden file too, and import again."
         )
         return {}
     try:
@@ -164,9 +195,9 @@ def _config(model: Path, shown_by_weights: Mapping[str, Any]) -> dict[str, Any]:
     except (OSError, TypeError, ValueError):
         raise Unsupported(f"needs {path}, which cannot be read as its settings.") from None
     for name in ("image_size", "transparent", "no_const"):
-        if config.get(name, shown_by_weights[name]) != shown_by_weights[name]:
+        if config.get(name, inferred[name]) != inferred[name]:
             raise Unsupported(
-                f"has {name} {shown_by_weights[name]}, and {path} says {config[name]}.\n"
+                f"has {name} {inferred[name]}, and {path} says {config[name]}.\n"
                 "Put the model beside the config file of its own run."
             )
     return config

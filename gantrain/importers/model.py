@@ -1,4 +1,4 @@
-"""What every importer ends with: weights checked against our networks, under a header."""
+"""The last step of every importer: checking weights against our networks, and adding a header."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gantrain.config.data import IMAGE_SIZES
+from gantrain.config.data import MAX_ASPECT, MAX_SIDE, MIN_SIDE, image_size
 from gantrain.importers.containers import Unsupported
 from gantrain.networks.base import Inputs
 from gantrain.networks.build import build_discriminator, build_generator
@@ -17,7 +17,11 @@ from gantrain.runtime.seeding import seeded
 Weights = dict[str, Tensor]
 
 _MEAN_STYLE = "mapping.w_avg"
-_LATENTS_FOR_THE_MEAN = 10_000
+_MEAN_STYLE_LATENTS = 10_000
+
+
+class NotFinite(Unsupported):
+    """The weights are of a known design, from a run that diverged."""
 
 
 def renamed(weights: Mapping[str, Tensor], rules: Iterable[tuple[str, str]]) -> Weights:
@@ -42,9 +46,9 @@ def assemble(
     generator_ema: Weights,
     discriminator: Weights | None,
 ) -> Checkpoint:
-    """`flags` are those that differ from the stylegan2 recipe's, but for size and channels."""
-    described = architecture["generator"]
-    settings = _settings(described, flags)
+    """`flags` are those that differ from the stylegan2 recipe's, apart from size and channels."""
+    description = architecture["generator"]
+    settings = _settings(description, flags)
     architecture = architecture | {"backbone": None, "imported": format_name}
     parts = {}
     for part, weights in (("generator_ema", generator_ema), ("generator", generator)):
@@ -54,23 +58,23 @@ def assemble(
             _load(network, weights, "generator")
             if _MEAN_STYLE not in weights:
                 with torch.no_grad():
-                    network.calibrate([Inputs(network.random_latents(_LATENTS_FOR_THE_MEAN))])
+                    network.calibrate([Inputs(network.random_latents(_MEAN_STYLE_LATENTS))])
         parts[part] = network.state_dict()
     if discriminator:
-        with seeded("weights that are replaced at once"):
-            judge = build_discriminator(architecture, None)
-        _load(judge, discriminator, "discriminator")
-        parts["discriminator"] = judge.state_dict()
+        with seeded("unused initial weights"):
+            network = build_discriminator(architecture, None)
+        _load(network, discriminator, "discriminator")
+        parts["discriminator"] = network.state_dict()
     arrays = {
         f"{part}.{name}": tensor.numpy()
         for part, tensors in parts.items()
         for name, tensor in tensors.items()
     }
-    classes = [str(number) for number in range(described.get("classes", 0))]
-    return at_the_start(settings, architecture, classes, arrays)
+    classes = [str(number) for number in range(description.get("classes", 0))]
+    return initial_checkpoint(settings, architecture, classes, arrays)
 
 
-def at_the_start(
+def initial_checkpoint(
     settings: Mapping[str, Any], architecture: dict[str, Any], classes: list[str], arrays: Arrays
 ) -> Checkpoint:
     header = Header(
@@ -91,11 +95,18 @@ def at_the_start(
 
 
 def _settings(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
-    size, channels = 2 << len(generator["widths"]), generator["channels"]
-    if size not in IMAGE_SIZES or channels > 4:
+    size, channels = (
+        generator.get("image_size", 2 << len(generator["widths"])),
+        generator["channels"],
+    )
+    try:
+        is_supported = channels <= 4 and image_size(size)
+    except ValueError:
+        is_supported = False
+    if not is_supported:
         raise Unsupported(
-            f"draws {channels} channels at {size} px, and gantrain takes up to 4 channels at "
-            f"{IMAGE_SIZES[0]} to {IMAGE_SIZES[-1]} px."
+            f"generates {channels} channels at {size} px. gantrain takes up to 4 channels, and "
+            f"sides of {MIN_SIDE} to {MAX_SIDE} px that are at most {MAX_ASPECT} to 1."
         )
     values = {
         "recipe": "stylegan2",
@@ -108,7 +119,7 @@ def _settings(generator: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[st
 
 
 def _load(network: nn.Module, weights: Weights, what: str) -> None:
-    """Like `load_state_dict`, but sizes of 1 do not count, and the stored noise may be missing."""
+    """Like `load_state_dict`, but axes of size 1 are ignored, and noise may be missing."""
     own = network.state_dict()
     if unknown := sorted(weights.keys() - own.keys()):
         raise Unsupported(f"holds a {what} of another design: gantrain's has no {unknown[0]}.")
@@ -122,6 +133,6 @@ def _load(network: nn.Module, weights: Weights, what: str) -> None:
                 f"{list(weights[name].shape)}, not {list(tensor.shape)}."
             )
         elif not tensor.copy_(weights[name].detach().reshape(tensor.shape)).isfinite().all():
-            raise Unsupported(
+            raise NotFinite(
                 f"holds a {what} whose {name} is NaN or infinite.\nChoose an earlier checkpoint."
             )

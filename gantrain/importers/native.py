@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from gantrain.importers import lucidrains
-from gantrain.importers.model import at_the_start
+from gantrain.importers.model import initial_checkpoint
 from gantrain.runs.checkpoint import Checkpoint
 
-# The mean path length is a fact about the generator. All else belongs to the old run.
+# Regularizers hold the generator's mean path length. Everything else belongs to the old run.
 _PARTS = ("generator.", "generator_ema.", "discriminator.", "regularizers.")
 
 
@@ -23,16 +23,18 @@ def convert(saved: Checkpoint) -> Checkpoint:
     arrays |= {name: array for name, array in saved.arrays.items() if name.startswith(_PARTS)}
     architecture = dict(header.architecture)
     if header.step:
-        architecture.pop("imported", None)  # Training has outdated the mean style that it had.
+        architecture.pop("imported", None)  # Its stored mean style is now out of date.
     settings = header.settings
     if "discriminator" not in architecture:
-        settings = _settings_of_a_lone(architecture["generator"], settings)
-        if architecture["generator"]["kind"] == lucidrains.KIND:
-            architecture |= lucidrains.opponent_and_methods(architecture["generator"], settings)
-    return at_the_start(settings, architecture, header.classes, arrays)
+        settings = _settings_of_an_export(architecture["generator"], settings)
+        if architecture["generator"].get("kind") == lucidrains.KIND:
+            architecture |= lucidrains.training_architecture(architecture["generator"], settings)
+    return initial_checkpoint(settings, architecture, header.classes, arrays)
 
 
-def _settings_of_a_lone(generator: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+def _settings_of_an_export(
+    generator: Mapping[str, Any], stored: Mapping[str, Any]
+) -> dict[str, Any]:
     """An export keeps few settings, and leaves the choice of a backbone open."""
     implied = {
         "attn_layers": generator.get("attention_layers", ()),
@@ -41,6 +43,6 @@ def _settings_of_a_lone(generator: Mapping[str, Any], stored: Mapping[str, Any])
         "no_const": not generator.get("learned_constant", True),
         "lr_mlp": generator.get("mapping_rate", 0.01),
     }
-    if generator["kind"] == lucidrains.KIND:
+    if generator.get("kind") == lucidrains.KIND:
         implied |= lucidrains.TRAINING_FLAGS
     return {**implied, **stored}

@@ -1,13 +1,14 @@
 """The .pkl of NVIDIA's stylegan2-ada-pytorch, and the StyleGAN2 ones of its stylegan3."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gantrain.importers.containers import Unsupported
+from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
 from gantrain.importers.model import Weights
-from gantrain.importers.stylegan2 import Details, from_nvidias_names
+from gantrain.importers.stylegan2 import Details, from_nvidia_names
 from gantrain.networks.ops import resample
 from gantrain.runs.checkpoint import Checkpoint
 
@@ -17,32 +18,46 @@ Module = dict[str, Any]  # the attributes of one of its modules
 
 
 def convert(content: dict[str, Any], path: Path) -> Checkpoint:
-    averaged, judge = content["G_ema"], content.get("D")
-    if "input" in _child(averaged, "synthesis")["_modules"]:
+    ema, discriminator = content["G_ema"], content.get("D")
+    if "input" in _child(ema, "synthesis")["_modules"]:
         raise Unsupported(
-            "holds a StyleGAN3 (alias-free) generator, which is another network than StyleGAN2's. "
-            "gantrain cannot import it."
+            "holds a StyleGAN3 (alias-free) generator, and gantrain imports only StyleGAN2. "
+            f"Generate from it with gen_images.py of NVIDIA's stylegan3.\n{TRAIN_INSTEAD}"
         )
-    first_block = _child(averaged, "synthesis.b4")
+    ema = _with_usual_block_names(ema)
+    first_block = _child(ema, "synthesis.b4")
     if (layout := first_block.get("architecture", "skip")) != "skip":
         raise Unsupported(f"holds a generator of the {layout!r} layout, and gantrain's is 'skip'.")
-    details = Details(
-        mapping_rate=_mapping_rate(averaged), clamp=_clamp(_child(first_block, "conv1"))
-    )
-    if judge:
+    details = Details(mapping_rate=_mapping_rate(ema), clamp=_clamp(_child(first_block, "conv1")))
+    if discriminator:
+        discriminator = _with_usual_block_names(discriminator)
         details = details._replace(
-            discriminator_clamp=_clamp(_child(judge, "b4.conv")),
+            discriminator_clamp=_clamp(_child(discriminator, "b4.conv")),
             # None stands for the whole batch.
-            deviation_group=int(_child(judge, "b4.mbstd")["group_size"] or 4096),
-            label_rate=_mapping_rate(judge),
+            deviation_group=int(_child(discriminator, "b4.mbstd")["group_size"] or 4096),
+            label_rate=_mapping_rate(discriminator),
         )
-    return from_nvidias_names(
+    return from_nvidia_names(
         NAME,
         details,
-        generator=_weights(content["G"]) if content.get("G") else None,
-        generator_ema=_weights(averaged),
-        discriminator=_weights(judge) if judge else None,
+        generator=_weights(_with_usual_block_names(content["G"])) if content.get("G") else None,
+        generator_ema=_weights(ema),
+        discriminator=_weights(discriminator) if discriminator else None,
     )
+
+
+def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
+    return {**content, "D": None}
+
+
+def _with_usual_block_names(module: Module) -> Module:
+    """Blocks as b4, b8, ... A fork with another first map may name them by its own sizes."""
+    children = dict(module["_modules"])
+    if "synthesis" in children:
+        children["synthesis"] = _with_usual_block_names(children["synthesis"])
+    sizes = sorted(int(name[1:]) for name in children if re.fullmatch(r"b[0-9]+", name))
+    blocks = {f"b{4 << level}": children.pop(f"b{size}") for level, size in enumerate(sizes)}
+    return {**module, "_modules": children | blocks}
 
 
 def _child(module: Module, path: str) -> Module:
@@ -63,7 +78,9 @@ def _clamp(layer: Module) -> float | None:
 def _weights(module: Module, prefix: str = "") -> Weights:
     """The state dict. Layers that were frozen keep their weights among the buffers."""
     if module.get("activation", "linear") not in ("linear", "lrelu"):
-        raise Unsupported(f"uses the activation {module['activation']}, which gantrain's lack.")
+        raise Unsupported(
+            f"uses the activation {module['activation']}, which gantrain's networks do not."
+        )
     own = {**module["_parameters"], **module["_buffers"]}
     taps = own.pop("resample_filter", None)
     if taps is not None and taps.tolist() != torch.tensor(resample.SMOOTH).tolist():

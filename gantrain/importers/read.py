@@ -1,15 +1,18 @@
 """From a file of any known format to its networks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from gantrain.errors import UsageError
 from gantrain.importers import containers, lucidrains, native, nvidia, rosinality
 from gantrain.importers.containers import Unsupported
+from gantrain.importers.model import NotFinite
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoint import Checkpoint
-from gantrain.runtime.console import pluralize
+from gantrain.runtime import console
 
-# Each format is told by a key of its outermost dictionary.
+# Each format is recognised by a key of its outermost dictionary.
 FORMATS = {"G_ema": nvidia, "g_ema": rosinality, "GAN": lucidrains}
 
 
@@ -26,36 +29,51 @@ def read_model(path: Path) -> Checkpoint:
 
 
 def _convert(content: object, path: Path) -> Checkpoint:
-    for key, importer in FORMATS.items():
-        if isinstance(content, dict) and key in content:
-            try:
-                return importer.convert(content, path)
-            except KeyError as missing:
-                difference = f"it lacks {missing.args[0]}"
-            except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
-                difference = str(error).partition("\n")[0][:200]
-            raise Unsupported(f"is not laid out as {importer.NAME} files are: {difference}.")
-    raise Unsupported(
-        "is no model that gantrain knows.\nIt reads NVIDIA's .pkl, rosinality's .pt, "
-        "stylegan2_pytorch's model_N.pt and its own .safetensors."
-    )
+    keys = FORMATS.keys() & content.keys() if isinstance(content, dict) else ()
+    importer = next((importer for key, importer in FORMATS.items() if key in keys), None)
+    if importer is None:
+        raise Unsupported(
+            "is not a model that gantrain knows.\nIt reads NVIDIA's .pkl, rosinality's .pt, "
+            "stylegan2_pytorch's model_N.pt and its own .safetensors."
+        )
+    try:
+        with _layout_errors(importer.NAME):
+            return importer.convert(content, path)
+    except NotFinite:
+        raise
+    except Unsupported as reason:
+        # If it converts without its discriminator, that was the only fault.
+        with _layout_errors(importer.NAME):
+            model = importer.convert(importer.without_discriminator(content), path)
+        console.warn(f"Leaving out the discriminator, because {path} {reason}")
+        return model
+
+
+@contextmanager
+def _layout_errors(format_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        detail = f"it lacks {error.args[0]}" if isinstance(error, KeyError) else str(error)
+        detail = detail.partition("\n")[0][:200]
+        raise Unsupported(f"is not laid out as {format_name} files are: {detail}.") from None
 
 
 def describe(model: Checkpoint) -> str:
     header = model.header
     # An export says only that it was imported, and not from where.
-    maker = header.architecture.get("imported")
-    words = f"a {header.settings['image_size']} px model"
-    if isinstance(maker, str):
-        words += f" in {maker}'s format"
+    origin = header.architecture.get("imported")
+    text = f"a {header.settings['image_size']} px model"
+    if isinstance(origin, str):
+        text += f" in {origin}'s format"
     classes = header.architecture["generator"].get("classes")
-    words += f", with {pluralize(classes, 'class', 'classes')}." if classes else "."
+    text += f", with {console.pluralize(classes, 'class', 'classes')}." if classes else "."
     if not model.part("discriminator"):
-        words += (
-            "\nIt has no discriminator. It draws as it did, but training begins with a new one, "
-            "and the pictures get worse until that has learnt."
+        text += (
+            "\nIt has no discriminator. It generates as before, but training starts a new "
+            "discriminator, and the pictures get worse until that has caught up."
         )
-    return words
+    return text
 
 
 in_words = describe  # the old name

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from gantrain.importers.containers import Unsupported
+from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
 from gantrain.importers.model import Weights, count_of, renamed
-from gantrain.importers.stylegan2 import Details, from_nvidias_names
+from gantrain.importers.stylegan2 import Details, from_nvidia_names
 from gantrain.runs.checkpoint import Checkpoint
 
 NAME = "rosinality"
@@ -13,17 +13,23 @@ NAME = "rosinality"
 
 def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     if any(".iwt." in name for name in content["g_ema"]):
-        raise Unsupported("holds a SWAGAN network, and gantrain imports StyleGAN2's.")
-    averaged = _generator(content["g_ema"])
+        raise Unsupported(
+            f"holds a SWAGAN network, and gantrain imports only StyleGAN2.\n{TRAIN_INSTEAD}"
+        )
+    ema = _generator(content["g_ema"])
     if content.get("latent_avg") is not None:
-        averaged["mapping.w_avg"] = content["latent_avg"]
-    return from_nvidias_names(
+        ema["mapping.w_avg"] = content["latent_avg"]
+    return from_nvidia_names(
         NAME,
         Details(mapping_rate=0.01, clamp=None),
         generator=_generator(content["g"]) if content.get("g") else None,
-        generator_ema=averaged,
+        generator_ema=ema,
         discriminator=_discriminator(content["d"]) if content.get("d") else None,
     )
+
+
+def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
+    return {**content, "d": None}
 
 
 def _generator(state: Weights) -> Weights:
@@ -65,6 +71,6 @@ def _discriminator(state: Weights) -> Weights:
         *((rf"^convs\.{k + 1}\.", f"b{4 << blocks - k}.") for k in range(blocks)),
         (r"\.conv1\.", ".conv0."),
         (r"\.conv2\.", ".conv1."),
-        (r"\.\d\.(weight|bias)$", r".\1"),  # A layer is a row of blur, convolution and bias.
+        (r"\.\d\.(weight|bias)$", r".\1"),  # A layer is a sequence of blur, convolution and bias.
     ]
     return renamed(state, rules)

@@ -1,13 +1,14 @@
-"""From tensors that bear NVIDIA's names to the networks that their shapes describe."""
+"""From tensors with NVIDIA's names to the networks that their shapes describe."""
 
 from typing import Any, NamedTuple
 
+from gantrain.config.data import Size
 from gantrain.importers.model import Weights, assemble, count_of
 from gantrain.runs.checkpoint import Checkpoint
 
 
 class Details(NamedTuple):
-    """What shapes cannot tell."""
+    """What the shapes do not show."""
 
     mapping_rate: float
     clamp: float | None
@@ -16,7 +17,7 @@ class Details(NamedTuple):
     label_rate: float = 0.01
 
 
-def from_nvidias_names(
+def from_nvidia_names(
     format_name: str,
     details: Details,
     *,
@@ -24,15 +25,15 @@ def from_nvidias_names(
     generator_ema: Weights,
     discriminator: Weights | None,
 ) -> Checkpoint:
-    drawing = _generator(generator_ema, details)
-    architecture = {"generator": drawing}
+    description = _generator(generator_ema, details)
+    architecture = {"generator": description}
     if discriminator:
-        architecture["discriminator"] = _discriminator(discriminator, drawing, details)
+        architecture["discriminator"] = _discriminator(discriminator, description, details)
     flags = {
-        # The nearest flags, for show. The widths themselves are stored.
-        "network_capacity": max(1, drawing["widths"][-1] // 2),
-        "fmap_max": max(drawing["widths"]),
-        "conditional": drawing["classes"] > 0,
+        # The nearest flags. The widths themselves are stored, and are what counts.
+        "network_capacity": max(1, description["widths"][-1] // 2),
+        "fmap_max": max(description["widths"]),
+        "conditional": description["classes"] > 0,
     }
     return assemble(
         format_name,
@@ -58,7 +59,17 @@ def _generator(weights: Weights, details: Details) -> dict[str, Any]:
         "style_dim": style_dim,
         "mapping_layers": count_of(r"mapping\.fc\d+\.weight", weights),
         "mapping_rate": details.mapping_rate,
+        **_shape(weights, len(sizes)),
     }
+
+
+def _shape(weights: Weights, levels: int) -> dict[str, Any]:
+    """Forks for pictures that are not square start from a map other than 4x4."""
+    height, width = weights["synthesis.b4.const"].shape[-2:]
+    if (width, height) == (4, 4):
+        return {}
+    size = Size(width << levels - 1, height << levels - 1)
+    return {"image_size": size.stored, "first_map": [width, height]}
 
 
 def _discriminator(weights: Weights, generator: dict[str, Any], details: Details) -> dict[str, Any]:
@@ -75,4 +86,5 @@ def _discriminator(weights: Weights, generator: dict[str, Any], details: Details
         "label_dim": len(weights["b4.out.weight"]),
         "label_layers": count_of(r"mapping\.fc\d+\.weight", weights),
         "label_rate": details.label_rate,
+        **{name: generator[name] for name in ("image_size", "first_map") if name in generator},
     }

@@ -14,7 +14,7 @@ from gantrain.runs.checkpoint import Checkpoint, Header
 # An allowlist, so that a new setting cannot leak a path.
 _SHARED_SETTINGS = (
     *("recipe", "image_size", "network_capacity", "fmap_max", "transparent", "greyscale"),
-    *("conditional", "fit", "tileable", "pixel_art", "palette_size", "value_range"),
+    *("conditional", "fit", "tileable", "pixel_art", "palette", "value_range"),
 )
 
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 
 import numpy as np
 import torch
@@ -127,6 +128,8 @@ class Model:
         return find_directions(self.sampler)
 
     def _edit_offset(self, edits: Edits) -> Tensor:
+        if not all(isinstance(n, Integral) and math.isfinite(amount) for n, amount in edits):
+            raise UsageError("--edit must map the numbers of directions to finite amounts.")
         count = len(self.directions)
         for index, _ in edits:
             if not 0 <= index < count:

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -154,8 +155,11 @@ def _write_mp4(file: BinaryIO, video: _Video) -> None:
                 stream.height, stream.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
-    finally:
-        container.close()
+    except BaseException:
+        with suppress(av.FFmpegError, OSError):  # On a full disk, this would hide the first error.
+            container.close()
+        raise
+    container.close()
 
 
 _WRITERS: dict[str, Callable[[BinaryIO, _Video], None]] = {

@@ -1,6 +1,7 @@
 """Models on the Hugging Face Hub, named as `hf://user/repo`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from gantrain.errors import UsageError
@@ -23,7 +24,7 @@ def is_on_hub(location: object) -> bool:
 def local_path(location: str) -> Path:
     """The file that `hf://user/repo[@revision][/file]` names. Any other text is just a path.
 
-    The Hub is asked for its newest version. If it does not answer, the cached copy serves.
+    The Hub is asked for its newest version. If it does not answer, the cached copy is used.
     """
     if not is_on_hub(location):
         return Path(location)
@@ -32,32 +33,27 @@ def local_path(location: str) -> Path:
             f"{location} does not name a model on the Hub. "
             "Write hf://user/repo, or hf://user/repo@revision/file."
         )
-    import huggingface_hub as hub
+    import huggingface_hub
+    from huggingface_hub.errors import HfHubHTTPError
 
-    where = {
-        "repo_id": match["repository"],
-        "filename": match["file"] or MODEL_FILE,
-        "revision": match["revision"],
-    }
+    repository, file, revision = match["repository"], match["file"] or MODEL_FILE, match["revision"]
     cures = (
         "  check the name, and for a private repository run `hf auth login`;\n"
-        f"  download its {where['filename']} on another machine, and give that file's path."
+        f"  download its {file} on another machine, and give that file's path."
     )
     try:
         with downloads.fetching(location, cures):
-            downloads.answered_soon(lambda: hub.get_hf_file_metadata(hub.hf_hub_url(**where)))
-            return Path(hub.hf_hub_download(**where))
+            # A quick probe, with no token: even a refusal shows that the Hub can be reached.
+            url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
+            with suppress(HfHubHTTPError):
+                downloads.answered_soon(
+                    lambda: huggingface_hub.get_hf_file_metadata(url, token=False)
+                )
+            return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except downloads.Unreachable:
-        if not isinstance(cached := _cached(where), str):
-            raise
-    console.warn(f"Cannot check {location} for a newer version. Using the cached copy.")
-    return Path(cached)
-
-
-def _cached(where: dict) -> object:
-    import huggingface_hub
-
-    try:
-        return huggingface_hub.try_to_load_from_cache(**where)
-    except ValueError:  # The Hub forbids this repository's name.
-        return None
+        with suppress(ValueError):  # The Hub's own rules for names are stricter than ours.
+            cached = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
+            if isinstance(cached, str):
+                console.warn(f"Cannot check {location} for a newer version. Using the cached copy.")
+                return Path(cached)
+        raise

@@ -19,6 +19,7 @@ from gantrain.networks.build import build_discriminator
 from gantrain.networks.lucidrains.generator import UNIFORM_DEVIATION
 from tests import foreign
 from tests.foreign import PEER_FILE, QUICKLY, Call
+from tests.models import gap, pixels
 from tests.support import (
     SHARED_DATA,
     differing,
@@ -32,11 +33,13 @@ from tests.support import (
 
 
 def networks_of(model):
-    """The generator, its average and the discriminator, as commands would use them."""
-    judge = build_discriminator(model.header.architecture, None)
-    judge.load_state_dict({n: torch.from_numpy(x) for n, x in model.part("discriminator").items()})
-    live, averaged = (sampler_of(model, part=p).generator for p in ("generator", "generator_ema"))
-    return live, averaged, judge.requires_grad_(False)
+    """The generator, its EMA and the discriminator, as commands would use them."""
+    discriminator = build_discriminator(model.header.architecture, None)
+    discriminator.load_state_dict(
+        {n: torch.from_numpy(x) for n, x in model.part("discriminator").items()}
+    )
+    live, ema = (sampler_of(model, part=p).generator for p in ("generator", "generator_ema"))
+    return live, ema, discriminator.requires_grad_(False)
 
 
 def assert_same_networks(model, originals, *, truncation=0.5):
@@ -67,12 +70,12 @@ def test_nvidias_file_gives_nvidias_images_and_logits(gantrain):
 def test_stylegan2_pytorchs_own_file_gives_its_images_and_logits():
     model = read_model(PEER_FILE)
     expected = safetensors.torch.load_file(PEER_FILE.with_name("expected.safetensors"))
-    live, averaged, judge = networks_of(model)
-    for name, generator in (("live", live), ("averaged", averaged)):
+    live, ema, discriminator = networks_of(model)
+    for name, generator in (("live", live), ("averaged", ema)):
         generator.noise_const.copy_((expected["noise"].T - 0.5) / UNIFORM_DEVIATION)
         images = (generator(expected["z"]) + 1) / 2
         torch.testing.assert_close(images, expected[name], atol=1e-4, rtol=0)
-    [logits], commitment = judge.judge([2 * expected["averaged"] - 1], None)
+    [logits], commitment = discriminator.logits_and_loss([2 * expected["averaged"] - 1], None)
     torch.testing.assert_close(-logits[:, 0], expected["logits"], atol=1e-4, rtol=0)
     torch.testing.assert_close(commitment[None], expected["commitment"], atol=1e-4, rtol=0)
     config = json.loads(PEER_FILE.with_name(".config.json").read_text())
@@ -88,9 +91,9 @@ def test_what_cl_reg_and_fp16_add_to_its_file_changes_nothing():
     assert differing(read_model(Path("model_1.pt")), read_model(PEER_FILE)) == []
 
 
-def test_its_config_file_is_missed_aloud_and_must_be_the_models_own(gantrain):
+def test_its_config_file_is_warned_about_if_missing_and_must_match(gantrain):
     shutil.copy(PEER_FILE, ".")
-    assert "--lr-mlp is taken to have been 0.1" in gantrain("import", "model_1.pt").err
+    assert "--lr-mlp is assumed to have been 0.1" in gantrain("import", "model_1.pt").err
     assert saved().header.architecture["generator"]["mapping_rate"] == 0.1
     for config, cause in (
         ('{"image_size": 64}', "has image_size 32"),
@@ -136,16 +139,18 @@ def test_a_converted_file_has_no_discriminator_says_so_and_still_trains(gantrain
 
 
 @pytest.mark.parametrize("maker", ["NVIDIA", "stylegan2_pytorch"])
-def test_an_imported_run_draws_projects_exports_and_trains_on_exactly(gantrain, tmp_path, maker):
+def test_an_imported_run_generates_projects_exports_and_trains_on_exactly(
+    gantrain, tmp_path, maker
+):
     path = foreign.write_nvidia("a.pkl", classes=3) if maker == "NVIDIA" else PEER_FILE
     assert maker in gantrain("import", path).out
     assert json.loads(gantrain("info", "--json").out)["step"] == 0
-    gantrain("generate", "--seeds", 5, "--trunc-psi", 0.5, "--out", "drawn")
-    [drawn] = Path("drawn").iterdir()
+    gantrain("generate", "--seeds", 5, "--trunc-psi", 0.5, "--out", "generated")
+    [generated] = Path("generated").iterdir()
     sampler = sampler_of(read_model(path))
     expected = to_uint8(sampler.generator(*sampler.inputs([5]), 0.5))[0]
-    assert np.array_equal(np.asarray(Image.open(drawn)), expected)
-    gantrain("project", drawn, "--steps", 2, "--backbone", "none")
+    assert np.array_equal(np.asarray(Image.open(generated)), expected)
+    gantrain("project", generated, "--steps", 2, "--backbone", "none")
     gantrain("export", "--out", "g.safetensors")
 
     shutil.copytree("checkpoints/default", "checkpoints/broken")
@@ -178,6 +183,52 @@ def test_a_run_can_go_back_to_its_import_or_take_its_discriminator(gantrain, pic
     assert steps_saved() == [0, 0, 1, 1, 0, 1] and differing(saved(), saved(number=2)) == []
 
 
+def nvidia_fork(change):
+    live, ema, discriminator = foreign.style_networks()
+    content = {"G": foreign.as_nvidia_module(live), "G_ema": foreign.as_nvidia_module(ema)}
+    return foreign.dump(content | {"D": change(discriminator)}, "fork.pkl")
+
+
+def with_skip_connections(discriminator):
+    discriminator.b16.fromrgb = discriminator.b32.fromrgb
+    return foreign.as_nvidia_module(discriminator)
+
+
+@pytest.mark.parametrize(
+    "change", [with_skip_connections, lambda _: torch.nn.Sequential(torch.nn.Linear(2, 2))]
+)
+def test_a_forks_discriminator_is_left_out(gantrain, change):
+    said = gantrain("import", nvidia_fork(change))
+    assert "Leaving out the discriminator" in said.err and "starts a new discriminator" in said.out
+    z, original = torch.randn(2, 7), foreign.style_networks()[1]
+    torch.testing.assert_close(sampler_of(saved()).generator(z), original(z))
+    assert not saved().part("discriminator")
+
+
+def test_a_stylegan2_pytorch_fork_trains_on_with_a_new_discriminator(gantrain, pictures):
+    Path("fork.pt").write_bytes(peer_file_with(lambda name: name.replace("to_logit", "head")))
+    shutil.copy(PEER_FILE.with_name(".config.json"), ".")
+    assert "starts a new discriminator" in gantrain("import", "fork.pt").out
+    assert differing(saved().part("generator"), read_model(PEER_FILE).part("generator")) == []
+    gantrain("--data", pictures, *QUICKLY, "--num-train-steps", 1)
+    assert saved().header.architecture["loss"] == "hinge" and saved().part("discriminator")
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("file", "words", "expected"),
+    [
+        ("fork_pickles/four_deviation_channels.pkl", "--seeds=0", "expected_seed_0.png"),
+        ("projected_npz/network.pkl", "--latents={}/projected_w.npz", "expected.png"),
+    ],
+)
+def test_other_programs_files_give_their_pictures(gantrain, file, words, expected):
+    path = SHARED_DATA / "cases" / file
+    gantrain("import", path)
+    gantrain("generate", words.format(path.parent), "--trunc-psi", 1, "--out", "out.png")
+    assert gap(pixels("out.png"), pixels(path.with_name(expected))) <= 1
+
+
 def test_importing_never_overwrites_a_run(gantrain):
     gantrain("import", PEER_FILE)
     before = files_under("checkpoints", "samples")
@@ -196,10 +247,20 @@ def torch_saved(content):
     return buffer.getvalue()
 
 
-def nvidias_with(change):
+def nvidias_with(change, network=1):
     networks = foreign.style_networks()
-    change(networks[1])
+    change(networks[network])
     return foreign.write_nvidia("made", networks=networks).read_bytes()
+
+
+def peer_file_with(rename):
+    state = torch.load(PEER_FILE, weights_only=True)["GAN"]
+    return torch_saved({"GAN": {rename(name): tensor for name, tensor in state.items()}})
+
+
+def lightweight_gan(layers, channels):
+    state = {f"G.layers.{index}.0.3.weight": torch.ones(1) for index in range(layers)}
+    return torch_saved({"GAN": state | {"G.out_conv.weight": torch.ones(channels, 8, 3, 3)}})
 
 
 def pickled(content):
@@ -222,9 +283,9 @@ REFUSALS = {
     "StyleGAN3": stylegan3,
     "SWAGAN": lambda: torch_saved({"g_ema": {"to_rgbs.0.iwt.ll": torch.ones(2, 2)}}),
     "is truncated": lambda: foreign.write_nvidia("made").read_bytes()[:-2000],
-    "truncated or damaged": lambda: PEER_FILE.read_bytes()[:200_000],
-    "is no model": lambda: b"<html>Quota exceeded</html>",
-    "no model that gantrain knows": lambda: torch_saved({"weight": torch.ones(1)}),
+    "truncated or corrupt": lambda: PEER_FILE.read_bytes()[:200_000],
+    "is not a model": lambda: b"<html>Quota exceeded</html>",
+    "not a model that gantrain knows": lambda: torch_saved({"weight": torch.ones(1)}),
     "it lacks synthesis": lambda: pickled({"G_ema": foreign.persistent()}),
     "not laid out as rosinality": lambda: torch_saved({"g_ema": 3}),
     "b8.conv0.bias is NaN": lambda: nvidias_with(
@@ -239,7 +300,18 @@ REFUSALS = {
     "has shape [3], not [9]": lambda: nvidias_with(
         lambda g: g.mapping.register_buffer("w_avg", torch.ones(3))
     ),
-    "3 channels at 16 px": lambda: nvidias_with(lambda g: g.synthesis.pop("b32")),
+    "3 channels at 8 px": lambda: nvidias_with(lambda g: [*map(g.synthesis.pop, ("b16", "b32"))]),
+    "discriminator whose b8.conv0.bias is NaN": lambda: nvidias_with(
+        lambda d: d.b8.conv0.bias.data.fill_(torch.nan), network=2
+    ),
+    "1.8.2 to 1.8.4": lambda: peer_file_with(
+        lambda name: name.replace("norm.g", "norm.weight").replace("norm.b", "norm.bias")
+    ),
+    "before its generator had a blur": lambda: peer_file_with(
+        lambda name: "unused" if name.endswith(".f") else name
+    ),
+    "lightweight-gan, whose networks gantrain cannot import": lambda: lightweight_gan(3, 3),
+    "gantrain --data FOLDER --image-size 64 --transparent": lambda: lightweight_gan(4, 4),
 }
 
 
@@ -264,7 +336,7 @@ def test_a_file_cut_anywhere_is_refused():
     @given(st.sampled_from([0, 1]), st.floats(0, 0.999))
     def check(which, share):
         Path("cut").write_bytes(contents[which][: int(share * len(contents[which]))])
-        with pytest.raises(UsageError, match=r"truncated|no model"):
+        with pytest.raises(UsageError, match=r"truncated|not a model"):
             read_model(Path("cut"))
 
     check()

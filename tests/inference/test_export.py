@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -6,22 +8,26 @@ import numpy as np
 import pytest
 import torch
 
-from gantrain import load_generator
+from gantrain import flag, load_generator, train
+from gantrain.importers.read import read_model
+from gantrain.recipes.fast import Fast
 from gantrain.runs import checkpoint
-from tests.models import CLASSES, both_recipes, gap, pixels
+from gantrain.runs.scores import Score, Scores
+from tests.inference.stubs import LinearGenerator
+from tests.models import CLASSES, TINY, both_recipes, gap, pixels, tiles
 from tests.support import files_under
 
 
 @both_recipes
-def test_the_generator_alone_is_small_private_and_draws_the_same(gantrain, model, kind):
-    whole = model(kind, "conditional", "guided")
-    gantrain("export", "--load-from", whole, "--out", "g.safetensors")
+def test_the_generator_alone_is_small_private_and_generates_the_same(gantrain, model, kind):
+    full = model(kind, "conditional", "guided")
+    gantrain("export", "--load-from", full, "--out", "g.safetensors")
     alone = Path("g.safetensors")
     assert all(name.startswith("generator_ema.") for name in checkpoint.read(alone).arrays)
-    private = whole.parents[2].parent.name.encode()  # The folder that the data is in.
-    assert private in whole.read_bytes() and private not in alone.read_bytes()
+    private = full.parents[2].parent.name.encode()  # The folder that the data is in.
+    assert private in full.read_bytes() and private not in alone.read_bytes()
 
-    for source in (whole, alone):
+    for source in (full, alone):
         words = ["--class", "roses", "--num-image-tiles", 2, "--out", f"{source.stem}.png"]
         gantrain("generate", "--load-from", source, *words)
     assert gap(pixels("g.png"), pixels("model_1.png")) == 0
@@ -29,7 +35,7 @@ def test_the_generator_alone_is_small_private_and_draws_the_same(gantrain, model
     assert checkpoint.read(Path("again.safetensors")).header == checkpoint.read(alone).header
 
 
-def test_the_generator_alone_cannot_be_trained_or_drawn_raw(gantrain, train, model):
+def test_the_generator_alone_cannot_be_trained_or_used_raw(gantrain, train, model):
     alone = gantrain("export", "--load-from", model("fast")).out.split()[-1]
     assert "only" in train(4, "--name", "other", "--load-from", alone, status=2).err
     assert "Drop --raw" in gantrain("generate", "--load-from", alone, "--raw", status=2).err
@@ -62,6 +68,63 @@ def test_onnxruntime_agrees_with_torch_at_any_batch_size(
         assert images.shape == expected.shape and np.abs(images - expected.numpy()).max() < 1e-3
 
 
+def test_the_hub_folder_has_the_generator_samples_and_a_card_and_no_path(gantrain, model):
+    full = model("fast", "conditional", "guided")
+    run = shutil.copytree(full.parent, Path("checkpoints", "my_[run]").absolute())
+    numbers = dict.fromkeys(("kd", "precision", "recall", "density", "coverage", "copies"), 0.5)
+    method = {"extractor": "dinov2", "is_fid": False, "real_count": 9, "fake_count": 999}
+    Scores(run).add(1, 3, Score(fd=123.4, variety=None, data="", **numbers, **method))
+    said = gantrain("export", "--name", run.name, "--format", "hub", "--out", "model")
+    assert "hf upload" in said.out and "16 of its training maps" in said.err
+
+    files = {path.name: content for path, content in files_under("model").items()}
+    assert files.keys() == {"README.md", "model.safetensors", "samples.png"}
+    private = full.parents[2].parent.name.encode()
+    assert not any(private in content for content in files.values())
+    card = files["README.md"].decode()
+    assert "| 123.4 |" in card and "daisy, roses, tulips" in card and "[run]" not in card
+
+    snippet = card.split("```python\n")[1].split("```")[0]
+    exec(snippet.replace("hf://USER/REPO", "model/model.safetensors"), {})
+    assert gap(pixels("seed_0.png"), tiles("model/samples.png")[0, 0]) <= 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OwnSettings(Fast.Settings):
+    gain: float = flag(1.0, help="Scales the pictures.")
+    sign: str = flag("+", help="- inverts them.")
+    notes_file: str = flag("/home/someone/notes.txt", help="Not used by the generator.")
+
+
+class OwnRecipe(Fast):
+    Settings = OwnSettings
+
+    def new_architecture(self):
+        return super().new_architecture() | {"generator": self.image_spec}  # It has no "kind".
+
+    def generator(self):
+        gain = float(f"{self.settings.sign}{self.settings.gain}")
+        return LinearGenerator(32, 32, gain=gain)
+
+
+def test_an_export_keeps_a_users_recipes_own_settings_but_no_text(gantrain, pictures):
+    own, reference = TINY | {"recipe": OwnRecipe, "num_train_steps": 1}, f"{__name__}:OwnRecipe"
+    train(pictures, **own, gain=2.5)
+    assert "--recipe" in gantrain("export", status=2).err
+    gantrain("export", "--recipe", reference, "--out", "g.safetensors")
+    assert b"someone" not in Path("g.safetensors").read_bytes()
+    for name, source in (("full", 1), ("exported", "g.safetensors")):
+        gantrain("generate", "--recipe", reference, "--load-from", source, "--out", f"{name}.png")
+    assert gap(pixels("full.png"), pixels("exported.png")) == 0
+    words = "--recipe", reference, "--steps", 1, "--backbone", "none"
+    gantrain("project", pictures / "0.png", "--load-from", "g.safetensors", *words)
+    assert read_model(Path("g.safetensors")).header.settings["gain"] == 2.5
+
+    train(pictures, **own, name="inverted", sign="-")
+    said = gantrain("export", "--name", "inverted", "--recipe", reference, status=2)
+    assert "a setting that is text" in said.err
+
+
 @pytest.mark.parametrize(
     ("words", "cure"),
     [
@@ -69,6 +132,11 @@ def test_onnxruntime_agrees_with_torch_at_any_batch_size(
         ("--out g.onnx", '".[onnx]"'),
         ("--out mine.safetensors", "another --out"),
         ("--out g.safetensors --trunc-psi 0.5", "no use for --trunc-psi"),
+        ("--format onnx --out g.safetensors", "must end in .onnx"),
+        ("--format hub --out g.onnx", "Give --out a folder"),
+        ("--format hub --out .", "another --out"),
+        ("--format hub --out model --class roses", "no use for --class"),
+        ("--format web --out demo", '".[onnx]"'),
     ],
 )
 def test_bad_input_names_the_cure_and_writes_nothing(gantrain, model, monkeypatch, words, cure):

@@ -1,3 +1,4 @@
+import re
 import shutil
 import zipfile
 from dataclasses import replace
@@ -11,7 +12,8 @@ from PIL import Image
 
 from gantrain import load_generator
 from gantrain.inference.outputs import output_names
-from gantrain.inference.sampler import to_uint8
+from gantrain.inference.sampler import Sampler, to_uint8
+from tests import foreign
 from tests.models import CLASSES, both_recipes, gap, pixels, tiles
 from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, sampler_of
 
@@ -75,14 +77,14 @@ def test_a_mixing_table_takes_coarse_styles_from_rows_and_fine_from_columns(gene
     assert gap(table[1:, 0], plain[1:3]) <= 1 and gap(table[0, 1:], plain[2:5]) <= 1
 
     coarse, fine = sampler.generator.styles(sampler.latents([1, 4]), None, 0.75)
-    for path, slot in (("t.png", 3), ("half.png", 4)):
-        mixed = sampler.generator.synthesize(torch.cat([coarse[:slot], fine[slot:]])[None])
+    for path, start in (("t.png", 3), ("half.png", 4)):
+        mixed = sampler.generator.synthesize(torch.cat([coarse[:start], fine[start:]])[None])
         assert gap(tiles(path)[1, 3], to_uint8(mixed)[0]) <= 1
     assert gap(table, tiles("half.png")) > 1
 
 
 @both_recipes
-def test_num_generate_writes_new_sets_of_raw_averaged_and_mixed_grids(generate, model, kind):
+def test_num_generate_writes_new_sets_of_raw_ema_and_mixed_grids(generate, model, kind):
     checkpoint, small = model(kind), ["--num-image-tiles", 2]
     generate(checkpoint, *small, "--num-generate", 2, "--out", "sets")
     generate(checkpoint, *small, "--num-generate", 1, "--out", "sets")
@@ -90,23 +92,23 @@ def test_num_generate_writes_new_sets_of_raw_averaged_and_mixed_grids(generate, 
     grids = {path.stem.removeprefix("generated_model_1-"): path for path in Path("sets").iterdir()}
     assert set(grids) == {f"{number}{kind}" for number in range(3) for kind in kinds}
 
-    generate(checkpoint, "--seeds", "8-11", "--out", "averaged.png")
-    assert gap(pixels(grids["2-ema"]), pixels("averaged.png")) == 0
+    generate(checkpoint, "--seeds", "8-11", "--out", "ema.png")
+    assert gap(pixels(grids["2-ema"]), pixels("ema.png")) == 0
     if "2-mr" in grids:
-        mixed, averaged = tiles(grids["2-mr"]), tiles("averaged.png")
-        assert gap(mixed[[0, 1], [0, 1]], averaged[0]) <= 1 < gap(mixed[0, 1], averaged[0, 0])
+        mixed, ema = tiles(grids["2-mr"]), tiles("ema.png")
+        assert gap(mixed[[0, 1], [0, 1]], ema[0]) <= 1 < gap(mixed[0, 1], ema[0, 0])
 
 
-def test_raw_draws_with_the_generator_as_trained(generate, model):
+def test_raw_uses_the_generator_as_trained(generate, model):
     one, other = (checkpoints_of().load(str(model("fast").with_stem(f"model_{n}"))) for n in (0, 1))
     arrays = {**other.checkpoint.arrays}
     arrays |= {n: a for n, a in one.checkpoint.arrays.items() if n.startswith("generator.")}
     checkpoints_of().write(replace(other.checkpoint, arrays=arrays))
-    for out, *words in (("raw", 0, "--raw"), ("averaged", 0), ("0", one.path), ("1", other.path)):
+    for out, *words in (("raw", 0, "--raw"), ("ema", 0), ("0", one.path), ("1", other.path)):
         generate(*words, "--num-image-tiles", 2, "--out", f"{out}.png")
     generate(0, "--num-generate", 1, "--num-image-tiles", 2, "--out", ".")
     assert gap(pixels("raw.png"), pixels("0.png")) == 0 < gap(pixels("raw.png"), pixels("1.png"))
-    assert gap(pixels("averaged.png"), pixels("1.png")) == 0
+    assert gap(pixels("ema.png"), pixels("1.png")) == 0
     assert gap(pixels("generated_model_0-0.png"), pixels("raw.png")) == 0
 
 
@@ -116,14 +118,14 @@ def test_class_picks_the_class(generate, model, kind):
     generate(checkpoint, "--seeds", "0-2", "--out", "turns")
     generate(checkpoint, "--seeds", "0-2", "--class", "Roses", "--out", "roses")
     for seed, name in enumerate(CLASSES):
-        usual, rose = (Image.open(f"{folder}/seed_{seed}.png") for folder in ("turns", "roses"))
-        assert (usual.info["class"], rose.info["class"]) == (name, "roses")
-        assert (gap(pixels(usual), pixels(rose)) > 1) == (name != "roses")
+        default, rose = (Image.open(f"{folder}/seed_{seed}.png") for folder in ("turns", "roses"))
+        assert (default.info["class"], rose.info["class"]) == (name, "roses")
+        assert (gap(pixels(default), pixels(rose)) > 1) == (name != "roses")
     assert "daisy, roses, tulips" in generate(checkpoint, "--class", "rose", status=2).err
 
 
 @both_recipes
-def test_maps_are_framed_as_in_training_and_name_their_pictures(generate, model, kind):
+def test_maps_are_preprocessed_as_in_training_and_name_their_pictures(generate, model, kind):
     checkpoint = model(kind, "conditional", "guided")  # It was trained with --fit pad.
     Path("maps/more").mkdir(parents=True)
     Image.new("L", (64, 32), "white").save("maps/wide.png")
@@ -180,6 +182,40 @@ def test_an_imported_generator_keeps_its_mean_style_until_it_is_trained(model):
         assert np.allclose(mean, stored) == (step == 0)
 
 
+@pytest.mark.parametrize("side", [32, 1024])
+def test_truncations_centre_is_within_2_percent_at_any_size(side):
+    generator = foreign.style_networks()[1]
+    generator.width = generator.height = side  # Calibration runs only the mapping network.
+    styles = generator.mapping(torch.randn(200_000, 7), None).detach()
+    error = Sampler(generator).generator.mapping.w_avg - styles.mean(0)
+    assert error.norm() < 0.02 * styles.std(0).norm()
+
+
+def test_in_sets_of_grids_the_maps_take_turns(generate, model):
+    checkpoint, maps = model("fast", "conditional", "guided"), draw_pictures(Path("maps"), range(3))
+    generate(checkpoint, "--attn-data", maps, "--num-generate", 1, "--num-image-tiles", 2)
+    grid = tiles("samples/default/generated_model_1-0-ema.png").reshape(4, 32, 32, 3)
+    generator = load_generator(checkpoint)
+    for seed, tile in enumerate(grid):
+        (expected,) = generator.pictures(seed, truncation=0.75, guide=maps / f"{seed % 3}.png")
+        assert gap(tile, expected) <= 1
+
+
+def test_pick_writes_the_seeds_that_it_names(generate, model, extractor):
+    words = "--pick", 3, "--seeds", "10-21", "--extractor", extractor, "--out", "best"
+    said = generate(model("fast"), *words).out
+    seeds = list(map(int, re.search(r"Picked --seeds (\S+)", said)[1].split(",")))
+    assert len(set(seeds) & set(range(10, 22))) == 3 and seeds != [10, 11, 12]
+    assert {path.stem for path in Path("best").iterdir()} == {f"seed_{seed}" for seed in seeds}
+    generator = load_generator(model("fast"))
+    assert generator.pick(3, range(10, 22), extractor=extractor, truncation=0.75) == seeds
+
+
+def test_the_default_truncation_is_mentioned(generate, model):
+    assert "Python and ONNX" in generate(model("fast"), "--seeds", 0).out
+    assert "Python and ONNX" not in generate(model("fast"), "--seeds", 0, "--trunc-psi", 0.75).out
+
+
 def test_nothing_is_overwritten(generate, model):
     checkpoint = model("fast")
     assert generate(checkpoint).out != generate(checkpoint).out
@@ -209,6 +245,16 @@ def test_nothing_is_overwritten(generate, model):
         ("fast", "--seeds 1 --num-image-tiles 2", "no use for --num-image-tiles"),
         ("fast", "--seeds 1 --num-generate 2", "no use for --seeds"),
         ("fast", "--out grid.jpg", "a .png file"),
+        ("fast", "--spread 0.5", "without --around"),
+        ("fast", "--around 1,2", "one seed"),
+        ("fast", "--around 1 --spread 2", "from 0 to 1"),
+        ("fast", "--edit 2", "such as 0:+2,3:-1"),
+        ("fast", "--edit 0:nan", "such as 0:+2,3:-1"),
+        ("stylegan2", "--seeds 1 --edit 99:1", "has directions 0 to"),
+        ("fast", "--scale 100", "Lower --scale to 32"),
+        ("fast", "--sheet --captions", "no use for --captions"),
+        ("fast", "--pick 5 --seeds 0-3", "Give more --seeds"),
+        ("fast", "--extractor dinov2", "Without --pick"),
         ("stylegan2", "--mix-seeds 2", "with --seeds"),
         ("stylegan2", "--mix-from 2", "Without --mix-seeds"),
         ("stylegan2", "--seeds 1 --mix-seeds 2 --mix-from 8", "from 1 to 7"),
@@ -219,5 +265,5 @@ def test_bad_input_names_the_cure_and_writes_nothing(generate, model, kind, word
     assert not files_under(".")
 
 
-def test_a_file_that_is_no_checkpoint(generate, pictures):
+def test_a_file_that_is_not_a_checkpoint(generate, pictures):
     assert "no gantrain checkpoint" in generate(pictures / "0.png", status=2).err

@@ -8,13 +8,14 @@ import torch
 from PIL import Image, ImageSequence
 
 from gantrain import load_generator
+from gantrain.errors import GantrainError
 from gantrain.inference.interpolate import SplineSegment
 from gantrain.inference.model import Model
 from gantrain.inference.spec import PictureSpec
 from gantrain.inference.video import VideoWriter
 from gantrain.recipes.registry import generator_factory
 from tests.models import both_recipes, gap, pixels, tiles
-from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under
+from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, needs_posix
 
 
 @pytest.fixture
@@ -32,13 +33,13 @@ def frames_in(folder):
 def played(path):
     """The frames in RGBA, and the seconds that they last."""
     if Path(path).suffix == ".mp4":
-        with pytest.importorskip("av").open(str(path)) as film:
-            frames = [frame.to_image().convert("RGBA") for frame in film.decode(video=0)]
-            return np.stack(list(map(pixels, frames))), film.duration / 1e6
-    with Image.open(path) as film:
-        assert film.info["loop"] == 0
+        with pytest.importorskip("av").open(str(path)) as video:
+            frames = [frame.to_image().convert("RGBA") for frame in video.decode(video=0)]
+            return np.stack(list(map(pixels, frames))), video.duration / 1e6
+    with Image.open(path) as video:
+        assert video.info["loop"] == 0
         shown = [
-            (pixels(f.convert("RGBA")), f.info["duration"]) for f in ImageSequence.Iterator(film)
+            (pixels(f.convert("RGBA")), f.info["duration"]) for f in ImageSequence.Iterator(video)
         ]
     return np.stack([frame for frame, _ in shown]), sum(ms for _, ms in shown) / 1000
 
@@ -48,33 +49,39 @@ def test_a_loop_passes_through_its_seeds_and_has_no_seam(interpolate, model, kin
     checkpoint = model(kind, "conditional", "guided")
     interpolate(checkpoint, "--seeds", "5,1,9", "--out", "frames")
     frames = frames_in("frames")
-    stops = load_generator(checkpoint).pictures([5, 1, 9], truncation=0.75)
-    assert len(frames) == 75 and gap(frames[::25], stops) <= 1
+    keyframes = load_generator(checkpoint).pictures([5, 1, 9], truncation=0.75)
+    assert len(frames) == 75 and gap(frames[::25], keyframes) <= 1
     changes = np.abs(frames - np.roll(frames, 1, 0)).mean((1, 2, 3))
     assert changes[0] <= changes[1:].max() < np.abs(frames[0] - frames[25]).mean() / 4
 
 
 def test_the_path_has_no_corner_and_does_not_sag_towards_the_mean(model):
     loaded = Model(checkpoints_of().load(str(model("fast"))), generator_factory())
-    stops = [loaded.latent(PictureSpec(seed, truncation=1)) for seed in range(5)]
-    before, after, step = SplineSegment(loaded, stops[:4]), SplineSegment(loaded, stops[1:]), 1e-3
+    keyframes = [loaded.latent(PictureSpec(seed, truncation=1)) for seed in range(5)]
+    before, after, step = (
+        SplineSegment(loaded, keyframes[:4]),
+        SplineSegment(loaded, keyframes[1:]),
+        1e-3,
+    )
     arriving = before.at(1).styles - before.at(1 - step).styles
     leaving = after.at(step).styles - after.at(0).styles
     assert (arriving - leaving).norm() < 0.02 * leaving.norm()
-    assert torch.isclose(before.at(0.5).styles.norm(), stops[0].styles.norm())
+    assert torch.isclose(before.at(0.5).styles.norm(), keyframes[0].styles.norm())
 
 
-def test_tiles_share_out_the_seeds_and_the_maps(interpolate, model):
+def test_tiles_divide_the_seeds_and_the_maps(interpolate, model):
     checkpoint, maps = model("fast", "conditional", "guided"), draw_pictures(Path("maps"), range(2))
     interpolate(
         *(checkpoint, "--seeds", "0-7", "--num-image-tiles", 2, "--interpolation-num-steps", 4),
         *("--class", "tulips", "--trunc-psi", 0.5, "--attn-data", maps, "--out", "frames"),
     )
     generator = load_generator(checkpoint)
-    for tile, drawn in enumerate(tiles("frames/0002.png").reshape(4, 32, 32, 3)):
+    for tile, picture in enumerate(tiles("frames/0002.png").reshape(4, 32, 32, 3)):
         guide = maps / f"{tile % 2}.png"
-        (stop,) = generator.pictures(2 * tile + 1, truncation=0.5, class_name="tulips", guide=guide)
-        assert gap(drawn, stop) <= 1
+        (keyframe,) = generator.pictures(
+            2 * tile + 1, truncation=0.5, class_name="tulips", guide=guide
+        )
+        assert gap(picture, keyframe) <= 1
 
 
 def test_with_no_seeds_each_call_makes_a_new_gif_of_a_grid(interpolate, model):
@@ -91,17 +98,17 @@ def test_with_no_seeds_each_call_makes_a_new_gif_of_a_grid(interpolate, model):
 def test_each_format_shows_its_frames_for_their_time_and_holds_none(suffix, mode):
     pytest.importorskip("av") if suffix == ".mp4" else None
     images = [draw_picture(seed, (128, 96), mode) for seed in range(9)]
-    handed = []
+    references = []
 
     def frames():
         for image in images:
-            assert sum(frame() is not None for frame in handed) <= 2
+            assert sum(frame() is not None for frame in references) <= 2
             frame = np.atleast_3d(np.array(image)).copy()
-            handed.append(weakref.ref(frame))
+            references.append(weakref.ref(frame))
             yield frame
 
-    VideoWriter(Path("film" + suffix), fps=30, save_frames=False).write(frames(), 9, {})
-    shown, seconds = played("film" + suffix)
+    VideoWriter(Path("video" + suffix), fps=30, save_frames=False).write(frames(), 9, {})
+    shown, seconds = played("video" + suffix)
     wanted = [image.convert("RGBA") for image in images]
     if suffix != ".webp":
         wanted = [Image.alpha_composite(Image.new("RGBA", (128, 96), "white"), w) for w in wanted]
@@ -119,8 +126,26 @@ def test_a_stop_leaves_no_file_and_gif_frames_reach_the_disk_as_they_come(suffix
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        VideoWriter(Path("film" + suffix), fps=20, save_frames=False).write(frames(), 9, {})
+        VideoWriter(Path("video" + suffix), fps=20, save_frames=False).write(frames(), 9, {})
     assert not files_under(".")
+
+
+@needs_posix
+@pytest.mark.parametrize("suffix", [".gif", ".webp", ".mp4"])
+@pytest.mark.parametrize("free_bytes", [10, 20_000])
+def test_a_full_disk_is_named_and_leaves_no_file(suffix, free_bytes, capfd):
+    import resource
+
+    pytest.importorskip("av") if suffix == ".mp4" else None
+    noise = np.random.default_rng(0).integers(0, 256, (12, 96, 96, 3), np.uint8)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(GantrainError, match="Free some space"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (free_bytes, limits[1]))
+        try:
+            VideoWriter(Path("video" + suffix)).write(noise, len(noise), {})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not files_under(".") and not capfd.readouterr().err
 
 
 def test_a_time_lapse_shows_the_previews_in_the_order_of_their_steps(gantrain):

@@ -2,16 +2,20 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 
+from gantrain import UsageError, load_generator
+from gantrain.inference.spec import PictureSpec
+from tests.inference.stubs import model_of
 from tests.models import both_recipes, gap, pixels, tiles
 from tests.support import draw_picture, files_under
 
 
 @pytest.fixture
 def project(gantrain):
-    """Returns the match in decibels."""
+    """Returns the match as PSNR."""
     draw_picture(99).save("photo.jpg")
 
     def run(path, picture, *words):
@@ -23,7 +27,7 @@ def project(gantrain):
 
 
 @both_recipes
-def test_a_models_own_sample_is_found_again_and_can_be_drawn(gantrain, project, model, kind):
+def test_a_models_own_sample_is_found_again_and_can_be_generated(gantrain, project, model, kind):
     source = "--load-from", model(kind)
     gantrain("generate", *source, "--seeds", 5, "--trunc-psi", 1, "--out", "own")
     start = project(model(kind), "own/seed_5.png", "--steps", 1)
@@ -50,6 +54,49 @@ def test_the_backbone_the_class_and_the_map_steer_the_search(project, model, bac
     assert len(found) == len(choices)
 
 
+def test_python_projects_an_image_and_generates_from_the_result(model):
+    generator, seen = load_generator(model("stylegan2")), []
+    found = generator.project(
+        draw_picture(1), steps=4, backbone="none", progress=lambda *now: seen.append(now)
+    )
+    assert [(step, steps) for step, steps, _ in seen] == [(step, 4) for step in range(5)]
+    assert seen[-1][2].shape == (32, 32, 3)
+    found.save("found.safetensors")
+    assert gap(generator.pictures([found, "found.safetensors"]), [found.picture] * 2) <= 1
+    variations = generator.pictures(range(2), around=found, spread=0.5)
+    assert gap(variations[0], found.picture) > 1 and gap(*variations) > 1
+    with pytest.raises(UsageError, match="another model"):
+        load_generator(model("fast")).pictures(found)
+
+
+def test_an_exception_from_progress_cancels_the_search(model):
+    def cancel(step, steps, picture):
+        if step == 2:
+            raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        load_generator(model("fast")).project(
+            draw_picture(1), steps=16, backbone="none", progress=cancel
+        )
+
+
+def test_nvidias_npz_gives_a_picture_for_each_latent_and_is_never_unpickled(gantrain, model):
+    source, loaded = ("--load-from", model("stylegan2")), model_of(model("stylegan2"))
+    specs = [PictureSpec(1), PictureSpec(2)]
+    styles = np.stack([loaded.latent(spec).styles for spec in specs])
+    np.savez("w.npz", w=styles)
+    gantrain("generate", *source, "--latents", "w.npz", "--out", "out")
+    assert gap([pixels("out/w.png"), pixels("out/w-2.png")], list(loaded.pictures(specs))) <= 1
+    for arrays, cause in (
+        ({"w": styles[:, :3]}, "has the shape [2, 3, "),
+        ({"w": styles * np.nan}, "is corrupt"),
+        ({"w": styles.astype(object)}, "is corrupt"),
+        ({"z": styles}, "is not a latent"),
+    ):
+        np.savez("bad.npz", **arrays)
+        assert cause in gantrain("generate", *source, "--latents", "bad.npz", status=2).err
+
+
 def test_a_second_projection_takes_another_name(project, model):
     for _ in range(2):
         project(model("fast"), "photo.jpg")
@@ -57,7 +104,7 @@ def test_a_second_projection_takes_another_name(project, model):
     assert names == {"projected_photo", "projected_photo-2"}
 
 
-def test_a_latent_of_another_model_and_a_file_that_is_none_are_refused(gantrain, project, model):
+def test_a_latent_of_another_model_and_other_files_are_refused(gantrain, project, model):
     project(model("fast"), "photo.jpg", "--out", "found.safetensors")
     for latent, cure in (
         ("found.safetensors", "project the picture again"),

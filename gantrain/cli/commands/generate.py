@@ -86,6 +86,8 @@ def _check(options: Options, overrides: Overrides) -> None:
         refuse_unused(overrides, reason, "num_image_tiles")
     if options.pick:
         refuse_unused(overrides, "--pick", "latents")
+    else:
+        refuse_unused(overrides, "Without --pick, generate", "data", "extractor")
     if options.sheet:
         refuse_unused(overrides, "A sprite sheet", "captions")
 
