@@ -1,18 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
-# For `make bench`: see docs/benchmarks.md.
+# For `make bench` and `make gpu-check`: see docs/benchmarks.md and docs/doctor.md.
 DATA ?= ../shared/data/flowers
 YARDSTICK ?= ../shared/yardstick
+OUT ?= build
 BENCH_FLAGS = --data "$(DATA)" --yardstick "$(YARDSTICK)" $(if $(PEER_PYTHON),--peer-python "$(PEER_PYTHON)")
 
-.PHONY: demo test lint bench
+# The web export's browser test needs this package, and is skipped without it.
+WEB_VERSION := 1.31.1
+WEB_RUNTIME := build/onnxruntime-web-$(WEB_VERSION).tgz
+
+.PHONY: demo test test-avx2 lint bench gpu-prepare gpu-check
 
 demo: .venv/base-installed
 	$(BIN)/gantrain demo
 
-test: .venv/all-installed
-	$(BIN)/python -m pytest -n 2
+test: .venv/all-installed $(if $(shell command -v npm),$(WEB_RUNTIME))
+	$(BIN)/python -m pytest -n 2 --dist worksteal --durations 10
+
+# The kernels of x86 CPUs without AVX-512, which have bugs of their own.
+test-avx2: .venv/all-installed
+	ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 \
+		$(BIN)/python -m pytest -n 2 tests/networks tests/runtime/test_avx2.py
 
 lint: .venv/all-installed
 	$(BIN)/ruff check .
@@ -24,7 +34,15 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
 	$(BIN)/python -m benchmarks.learning $(BENCH_FLAGS) --out "build/bench/$(notdir $(DATA))" $(PLAN)
 
+gpu-prepare: .venv/weights-fetched
+
+gpu-check: .venv/weights-fetched
+	$(BIN)/python -m benchmarks.gpu_check --out "$(OUT)/gpu-check.json" $(if $(wildcard $(DATA)),--data "$(DATA)")
+
 .venv/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "gantrain needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12" >&2; \
+		exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/base-installed: pyproject.toml | .venv/pyvenv.cfg
@@ -34,3 +52,11 @@ bench: .venv/all-installed
 .venv/all-installed: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install -e ".[all]"
 	touch $@ .venv/base-installed
+
+.venv/weights-fetched: .venv/all-installed
+	$(BIN)/gantrain fetch
+	touch $@
+
+$(WEB_RUNTIME):
+	mkdir -p build
+	npm pack --silent --pack-destination build onnxruntime-web@$(WEB_VERSION)

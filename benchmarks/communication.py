@@ -1,4 +1,4 @@
-"""Bytes and time of communication in a step, and what they would come to on more GPUs.
+"""Bytes and time of communication in a step, and estimates for more GPUs.
 
 torchrun --standalone --nproc-per-node 2 -m benchmarks.communication
 """
@@ -16,7 +16,7 @@ from gantrain.runtime import devices, distributed
 from gantrain.runtime.cluster import find_rank
 
 CASES = (("fast", 128), ("stylegan2", 256))
-STEPS = 16  # one whole cycle of the lazy penalties
+STEPS = 16  # one full cycle of the lazy penalties
 # Assumed, not measured: GPUs, bytes a second along a ring, and seconds for each hop.
 FABRICS = {
     "8 GPUs, NVLink": (8, 200e9, 3e-6),
@@ -34,12 +34,12 @@ def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
     """
     tiny = make_trainer(group, recipe=recipe, image_size=32, network_capacity=1, fmap_max=4)
     full = make_trainer(group, recipe=recipe, image_size=image_size)
-    enlarged = {id(tiny.optimizers[n].buffer): full.optimizers[n].buffer for n in full.optimizers}
-    reduced, honest = [], dist.all_reduce
+    full_size = {id(tiny.optimizers[n].buffer): full.optimizers[n].buffer for n in full.optimizers}
+    reduced, all_reduce = [], dist.all_reduce
 
-    def record(tensor, *arguments):
-        reduced.append(enlarged.get(id(tensor), torch.zeros_like(tensor)))
-        honest(tensor, *arguments)
+    def record(tensor, *arguments, **options):
+        reduced.append(full_size.get(id(tensor), torch.zeros_like(tensor)))
+        return all_reduce(tensor, *arguments, **options)
 
     dist.all_reduce = record
     try:
@@ -47,7 +47,7 @@ def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
             group.all_reduce_max([0, 0, 0], "whether to stop")
             tiny.train(random_pixels(tiny))
     finally:
-        dist.all_reduce = honest
+        dist.all_reduce = all_reduce
     return reduced
 
 

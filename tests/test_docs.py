@@ -1,43 +1,46 @@
 """Runs the sh and python blocks of the README and of every page in docs/, and the notebook.
 
 Each page has a folder of its own, in which its blocks run from top to bottom. Their text is parsed
-as it stands, and only then are the sizes shrunk. The folder starts with ./images (in classes),
-./more-images, ./masks, photo.jpg, network.pkl and ./models. A page may read the run `default`
-without having trained it.
+as it stands, and only then are the sizes shrunk; training stops after one step. The folder starts
+with ./images (in classes), ./more-images, ./masks, photo.jpg, network.pkl and ./models. Any other
+folder that --data names is made. A page may read the run `default` without having trained it.
+
+These are parsed but not run: lines that need several processes or a launcher (tests/loop runs
+those), the commands in PARSE_ONLY, and any block on the line after `<!-- parse only -->`.
 """
 
 import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
+import tomllib
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 import gantrain.loop.run
-import gantrain.loop.spawn
 import gantrain.runtime.devices
 from gantrain import cli, train
-from gantrain.cli.commands import COMMANDS, command
-from gantrain.config.flags import flags_of
-from gantrain.networks.backbone import pretrained
+from gantrain.cli.commands import COMMANDS, command, flags_of_command, trains
+from gantrain.config.data import Size
+from gantrain.config.flags import NO_VALUE, flags_of, parse_values
+from gantrain.errors import UsageError
 from gantrain.recipes.registry import RECIPES
-from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime import downloads
 from tests.foreign import PEER_FILE
 from tests.models import draw_classes_and_masks
-from tests.support import SHARED_DATA, draw_pictures, steps_saved
+from tests.support import PATIENCE_SECONDS, SHARED_DATA, draw_pictures, needs_posix, steps_saved
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 NVIDIA_FILE = SHARED_DATA / "nvidia" / "network.pkl"
 
-CANNOT_RUN = {
-    "make ": "it installs packages, and runs these very tests or hours of benchmarks",
-    "pip install ": "it needs the network, and would change this environment",
-}
-
+PARSE_ONLY = {"studio": "it serves until Ctrl-C", "doctor": "it takes a minute"}
 MODEL_LIMITS = {"image_size": 32, "network_capacity": 4, "fmap_max": 32, "batch_size": 4}
 LIMITS = {
     "num_image_tiles": 2,
@@ -48,13 +51,18 @@ LIMITS = {
     "num_reals": 8,
     "calculate_fid_num_images": 8,
 }
-MOST_SEEDS = 16
+MAX_SEEDS = 16
 
 
 def shrunk(overrides, limits):
     small = {
-        name: min(limit, overrides[name]) for name, limit in limits.items() if overrides.get(name)
+        name: min(limit, overrides[name])
+        for name, limit in limits.items()
+        if isinstance(overrides.get(name), int)
     }
+    if isinstance(overrides.get("image_size"), str):
+        size = Size.of(overrides["image_size"])
+        small["image_size"] = "32x16" if size.width > size.height else "16x32"
     return {**overrides, **small}
 
 
@@ -64,56 +72,63 @@ def small_world(monkeypatch, backbone, extractor):
     draw_pictures(Path("more-images"), range(20, 30))
     shutil.copytree(PEER_FILE.parent, "models/faces")
     shutil.copy(PEER_FILE, "models/faces/model_150.pt")
+    monkeypatch.syspath_prepend(ROOT)  # for --recipe examples.x:Y
 
-    def from_hub(repository, *words):
+    def cached_weights(repository, *_):
         return extractor if "dinov2" in repository else backbone
 
-    monkeypatch.setattr(pretrained, "from_hub", from_hub)
+    monkeypatch.setattr(downloads, "ask_for", cached_weights)
     for recipe in RECIPES.values():
         for name, value in (MODEL_LIMITS | {"num_image_tiles": 2, "extractor": "none"}).items():
             monkeypatch.setitem(recipe.defaults, name, value)
     monkeypatch.setitem(RECIPES["fast"].defaults, "backbone", str(backbone))
 
-    # Any devices become one process on the CPU, which stops after a step.
     run_training = gantrain.loop.run.run_training
 
-    def one_step(overrides, *place):
+    def one_step(overrides, *others):
         overrides = shrunk(overrides, MODEL_LIMITS | LIMITS)
         if overrides.get("backbone", "none") != "none":
             overrides["backbone"] = str(backbone)
         machine = {"max_minutes": 1e-9, "num_workers": 0, "precision": "fp32", "compile": False}
-        run_training(overrides | machine, RankInfo(), "cpu")
+        return run_training(overrides | machine, *others)
 
-    monkeypatch.setattr(
-        gantrain.runtime.devices, "usable_devices", lambda _: [gantrain.runtime.devices.CPU]
-    )
+    cpu = gantrain.runtime.devices.CPU
+    monkeypatch.setattr(gantrain.runtime.devices, "usable_devices", lambda _: [cpu])
     monkeypatch.setattr(gantrain.loop.run, "run_training", one_step)
-    monkeypatch.setattr(gantrain.loop.spawn, "spawn", one_step)
     monkeypatch.setattr(command("demo"), "_PICTURES", 8)
     for name in COMMANDS:
         monkeypatch.setattr(command(name), "run", made_small(name, command(name).run))
 
 
+def is_parse_only(name, overrides):
+    several = {"multi_gpus", "world_size", "rank"} & overrides.keys()
+    several = several or "," in overrides.get("device", "")
+    needs_network = overrides.get("format") == "web"
+    return name in PARSE_ONLY or several or needs_network
+
+
 def made_small(name, run):
     declared = flags_of(command(name).Options)
-    trains = name in ("train", "demo")
 
     def run_small(overrides):
-        reads = (
-            {"load_from", "disc_load_from"} & set(overrides) if trains else "load_from" in declared
-        )
-        if reads and overrides.get("name", "default") == "default":
-            supply_the_default_run()
-        if not trains:
+        if is_parse_only(name, overrides):
+            return
+        if trains(name):
+            reads = {"load_from", "disc_load_from"} & overrides.keys()
+            for source in map(Path, overrides.get("data", ())):
+                if not source.suffix and not source.is_absolute() and not source.exists():
+                    shutil.copytree("images", source)
+        else:
+            reads = "load_from" in declared
             counts = ("interpolation_num_steps", "steps", "num_images", "num_reals")
-            is_loop = "fps" in declared and not overrides.get("time_lapse")
-            unsaid = {
-                n: LIMITS[n] for n in counts if n in declared and (is_loop or "fps" not in declared)
-            }
-            overrides = shrunk(unsaid | overrides, LIMITS)
+            if "fps" in declared and overrides.get("time_lapse"):
+                counts = ()
+            overrides = shrunk({n: LIMITS[n] for n in counts if n in declared} | overrides, LIMITS)
             overrides |= {"device": "cpu"} if "device" in overrides else {}
+        if reads and overrides.get("name", "default") in ("default", ("default",)):
+            supply_the_default_run()
         if "seeds" in overrides:
-            overrides["seeds"] = tuple(seeds[:MOST_SEEDS] for seeds in overrides["seeds"])
+            overrides["seeds"] = tuple(seeds[:MAX_SEEDS] for seeds in overrides["seeds"])
         run(overrides)
 
     return run_small
@@ -126,61 +141,136 @@ def supply_the_default_run():
 
 
 def blocks_of(page):
-    pattern = r"^ *```(sh|bash|shell|console|python|py)\n(.*?)^ *```"
+    """(marked as parse only, language, text) for each block."""
+    pattern = r"(<!-- parse only -->\s*)?^ *```(sh|bash|shell|console|python|py)\n(.*?)^ *```"
     return re.findall(pattern, page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-def run_line(line):
+def run_line(line, parse_only=False):
     words = shlex.split(line, comments=True)
-    if not words or line.strip().startswith(tuple(CANNOT_RUN)):
-        return
-    words = words[2:] if words[:2] == ["python", "-m"] else words
-    assert words[0] == "gantrain", f"Only gantrain is run. Add this to CANNOT_RUN: {line}"
-    assert cli.run(words[1:]) == 0, line
+    match words:
+        case []:
+            pass
+        case ["make", *arguments]:
+            for target in (word for word in arguments if "=" not in word):
+                assert f"\n{target}:" in (ROOT / "Makefile").read_text(), line
+        case ["pip", "install", *_]:
+            project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+            for extras in re.findall(r"\.\[(.*?)\]", line):
+                assert set(extras.split(",")) <= project["optional-dependencies"].keys(), line
+        case _ if "gantrain" in words:
+            start = words.index("gantrain")
+            has_launcher = words[:start] not in ([], ["python", "-m"])
+            with ExitStack() as stack:
+                for name in COMMANDS if parse_only or has_launcher else ():
+                    stack.enter_context(mock.patch.object(command(name), "run"))
+                assert cli.run(words[start + 1 :]) == 0, line
+        case _ if "-m" in words:
+            module = words[words.index("-m") + 1]
+            assert (ROOT / f"{module.replace('.', '/')}.py").is_file(), line
+        case ["python", script, *_]:
+            assert (ROOT / script).is_file(), line
+        case _:
+            assert parse_only, f"Put <!-- parse only --> before the block with: {line}"
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks_of(p)], ids=lambda page: page.name)
 def test_a_pages_commands_and_snippets_run(page, small_world):
     names = {"__name__": "__main__"}
-    for language, text in blocks_of(page):
-        if "checkpoints/default" in text:
-            supply_the_default_run()
+    for parse_only, language, text in blocks_of(page):
         if "network.pkl" in text:
-            if not NVIDIA_FILE.exists():
-                pytest.skip("the rest needs ../shared/data")
-            shutil.copy(NVIDIA_FILE, ".")
+            parse_only = parse_only or not NVIDIA_FILE.exists()
+            if not parse_only:
+                shutil.copy(NVIDIA_FILE, ".")
+        if "checkpoints/default" in text and not parse_only:
+            supply_the_default_run()
         if "onnx" in text or ".mp4" in text:
             for extra in ("onnxscript", "onnxruntime", "av"):
                 pytest.importorskip(extra)
-        if language.startswith("py"):
-            exec(compile(text, str(page), "exec"), names)
-        else:
+        if not language.startswith("py"):
             for line in text.replace("\\\n", " ").splitlines():
-                run_line(line)
+                run_line(line, parse_only)
+        elif (code := compile(text, str(page), "exec")) and not parse_only:
+            exec(code, names)
 
 
-def test_every_line_that_cannot_run_is_still_in_the_docs():
-    lines = [line for page in PAGES for _, text in blocks_of(page) for line in text.splitlines()]
-    assert [start for start in CANNOT_RUN if not any(x.startswith(start) for x in lines)] == []
+@pytest.mark.parametrize(
+    "line",
+    [
+        "gantrain --data ./images --multi-gpu",
+        "torchrun -m gantrain --batch-size many",
+        "make tests",
+        'pip install ".[heif]"',
+        "python -m benchmarks.nothing",
+    ],
+)
+def test_a_wrong_line_is_caught_even_if_it_is_not_run(line):
+    with pytest.raises(AssertionError):
+        run_line(line, parse_only=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_in_the_prose_have_those_flags(page):
+    """Their values are often placeholders, so only the names are checked."""
+    for span in re.findall(r"`gantrain( [^`\n]+)`", page.read_text("utf-8")):
+        name = span.split()[0]
+        name = "train" if name.startswith("-") else name
+        if not name.islower() or ":" in span:  # a placeholder, or a recipe with flags of its own
+            continue
+        for flag in set(re.findall(r" (--[\w-]+)", span)) - {"--help", "--version"}:
+            try:
+                parse_values(flags_of_command(name), {flag: NO_VALUE})
+            except UsageError as error:
+                assert "needs a value" in str(error), span
+
+
+def test_the_cluster_examples_parse():
+    script = (ROOT / "docs/cluster/train.sbatch").read_text()
+    run_line(re.search(r"^srun .*(?= &)", script, re.MULTILINE)[0])
+    manifest = (ROOT / "docs/cluster/pytorchjob.yaml").read_text()
+    run_line(re.search(r"command: \[(.*)\]", manifest)[1].replace(",", ""), parse_only=True)
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    ("srun", "status", "calls"),
+    [
+        ("return 3", 3, ""),
+        ("kill -USR1 $$; until [ -e told ]; do sleep 0.01; done; echo saved", 0, "saved requeue 7"),
+    ],
+    ids=["a failure", "the time limit"],
+)
+def test_the_sbatch_script_requeues_only_after_saving_at_the_time_limit(srun, status, calls):
+    slurm = f'srun() {{ {srun}; }}; scancel() {{ touch told; }}; scontrol() {{ echo "$@"; }}'
+    script = (ROOT / "docs/cluster/train.sbatch").read_text()
+    command = ["bash", "-c", f"SLURM_JOB_ID=7; {slurm}\n{script}"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    assert (done.returncode, done.stdout.split()) == (status, calls.split())
 
 
 def test_the_notebook_continues_its_run_on_drive_after_a_disconnect(
     small_world, tmp_path, monkeypatch
 ):
-    drive, shown = tmp_path / "drive", []
+    # As on Colab, what is written to the mounted folder is uploaded only when it is flushed.
+    drive, cloud, shown = tmp_path / "drive", tmp_path / "cloud", []
+    shutil.make_archive(cloud / "MyDrive/gantrain/images", "zip", tmp_path / "images")
 
     def mount(place):
         assert Path(place) == drive
-        shutil.make_archive(drive / "MyDrive/gantrain/images", "zip", tmp_path / "images")
+        shutil.copytree(cloud, drive)
 
-    colab = SimpleNamespace(drive=SimpleNamespace(mount=mount))
+    def flush_and_unmount():
+        shutil.rmtree(cloud)
+        drive.rename(cloud)
+
+    colab = SimpleNamespace(drive=SimpleNamespace(mount=mount, flush_and_unmount=flush_and_unmount))
     monkeypatch.setitem(sys.modules, "google.colab", colab)
     monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=shown.append))
     cells = json.loads((ROOT / "notebooks" / "colab.ipynb").read_bytes())["cells"]
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
 
     for step in (1, 2):
-        machine, names = tmp_path / f"machine_{step}", {}  # Only Drive outlives a disconnect.
+        machine, names = tmp_path / f"machine_{step}", {}
         machine.mkdir()
         monkeypatch.chdir(machine)
         monkeypatch.setenv("XDG_CACHE_HOME", str(machine))
@@ -188,4 +278,5 @@ def test_the_notebook_continues_its_run_on_drive_after_a_disconnect(
             exec(cell.replace("/content/drive", drive.as_posix()), names)
         assert names["run"].step == step
         assert drive in names["run"].checkpoint.parents and drive in names["run"].grid.parents
+        shutil.rmtree(drive)  # the disconnect
     assert [picture.size for picture in shown] == [(32, 32)] * 8

@@ -5,6 +5,8 @@ kind: PyTorchJob
 metadata:
   name: gantrain
 spec:
+  runPolicy:
+    backoffLimit: 20 # Without it, a command that always fails restarts for ever.
   pytorchReplicaSpecs:
     Master:
       replicas: 1

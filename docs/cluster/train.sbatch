@@ -7,15 +7,14 @@
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #SBATCH --open-mode=append
-#SBATCH --signal=USR1@120
+#SBATCH --signal=B:USR1@120
 
-# Two minutes before the time limit every task gets SIGUSR1, saves, and exits with 128 + 10.
-# Pre-emption sends SIGTERM, which also saves, and SLURM requeues the job by itself.
 # Run `gantrain fetch` once beforehand if the compute nodes are offline.
-status=0
-srun gantrain --data ./images --image-size 256 --name "$SLURM_JOB_NAME" || status=$?
+# Pre-emption sends SIGTERM, on which the run saves, and SLURM requeues the job by itself.
 
-if [ "$status" -eq 138 ]; then
-    scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"
+# Two minutes before the time limit: tell the tasks to save, wait for them, and requeue.
+trap 'scancel --signal=USR1 "$SLURM_JOB_ID"; wait; scontrol requeue "$SLURM_JOB_ID"; exit' USR1
+
+# Without --kill-on-bad-exit, a task that dies leaves the others waiting for --dist-timeout.
+srun --kill-on-bad-exit=1 gantrain --data ./images --image-size 256 --name "$SLURM_JOB_NAME" &
+wait $!

@@ -65,12 +65,6 @@ def find_config_and_recipe(
     return ConfigFile(path, pairs), recipe or file_recipe
 
 
-def read_config(path: Path, options: Declared) -> dict[str, Any]:
-    values = parse_with_config({"config": path}, lambda recipe: options)
-    del values["config"]
-    return values
-
-
 @contextmanager
 def _blaming(path: str) -> Iterator[None]:
     try:

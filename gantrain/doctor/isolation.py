@@ -5,6 +5,7 @@ import multiprocessing.connection
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -17,18 +18,17 @@ T = TypeVar("T")
 
 # A forked child has its parent's imports, which saves seconds. Only on Linux is that safe.
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-TIMEOUT_SECONDS = 300
 
 
-def call_in_child(function: Callable[[], T], log: Path) -> T:
+def call_in_child(function: Callable[[], T], log: Path, timeout_seconds: float = 300) -> T:
     """Any failure raises GantrainError. The child's output goes to `log`."""
     context: Any = multiprocessing.get_context(START_METHOD)
     reader, writer = context.Pipe(duplex=False)
     child = context.Process(target=_child, args=(function, writer, log))
     child.start()
     try:
-        if not multiprocessing.connection.wait([reader, child.sentinel], TIMEOUT_SECONDS):
-            raise GantrainError(f"It hung, and was ended after {TIMEOUT_SECONDS:g} s.")
+        if not multiprocessing.connection.wait([reader, child.sentinel], timeout_seconds):
+            raise GantrainError(f"It hung, and was ended after {timeout_seconds:.0f} s.")
         if not reader.poll():
             child.join()
             raise GantrainError(describe_crash(child.exitcode, log))
@@ -53,9 +53,13 @@ def _child(function: Callable[[], object], writer: Connection, log: Path) -> Non
     with log.open("wb") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    value, failure = None, None
     try:
-        writer.send((function(), None))
+        value = function()
     except GantrainError as error:
-        writer.send((None, str(error)))
+        failure = str(error)
     except Exception as error:
-        writer.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"))
+        traceback.print_exc()
+        failure = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    sys.stdout.flush()  # The parent kills this process as soon as it has the answer.
+    writer.send((value, failure))

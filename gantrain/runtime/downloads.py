@@ -7,7 +7,6 @@ from pathlib import Path
 from gantrain.errors import GantrainError
 from gantrain.runtime import console
 from gantrain.runtime.threads import call_with_timeout
-from gantrain.runtime.threads import in_background as in_background
 
 _HUB_FILE = "model.safetensors"
 _TIMEOUT_SECONDS = 6

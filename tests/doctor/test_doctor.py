@@ -94,10 +94,9 @@ def test_errors_of_the_function_name_keywords():
 
 
 @needs_fork
-def test_a_check_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(isolation, "TIMEOUT_SECONDS", 0.1)
+def test_a_check_that_hangs_is_ended():
     with pytest.raises(GantrainError, match="It hung"):
-        isolation.call_in_child(partial(time.sleep, 3600), Path("log"))
+        isolation.call_in_child(partial(time.sleep, 3600), Path("log"), timeout_seconds=0.1)
 
 
 def test_an_old_package_is_named(monkeypatch):

@@ -3,7 +3,7 @@ from unittest import mock
 import pytest
 import torch
 
-from gantrain.errors import UsageError
+from gantrain.errors import OutOfMemory, UsageError
 from gantrain.runtime import devices
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -85,3 +85,11 @@ def test_malloc_settings_of_the_user_are_left_alone(monkeypatch):
     monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_")
     devices.configure_torch(devices.CPU, deterministic=False)
     assert libc.mallopt.called
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_is_chosen_and_its_out_of_memory_error_is_recognised():
+    device = devices.usable_devices("auto")[0]
+    assert device.type == "cuda"
+    with pytest.raises(OutOfMemory), devices.out_of_memory_explained(device):
+        torch.empty(2**42, device=device)
