@@ -42,10 +42,10 @@ def tiny_dinov2(folder):
 
 def give_scores(distances, name="default", **fields):
     """Record that the checkpoints with these numbers have these fds."""
-    usual = dict.fromkeys(NUMBERS, 0.5) | {"copies": 0.0, "variety": 1.0, "is_fid": False}
-    usual |= {"extractor": "made up", "real_count": 8, "fake_count": 8, "data": "abc"}
+    defaults = dict.fromkeys(NUMBERS, 0.5) | {"copies": 0.0, "variety": 1.0, "is_fid": False}
+    defaults |= {"extractor": "made up", "real_count": 8, "fake_count": 8, "data": "abc"}
     for number, fd in distances.items():
-        score = Score(**usual | fields | {"fd": fd})
+        score = Score(**defaults | fields | {"fd": fd})
         checkpoints_of(name).scores.add(number, saved(name, number).header.step, score)
 
 

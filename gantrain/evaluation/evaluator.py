@@ -24,7 +24,7 @@ from gantrain.evaluation.results import Evaluation
 from gantrain.evaluation.variety import VARIETY_PICTURES, variety
 from gantrain.inference.sampler import Sampler
 from gantrain.runs.checkpoint import Header
-from gantrain.runtime.devices import usable_devices
+from gantrain.runtime import devices
 
 
 class Neighbour(NamedTuple):
@@ -33,6 +33,7 @@ class Neighbour(NamedTuple):
     picture: np.ndarray
     distance_ratio: float  # its distance from the sample, divided by that from the next real
     is_copy: bool
+    name: str  # its path within the data
 
 
 class Evaluator:
@@ -98,7 +99,8 @@ class Evaluator:
     def nearest(self, picture: np.ndarray) -> Neighbour:
         found = self.neighbours(self.reals.extractor.all_features([picture]))
         (real,) = self.reals.pictures.take(found.indices.tolist())
-        return Neighbour(real, float(found.ratios), float(found.ratios) < COPY_RATIO)
+        name = self.catalog.names()[self.catalog.references().indices[int(found.indices)]]
+        return Neighbour(real, float(found.ratios), float(found.ratios) < COPY_RATIO, name)
 
     def neighbours(self, features: Tensor) -> Neighbours:
         return nearest_reals(*self._search_index, features.to(self._device))
@@ -158,7 +160,7 @@ def open_evaluator(
     with open_pictures(settings) as catalog:
         yield Evaluator(
             catalog,
-            usable_devices(device)[0],
+            devices.usable_devices(device)[0],
             extractor=extractor or stored_extractor(header.settings),
             cache_dir=settings.cache_dir,
             protocol=protocol,

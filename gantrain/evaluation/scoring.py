@@ -70,12 +70,13 @@ def score_folder(options: ScoreOptions) -> Iterator[tuple[Evaluation, int | str]
 
 
 def _common_size(options: ScoreOptions) -> int | str:
-    """That of the side with the smaller pictures."""
-    sizes = filter(None, (typical_size(options.data), typical_size(options.fake, "--fake")))
-    size = min(sizes, key=lambda size: size.area, default=Size.of(_MAX_USEFUL_SIDE))
-    # The published protocol leaves all resizing to Inception.
-    scale = 1 if options.protocol else min(1, _MAX_USEFUL_SIDE / min(size))
-    return Size(*(round(side * scale) for side in size)).stored
+    """The samples' own size, reduced in proportion if the real pictures are smaller."""
+    size = typical_size(options.fake, "--fake") or Size.of(_MAX_USEFUL_SIDE)
+    real = typical_size(options.data) or size
+    scale = min(1, real.width / size.width, real.height / size.height)
+    if not options.protocol:  # The published protocol leaves all resizing to Inception.
+        scale = min(scale, _MAX_USEFUL_SIDE / min(size))
+    return Size(*(max(1, round(side * scale)) for side in size)).stored
 
 
 @contextmanager

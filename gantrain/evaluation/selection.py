@@ -12,8 +12,7 @@ from gantrain.evaluation.distances import COPY_RATIO, knn_radii
 from gantrain.evaluation.evaluator import open_evaluator, stored_extractor
 from gantrain.evaluation.extractors import Extractor
 from gantrain.runs.checkpoint import Header
-from gantrain.runtime import console
-from gantrain.runtime.devices import usable_devices
+from gantrain.runtime import console, devices
 
 _SHORTLIST_SHARE = 0.25
 _SHORTLIST_PER_PICK = 2
@@ -37,7 +36,7 @@ def pick(
         )
         longest_side = max(Size.of(header.settings["image_size"]))
         choice = extractor or stored_extractor(header.settings)
-        network = Extractor(choice, longest_side, usable_devices(device)[0])
+        network = Extractor(choice, longest_side, devices.usable_devices(device)[0])
         features = network.all_features(pictures)
         return best_and_varied(features, knn_radii(features)[-1], count)
 

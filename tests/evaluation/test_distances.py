@@ -56,9 +56,9 @@ def test_density_coverage_and_neighbours_follow_their_definitions():
 
 
 def test_no_more_than_a_block_of_pairs_is_ever_held(monkeypatch):
-    sizes, honest = [], torch.cdist
+    sizes, cdist = [], torch.cdist
     monkeypatch.setattr(distances, "_BLOCK_PAIRS", 1000)
-    monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(a) * len(b)) or honest(a, b))
+    monkeypatch.setattr(torch, "cdist", lambda a, b: sizes.append(len(a) * len(b)) or cdist(a, b))
     distances.compare(*features(200, 300, 4))
     assert 0 < max(sizes) <= 1000
 

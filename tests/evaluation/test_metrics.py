@@ -9,8 +9,10 @@ import pytest
 import torch
 from PIL import Image, ImageFilter
 
+from gantrain.data.workers import Workers
 from gantrain.evaluation import inception
 from gantrain.runs.scores import NUMBERS
+from gantrain.runtime import devices
 from tests.models import gap, pixels
 from tests.scoring_support import give_scores, score_rows
 from tests.support import checkpoints_of, differing, draw_picture, draw_pictures, files_under, saved
@@ -19,18 +21,8 @@ SQUARE = {"size": (32, 32)}
 
 
 @pytest.fixture
-def metrics(gantrain, extractor):
-    def run(*words, status=0):
-        return gantrain(
-            "metrics", "--extractor", extractor, "--num-workers", 0, *words, status=status
-        )
-
-    return run
-
-
-@pytest.fixture
 def score(metrics):
-    """Of some pictures, against 20 real ones."""
+    """Scores some pictures against 20 real ones."""
     draw_pictures(Path("real"), range(20), **SQUARE)
 
     def run(pictures, *words):
@@ -39,7 +31,7 @@ def score(metrics):
         for number, picture in enumerate(pictures):
             picture.save(f"fake/{number}.png")
         outcome = metrics("--data", "real", "--fake", "fake", "--json", *words)
-        return json.loads(outcome.out) | {"said": outcome.err}
+        return json.loads(outcome.out) | {"printed": outcome.err}
 
     return run
 
@@ -48,14 +40,16 @@ def others():
     return [draw_picture(seed, **SQUARE) for seed in range(100, 120)]
 
 
-def test_twenty_pictures_get_plain_numbers_a_scale_and_a_caveat(score):
+def test_twenty_pictures_get_numbers_a_baseline_and_a_caveat(score):
     result = score(others())
     assert all(isinstance(result[name], float) for name in NUMBERS)
     assert result["extractor"].startswith("dinov2")
     assert (result["real_count"], result["fake_count"]) == (20, 20)
     assert set(NUMBERS) < result["real_against_real"].keys()
-    assert "mean little" in result["caveat"] and "real against real" in result["said"]
-    assert not any(word in result["said"] for word in ("FID", "KID", "collapsed", "copy the data"))
+    assert "mean little" in result["caveat"] and "real against real" in result["printed"]
+    assert not any(
+        word in result["printed"] for word in ("FID", "KID", "collapsed", "copy the data")
+    )
 
 
 def test_real_pictures_score_better_than_blurred_ones_and_one_picture_covers_little(score):
@@ -64,17 +58,17 @@ def test_real_pictures_score_better_than_blurred_ones_and_one_picture_covers_lit
     repeated = score(others()[:1] * 20)
     assert real["fd"] < blurred["fd"] and real["kd"] < blurred["kd"]
     assert repeated["coverage"] < real["coverage"] / 2
-    assert repeated["recall"] == 0 and "collapsed" in repeated["said"]
+    assert repeated["recall"] == 0 and "collapsed" in repeated["printed"]
 
 
 def test_copies_are_warned_of_and_shown_above_their_originals(score):
     result = score([draw_picture(seed, **SQUARE) for seed in range(20)], "--nearest", "pairs.png")
-    assert result["copies"] == 1 and "copy the data" in result["said"]
+    assert result["copies"] == 1 and "copy the data" in result["printed"]
     samples, reals = np.split(pixels("pairs.png"), 2)
     assert gap(samples, reals) == 0 and samples.std() > 10
 
 
-def test_real_features_are_computed_once_until_cleared_or_damaged(score, looked_at):
+def test_real_features_are_computed_once_until_cleared_or_corrupt(score, looked_at):
     def cost(*words):
         looked_at.clear()
         return score(others()[:5], *words)["fd"], len(looked_at)
@@ -88,7 +82,7 @@ def test_real_features_are_computed_once_until_cleared_or_damaged(score, looked_
     assert cost()[1] == 6
 
 
-def test_the_cache_goes_where_it_is_told_and_keeps_to_its_budget(score):
+def test_cache_dir_and_cache_gb_are_obeyed(score):
     sizes = {}
     for name, budget in (("roomy", 1), ("full", 0)):
         score(others()[:2], "--cache-dir", name, "--cache-gb", budget)
@@ -103,6 +97,38 @@ def test_the_counts_and_the_size_can_be_chosen(score):
     assert score(others(), "--image-size", 8)["fd"] != score(others())["fd"]
 
 
+def test_folders_are_scored_at_their_own_shape_or_at_the_one_given(metrics):
+    draw_pictures(Path("real"), range(6), size=(96, 32))
+    draw_pictures(Path("fake"), range(6), size=(48, 16))
+    words = "--data", "real", "--fake", "fake", "--json"
+    own = json.loads(metrics(*words, "--nearest", "wide.png").out)
+    assert own["image_size"] == "48x16" and own["copies"] == 1
+    assert own["variety"] == pytest.approx(1, abs=0.05)
+    tall = json.loads(metrics(*words, "--image-size", "16x24", "--nearest", "tall.png").out)
+    assert tall["image_size"] == "16x24" and tall["data"] != own["data"]
+    assert pixels("wide.png").shape[:2] == (2 * 16, 6 * (48 + 1))
+    assert pixels("tall.png").shape[:2] == (2 * 24, 6 * (16 + 1))
+
+
+@pytest.mark.parametrize("source", ["folder", "checkpoint"])
+def test_device_and_num_workers_reach_the_work(source, metrics, model, pictures, monkeypatch):
+    words = "--data", pictures, "--num-images", 2, "--num-reals", 2
+    words += ("--fake", pictures) if source == "folder" else ("--load-from", model("fast"))
+    stand_in, moved_to, workers = torch.device("cpu", 0), [], []
+    move, start = torch.nn.Module.to, Workers.__init__
+
+    def to(module, *device, **options):
+        moved_to.extend(device)
+        return move(module, *device, **options)
+
+    monkeypatch.setattr(devices, "usable_devices", lambda choice: [{"cuda:3": stand_in}[choice]])
+    monkeypatch.setattr(torch.nn.Module, "to", to)
+    monkeypatch.setattr(Workers, "__init__", lambda self, n: workers.append(n) or start(self, 0))
+    metrics(*words, "--device", "cuda:3", "--num-workers", 37)
+    assert moved_to == [stand_in] * (1 if source == "folder" else 2)  # extractor and generator
+    assert set(workers) == {37}
+
+
 def test_only_the_standard_inception_is_called_fid(score, monkeypatch):
     from torch_fidelity.feature_extractor_inceptionv3 import FeatureExtractorInceptionV3
 
@@ -114,9 +140,11 @@ def test_only_the_standard_inception_is_called_fid(score, monkeypatch):
     few = others()[:2], "--num-reals", 2
 
     own = score(*few, "--extractor", "random.pth")
-    assert own["extractor"].startswith("inception") and "FID" not in own["said"]
+    assert own["extractor"].startswith("inception") and "FID" not in own["printed"]
     monkeypatch.setattr(inception, "_cached_path", lambda: Path("random.pth"))
-    assert "FID" in score(*few, "--extractor", "inception")["said"]
+    standard = score(*few, "--extractor", "inception")
+    assert standard["is_fid"] and standard["label"] == "approx. FID"
+    assert "approx. FID" in standard["printed"] and "FID-50k" not in standard["printed"]
 
 
 @pytest.mark.parametrize(
@@ -132,6 +160,14 @@ def test_only_the_standard_inception_is_called_fid(score, monkeypatch):
         ("--data real --fake real --all", "Drop one"),
         ("--data real --fake real --nearest one/0.png", "exists"),
         ("--data real --fake real --extractor one/0.png", "damaged"),
+        ("--data real --fake real --image-size 32x4", "WIDTHxHEIGHT"),
+        ("--data real --fake real --out scores.txt", ".json or .csv"),
+        ("--data real --fake real --device cuda:99", "--device cuda:99"),
+        ("--data real --fake real --protocol fid50k", "at least 50,000"),
+        ("--protocol fid50k --num-images 8", "Drop one"),
+        ("--protocol fid50k --extractor dinov2", "uses Inception"),
+        ("--name a,b --nearest pairs.png", "for one run"),
+        ("--name a,b --load-from some/file", "for one run"),
         ("", "Train first"),
     ],
 )
@@ -142,7 +178,9 @@ def test_bad_input_names_its_cure(words, cure, gantrain, metrics):
     assert cure in metrics(*words.split(), status=2).err
 
 
-def test_weights_out_of_reach_can_be_carried(metrics, gantrain, pictures, extractor, monkeypatch):
+def test_an_extractor_can_be_fetched_for_an_offline_machine(
+    metrics, gantrain, pictures, extractor, monkeypatch
+):
     folders = "--data", pictures, "--fake", pictures
     assert "gantrain fetch" in metrics(*folders, "--extractor", "dinov2", status=1).err
     with monkeypatch.context() as online:
@@ -151,7 +189,7 @@ def test_weights_out_of_reach_can_be_carried(metrics, gantrain, pictures, extrac
     assert metrics(*folders, "--extractor", "carried").out == metrics(*folders).out
 
 
-def test_a_run_is_never_judged_by_its_own_backbone(train, metrics, backbone):
+def test_a_run_is_never_scored_by_its_own_backbone(train, metrics, backbone):
     import safetensors.torch
 
     weights = safetensors.torch.load_file(backbone)
@@ -205,7 +243,7 @@ def content_of(path):
     return Image.open(path).convert("RGB").tobytes()
 
 
-def test_the_best_is_on_the_present_branch_and_is_never_pruned(train):
+def test_the_best_is_on_the_current_branch_and_is_never_pruned(train):
     train(3, "--save-every", 1, "--num-image-tiles", 2)
     give_scores({1: 20.0, 2: 30.0, 3: 10.0})
     assert saved(number="best").header.step == 3
@@ -223,7 +261,7 @@ def test_more_samples_decide_between_the_leader_and_the_newest(train):
     assert saved(number="best").header.step == 3
 
 
-def test_scores_taken_in_other_ways_are_not_compared(train):
+def test_scores_of_different_methods_are_not_compared(train):
     train(2, "--save-every", 1, "--num-image-tiles", 2)
     give_scores({1: 20.0, 2: 10.0})
     give_scores({1: 1.0}, fake_count=1000)

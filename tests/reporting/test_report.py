@@ -1,5 +1,8 @@
+import base64
+import io
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -7,7 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gantrain.config.location import RunLocation
 from gantrain.loop import reporter
+from gantrain.reporting.report import write_report
+from gantrain.reporting.run_summary import RunSummary
 from gantrain.training.trainer import Trainer
 from tests.scoring_support import give_scores
 from tests.support import needs_posix
@@ -79,11 +85,11 @@ def test_the_report_works_offline_in_chromium_on_a_phone(page, short_run, pictur
 
 
 def test_the_report_is_kept_current_during_the_run(short_run, monkeypatch):
-    seen, honest = [], Trainer.train
+    seen, original = [], Trainer.train
 
     def train(self, batch):
         seen.append(REPORT.exists() and f"Step {self.progress.step}" in REPORT.read_text("utf-8"))
-        return honest(self, batch)
+        return original(self, batch)
 
     monkeypatch.setattr(reporter, "_SHARE", 1e6)
     monkeypatch.setattr(Trainer, "train", train)
@@ -91,7 +97,7 @@ def test_the_report_is_kept_current_during_the_run(short_run, monkeypatch):
     assert seen == [False, True, True]
 
 
-def test_a_cut_log_and_missing_previews_give_a_partial_report(short_run, gantrain):
+def test_a_truncated_log_and_missing_previews_give_a_partial_report(short_run, gantrain):
     short_run(3)
     log = REPORT.with_name("log.jsonl")
     log.write_bytes(log.read_bytes()[:-20])
@@ -126,6 +132,35 @@ def test_runs_are_compared(short_run, gantrain):
     best_row = text.split('<tr class="best">')[1].split("</tr>")[0]
     assert "555" in best_row and "777" in text
     assert text.count('class="differs"') == 1 and "--learning-rate" in text.split('"differs"')[1]
+
+
+def test_an_open_report_is_written_in_place_where_it_cannot_be_replaced(
+    short_run, gantrain, monkeypatch
+):
+    def refuse(*_):
+        raise PermissionError(13, "Access is denied")
+
+    short_run(0)
+    give_scores({0: 777.0})
+    monkeypatch.setattr(Path, "replace", refuse)  # as Windows does
+    gantrain("report")
+    assert "777" in REPORT.read_text("utf-8") and not list(REPORT.parent.glob("*.partial"))
+
+
+def test_pixel_art_is_shown_lossless_and_with_hard_edges(short_run):
+    short_run(0)
+    colours = np.array([[255, 0, 0], [0, 0, 255]], np.uint8)
+    sprites = colours[np.random.default_rng(0).integers(0, 2, (64, 128))]
+    large = Image.fromarray(sprites).resize((2560, 1280), Image.Resampling.NEAREST)
+    large.save(REPORT.with_name("model_0.png"), compress_level=1)
+    run = RunSummary(RunLocation(), applicable=lambda stored: stored | {"pixel_art": True})
+    write_report([run], REPORT)
+
+    text = REPORT.read_text("utf-8")
+    encoded = re.search(r'class="grid pixel-art" src="data:image/png;base64,([^"]+)"', text)[1]
+    shown = Image.open(io.BytesIO(base64.b64decode(encoded)))
+    assert shown.width < 2048 and "image/jpeg" not in text
+    assert {colour for _, colour in shown.getcolors()} == {(255, 0, 0), (0, 0, 255)}
 
 
 def test_the_report_of_a_very_long_run_stays_under_20_mb(short_run, gantrain):
