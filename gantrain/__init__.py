@@ -7,8 +7,13 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gantrain.api import fetch, import_model, info, load_generator, report, score
+    from gantrain.api import fetch, import_model, info, load_generator, report, score, time_lapse
     from gantrain.config.flags import flag
+    from gantrain.doctor import diagnose
+    from gantrain.inference.module import TrainedGenerator
+    from gantrain.inference.project import Projection
+    from gantrain.loop.active_run import Run
+    from gantrain.loop.callbacks.base import Callback
     from gantrain.loop.train import TrainingResult, train
     from gantrain.networks.base import Discriminator, Generator
     from gantrain.recipes.base import Recipe
@@ -16,15 +21,20 @@ if TYPE_CHECKING:
     from gantrain.training.regularizers import Penalty, Regularizer
 
 __all__ = [
+    "Callback",
     "Discriminator",
     "GantrainError",
     "Generator",
     "Loss",
     "Penalty",
+    "Projection",
     "Recipe",
     "Regularizer",
+    "Run",
+    "TrainedGenerator",
     "TrainingResult",
     "UsageError",
+    "diagnose",
     "fetch",
     "flag",
     "import_model",
@@ -32,28 +42,34 @@ __all__ = [
     "load_generator",
     "report",
     "score",
+    "time_lapse",
     "train",
 ]
 
 # Imported on first use, so that `gantrain --help` and the data workers never import torch.
-_MODULES = {
-    "Discriminator": "networks.base",
-    "Generator": "networks.base",
-    "Loss": "training.losses",
-    "Penalty": "training.regularizers",
-    "Recipe": "recipes.base",
-    "Regularizer": "training.regularizers",
-    "TrainingResult": "loop.train",
-    "flag": "config.flags",
-    "train": "loop.train",
-    **dict.fromkeys(("fetch", "import_model", "info", "load_generator", "report", "score"), "api"),
+_EXPORTS = {
+    "api": ("fetch", "import_model", "info", "load_generator", "report", "score", "time_lapse"),
+    "config.flags": ("flag",),
+    "doctor": ("diagnose",),
+    "inference.module": ("TrainedGenerator",),
+    "inference.project": ("Projection",),
+    "loop.active_run": ("Run",),
+    "loop.callbacks.base": ("Callback",),
+    "loop.train": ("TrainingResult", "train"),
+    "networks.base": ("Discriminator", "Generator"),
+    "recipes.base": ("Recipe",),
+    "training.losses": ("Loss",),
+    "training.regularizers": ("Penalty", "Regularizer"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name == "recipes":
+        return importlib.import_module(f"{__name__}.recipes")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -11,9 +11,13 @@ from gantrain.config.flags import parse_values
 from gantrain.config.invocation import Invocation
 from gantrain.config.keywords import errors_name_keywords
 from gantrain.config.location import RunLocation
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, short_list
 from gantrain.evaluation.options import ScoreOptions
+from gantrain.recipes.registry import generator_factory
 from gantrain.reporting.export import ReportOptions
+from gantrain.runs import hub
+from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint, run_names
+from gantrain.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     import torch
@@ -25,31 +29,56 @@ Location = str | os.PathLike[str]
 
 @errors_name_keywords()
 def load_generator(
-    path: Location, device: "str | torch.device" = "cpu", *, recipe: str | type | None = None
+    path: Location,
+    device: "str | torch.device" = "cpu",
+    *,
+    recipe: str | type | None = None,
+    raw: bool = False,
 ) -> "TrainedGenerator":
-    """The generator in a checkpoint, an exported .safetensors file, or a run's folder.
+    """The generator of a checkpoint, an exported file, a run's folder or `hf://user/repo`.
 
-    Of a folder, such as `checkpoints/default`, it takes the newest checkpoint that is valid.
+    A folder, such as `checkpoints/default`, gives its newest valid checkpoint. `raw` takes the
+    generator as trained, and not its EMA. Truncation defaults to 1 here, and to 0.75 in
+    `gantrain generate`.
     """
-    from gantrain.runs.checkpoints import Checkpoints
+    loaded = _load_checkpoint(hub.local_path(os.fspath(path)).expanduser())
 
-    location = Path(path).expanduser()
-    if not location.is_dir():
-        found = Checkpoints(location.parent).load(str(location.absolute()))
-    elif Checkpoints(location).numbers():
-        found = Checkpoints(location).load()
-    else:
-        runs = sorted({str(file.parent) for file in location.glob("*/model_*.safetensors")})
-        raise UsageError(
-            f"There is no checkpoint in {location}. Give a checkpoint's path, or a run's folder: "
-            f"{', '.join(runs) or 'checkpoints/<name>'}."
-        )
-
+    from gantrain.evaluation.selection import pick
     from gantrain.inference.model import Model
     from gantrain.inference.module import TrainedGenerator
-    from gantrain.recipes.registry import generator_factory
 
-    return TrainedGenerator(Model(found, generator_factory(recipe))).to(device)
+    return TrainedGenerator(Model(loaded, generator_factory(recipe), raw=raw), pick).to(device)
+
+
+def _load_checkpoint(path: Path) -> LoadedCheckpoint:
+    if not path.is_dir():
+        return Checkpoints(path.parent).load(str(path.absolute()))
+    if Checkpoints(path).numbers():
+        return Checkpoints(path).load()
+    runs = short_list([path / name for name in run_names(path)])
+    raise UsageError(
+        f"There is no checkpoint in {path}. Give a checkpoint's path, or a run's folder: "
+        f"{runs or 'checkpoints/<name>'}."
+    )
+
+
+@errors_name_keywords()
+def time_lapse(
+    out: Location,
+    name: str = RunLocation.name,
+    *,
+    fps: float = 20,
+    models_dir: Location | None = None,
+    results_dir: Location | None = None,
+) -> Path:
+    """Write a run's previews as a video, and return its path."""
+    from gantrain.inference.time_lapse import write_time_lapse
+    from gantrain.inference.video import VideoWriter
+
+    location = _parsed(RunLocation, name=name, models_dir=models_dir, results_dir=results_dir)
+    path = Path(out).expanduser()
+    write_time_lapse(RunFolder(RunLocation(**location)), VideoWriter(path, fps=fps))
+    return path
 
 
 @errors_name_keywords()

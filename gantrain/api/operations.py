@@ -17,7 +17,6 @@ from gantrain.reporting.export import ReportOptions, export
 from gantrain.reporting.info import run_info
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.history import History
 from gantrain.runtime.files import write_atomically
 
 
@@ -59,7 +58,7 @@ def import_model(path: Path, location: RunLocation) -> dict[str, str]:
         raise UsageError(f"There is no file {path}. Pass the model's own file, not its folder.")
     _refuse_existing_run(folder)
 
-    from gantrain.importers.read import in_words
+    from gantrain.importers.read import describe
     from gantrain.inference.pictures import png
     from gantrain.inference.sampler import Sampler
     from gantrain.loop.importing import read_weights
@@ -71,13 +70,13 @@ def import_model(path: Path, location: RunLocation) -> dict[str, str]:
     with folder.claimed():
         _refuse_existing_run(folder)
         number = folder.checkpoints.write(model)
-        grid_path = History(folder.samples).grid_path(number)
+        grid_path = folder.history.grid_path(number)
         if not grid_path.exists():
             write_atomically(grid_path, preview, durable=False)
     return {
         "checkpoint": str(folder.checkpoints.path(number)),
         "grid": str(grid_path),
-        "description": in_words(model),
+        "description": describe(model),
     }
 
 

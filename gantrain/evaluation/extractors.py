@@ -92,8 +92,6 @@ class Extractor:
                 f"run. Pass --extractor {other}."
             )
 
-    refuse_as_judge_of = check_independent_of  # OLD
-
 
 check_within_reach = check_available  # OLD
 

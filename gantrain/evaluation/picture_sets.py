@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from gantrain.data.catalog import Catalog, References
+from gantrain.data.catalog import References
 from gantrain.data.resize import on_white
-from gantrain.inference.pictures import as_image
-from gantrain.inference.sampler import Sampler, as_bytes
+from gantrain.inference.pictures import to_image
+from gantrain.inference.sampler import Sampler, to_uint8
 from gantrain.runtime.seeding import reseed
 
 
@@ -34,10 +34,6 @@ def reals_of(references: References) -> PictureSet:
     return pictures_of(references.picture, range(len(references.digests)))
 
 
-def distinct_pictures_of(catalog: Catalog) -> tuple[PictureSet, None]:  # OLD
-    return reals_of(catalog.references()), None
-
-
 def samples_of(sampler: Sampler, count: int, class_counts: Sequence[int] | None) -> PictureSet:
     """Untruncated samples of the seeds 0 to `count` - 1, with classes in these proportions."""
     classes = class_sequence(class_counts, count) if class_counts else None
@@ -49,7 +45,7 @@ def samples_of(sampler: Sampler, count: int, class_counts: Sequence[int] | None)
                 inputs = inputs._replace(labels=sampler.labels([classes[seed] for seed in batch]))
             with _seeded_noise(sampler.device, batch[0]):
                 images = sampler.generator(*inputs)
-            yield from as_bytes(images)
+            yield from to_uint8(images)
 
     return PictureSet(count, take)
 
@@ -79,4 +75,4 @@ def class_sequence(class_counts: Sequence[int], length: int) -> list[int]:
 
 def to_rgb(picture: np.ndarray) -> Image.Image:
     """Transparent pixels go on white, as they do in the data without --transparent."""
-    return on_white(as_image(picture))
+    return on_white(to_image(picture))

@@ -60,8 +60,6 @@ class RealFeatures:
                     self._loaded[index] = row[0]
         return [index for index in indices if index not in self._loaded]
 
-    lacking = uncached  # OLD
-
     def first(self, count: int) -> Tensor:
         """[count, dim], on the extractor's device."""
         missing, done = self.uncached(count), 0
@@ -88,9 +86,6 @@ def clear_features(catalog: Catalog, cache_dir: str | None) -> None:
     for path in _folder(cache_dir).glob("*.sqlite"):
         with _transaction(path) as database:
             database.executemany("DELETE FROM features WHERE digest = ?", zip(digests))
-
-
-forget_features = clear_features  # OLD
 
 
 def _folder(cache_dir: str | None) -> Path:

@@ -15,7 +15,6 @@ from gantrain.evaluation.real_features import RealFeatures
 from gantrain.evaluation.variety import variety
 from gantrain.inference.pictures import png
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.history import History
 from gantrain.runs.scores import Score
 from gantrain.runtime.files import write_atomically
 
@@ -48,7 +47,7 @@ class Evaluation:
         scores = [*self._nested_quick_scores(), self.score]
         for score in scores:
             folder.checkpoints.scores.add(number, step, score)
-        self.write_nearest_pairs(History(folder.samples).nearest_path(number))
+        self.write_nearest_pairs(folder.history.nearest_path(number))
         return scores
 
     def _nested_quick_scores(self) -> Iterator[Score]:

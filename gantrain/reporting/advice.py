@@ -11,7 +11,7 @@ WARMUP_IMAGES = 3000  # Before this, even a healthy run's statistics look bad.
 _RECENT_IMAGES = 1500
 _MIN_VARIETY, _MIN_WARMUP_VARIETY = 0.25, 0.01
 _MAX_COPIES = 0.25
-_WON_LOSS = {"hinge": 0.4, "logistic": 0.28}  # a fifth of the loss at chance
+_WON_LOSS = {"hinge": 0.4, "logistic": 0.28, "relativistic": 0.14}  # a fifth of the loss at chance
 _MEMORISING_SIGN = 0.8  # ADA aims at 0.6.
 _MEMORISING_EPOCHS = 20
 _WORSE, _BETTER = 1.1, 0.98  # factors of fd; between them lies the noise of a small sample
@@ -159,6 +159,3 @@ def status(run: RunSummary) -> Status:
     if best is None or any(run.steps[number] not in scored_steps for number in existing):
         commands["Score every checkpoint"] = run.command("metrics", all=True, **data)
     return Status(trend, headline, commands)
-
-
-concerns, verdict, figure, SETTLING_IMAGES = find_problems, status, format_score, 3000  # OLD

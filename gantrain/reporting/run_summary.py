@@ -13,8 +13,7 @@ from gantrain.config.settings import Settings
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoint import DamagedCheckpoint, Header
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.history import History
-from gantrain.runs.scores import Series, rows_of
+from gantrain.runs.scores import Series
 
 # From a checkpoint's stored settings to those that apply to its recipe.
 SettingsFilter = Callable[[dict[str, Any]], dict[str, Any]]
@@ -31,7 +30,7 @@ class RunSummary:
         """A run in progress passes its `events`, as the newest are in no checkpoint yet."""
         folder = RunFolder(location)
         self.name, self._location = location.name, location
-        self.checkpoints, self.history = folder.checkpoints, History(folder.samples)
+        self.checkpoints, self.history = folder.checkpoints, folder.history
         self.header = self._newest_header()
         self.settings = applicable(self.header.settings)
         self.events = self.header.events if events is None else events
@@ -58,7 +57,7 @@ class RunSummary:
     def log(self) -> list[dict[str, float]]:
         return [
             {name: value for name, value in row.items() if _is_finite(value)}
-            for row in rows_of(self.history.log_path)
+            for row in self.history.rows()
         ]
 
     @property

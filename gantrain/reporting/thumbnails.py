@@ -20,10 +20,6 @@ class Thumbnail(NamedTuple):
     width: int
     height: int
 
-    @property
-    def jpeg(self) -> bytes:  # OLD
-        return self.content
-
 
 def thumbnail(path: Path, max_pixels: int = 768**2, *, pixel_art: bool = False) -> Thumbnail | None:
     """None if the file is missing or corrupt. Pixel art is never smoothed, and stays lossless."""
@@ -55,6 +51,3 @@ def subsample(items: Sequence[T], limit: int) -> list[T]:
     while len(items[:-1:stride]) >= max(2, limit):
         stride *= 2
     return [*items[:-1:stride], *items[-1:]]
-
-
-spread = subsample  # OLD

@@ -54,8 +54,6 @@ class Score:
         reals = pluralize(self.real_count, "real picture")
         return f"{samples} against {reals}, by {self.extractor}; {protocol}"
 
-    method_in_words = description  # until its callers have switched
-
     def label(self, name: str) -> str:
         """A metric's name for display. Only the published protocol gets the published names."""
         if not self.is_fid or name not in ("fd", "kd"):
@@ -116,9 +114,6 @@ class Scores:
         wanted = set(numbers)
         rows = (row for row in read_rows(self.path) if isinstance(row.get("checkpoint"), int))
         return sorted((r for r in rows if r["checkpoint"] in wanted), key=lambda r: r["checkpoint"])
-
-
-rows_of = read_rows  # until its callers have switched
 
 
 def ranked(series: Series) -> list[int]:

@@ -184,7 +184,7 @@ def test_an_extractor_can_be_fetched_for_an_offline_machine(
     folders = "--data", pictures, "--fake", pictures
     assert "gantrain fetch" in metrics(*folders, "--extractor", "dinov2", status=1).err
     with monkeypatch.context() as online:
-        online.setattr("gantrain.networks.backbone.pretrained.from_hub", lambda *_: extractor)
+        online.setattr("gantrain.runtime.downloads.from_hub", lambda *_: extractor)
         gantrain("fetch", "--backbone", "none", "--extractor-out", "carried")
     assert metrics(*folders, "--extractor", "carried").out == metrics(*folders).out
 

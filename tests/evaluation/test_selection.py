@@ -39,7 +39,8 @@ def test_the_pick_takes_one_from_each_good_cluster_and_no_outlier():
 
 
 def test_copies_of_training_pictures_are_never_picked(header, capsys):
-    chosen = pick(header, iter(pictures([0, 100, 1, 101, 2])), 4)
+    (a, b, c), flat = pictures(range(3)), np.zeros((32, 32, 3), np.uint8)
+    chosen = pick(header, iter([a, flat, b, flat + 255, c]), 4)
     assert sorted(chosen) == [1, 3] and "Only 2 of 5 samples" in capsys.readouterr().err
     assert pick(header, pictures([0, 1]), 1) == []
 

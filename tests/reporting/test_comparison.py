@@ -8,6 +8,8 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
+from PIL import Image
 
 import gantrain as package
 from gantrain.api import open_run
@@ -71,7 +73,7 @@ def test_metrics_compares_runs_on_the_same_reals(runs, gantrain, extractor):
 def test_runs_on_different_data_need_the_reals_named(runs, few):
     other = draw_pictures(Path("other"), range(20, 24))
     package.train(other, name="d", **TINY, num_train_steps=0, num_image_tiles=1)
-    with pytest.raises(package.UsageError, match="different data.*`data`"):
+    with pytest.raises(package.UsageError, match=r"different data.*`data`"):
         package.score(["a", "d"], **few)
     result = package.score(["a", "d"], data=other, all=True, **few)
     assert [run["checkpoints"][0]["real_count"] for run in result["runs"]] == [4, 4]
@@ -159,3 +161,15 @@ def test_errors_in_python_name_keywords(call, keyword):
     with pytest.raises(package.UsageError, match=keyword) as error:
         call()
     assert "--" not in str(error.value)
+
+
+def test_every_export_resolves():
+    assert [getattr(package, name).__name__ for name in package.__all__] == package.__all__
+
+
+def test_time_lapse_and_the_raw_generator(pictures):
+    few = {"num_train_steps": 2, "evaluate_every": 1, "num_image_tiles": 1}
+    checkpoint = package.train(pictures, name="mine", **TINY, **few).checkpoint
+    assert Image.open(package.time_lapse("run.gif", "mine")).n_frames == 2
+    ema, raw = (package.load_generator(checkpoint, raw=raw) for raw in (False, True))
+    assert not torch.equal(ema(ema.latents([0])), raw(ema.latents([0])))

@@ -11,10 +11,11 @@ import pytest
 from PIL import Image
 
 from gantrain.config.location import RunLocation
-from gantrain.loop import reporter
+from gantrain.loop.callbacks import report
 from gantrain.reporting.report import write_report
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.training.trainer import Trainer
+from tests.browser import browser, fits_the_width, page  # noqa: F401
 from tests.scoring_support import give_scores
 from tests.support import needs_posix
 
@@ -33,26 +34,8 @@ def short_run(train):
     return run
 
 
-@pytest.fixture
-def page():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        names = (
-            "chromium",
-            "chromium-browser",
-            "google-chrome",
-            playwright.chromium.executable_path,
-        )
-        if not (path := next(filter(None, map(shutil.which, names)), None)):
-            (pytest.fail if "CI" in os.environ else pytest.skip)("needs Chromium")
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-        yield browser.new_page(viewport={"width": 390, "height": 800})
-        browser.close()
-
-
 @needs_posix
-def test_the_report_works_offline_in_chromium_on_a_phone(page, short_run, pictures, extractor):
+def test_the_report_works_offline_on_a_phone(page, short_run, pictures, extractor):  # noqa: F811
     shutil.copytree(pictures, MARKUP)
     flags = "--name", NAME, "--data", MARKUP, "--results-dir", f"{MARKUP}out"
     scores = "--extractor", extractor, "--calculate-fid-every", 1, "--calculate-fid-num-images", 4
@@ -62,8 +45,8 @@ def test_the_report_works_offline_in_chromium_on_a_phone(page, short_run, pictur
 
     errors, requests = [], []
     page.on("console", lambda message: errors.append(message.text))
-    page.on("pageerror", lambda error: errors.append(error))
     page.on("request", lambda request: requests.append(request.url))
+    page.set_viewport_size({"width": 390, "height": 800})
     page.goto(url)
 
     assert page.inner_text("h1") == NAME and page.title().startswith(NAME)
@@ -75,7 +58,7 @@ def test_the_report_works_offline_in_chromium_on_a_phone(page, short_run, pictur
     ]
     assert page.locator(".charts img").count() == 6 and page.locator(".pairs img").count() == 1
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert fits_the_width(page)
 
     samples = page.get_by_alt_text("Samples", exact=True)
     last = samples.screenshot()
@@ -91,7 +74,7 @@ def test_the_report_is_kept_current_during_the_run(short_run, monkeypatch):
         seen.append(REPORT.exists() and f"Step {self.progress.step}" in REPORT.read_text("utf-8"))
         return original(self, batch)
 
-    monkeypatch.setattr(reporter, "_SHARE", 1e6)
+    monkeypatch.setattr(report, "_TIME_FRACTION", 1e6)
     monkeypatch.setattr(Trainer, "train", train)
     short_run(3)
     assert seen == [False, True, True]

@@ -1,4 +1,0 @@
-from gantrain.evaluation.results import QUICK_COUNTS, Evaluation  # OLD
-
-Assessment = Evaluation
-__all__ = ["QUICK_COUNTS", "Assessment"]
