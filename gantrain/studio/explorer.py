@@ -180,7 +180,7 @@ class Explorer:
         # The first search reads the whole data set, and the sliders must not wait for that.
         search = self._searching.submit(lambda: self._evaluator_for(header).nearest(picture))
         found = search.result()
-        return {"picture": _data_url(found.picture), "is_copy": found.is_copy}
+        return {"picture": _data_url(found.picture), "name": found.name, "is_copy": found.is_copy}
 
     def _evaluator_for(self, header: checkpoint.Header) -> Evaluator:
         key = ascii((header.settings, header.data_fingerprint))

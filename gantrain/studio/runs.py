@@ -19,6 +19,7 @@ from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 
 _MAX_PREVIEWS = 300
+_ORDER = {"training": -1, "unreadable": 1}
 _CURVES = (
     "fd",
     "coverage",
@@ -78,12 +79,12 @@ class Runs:
         return format_command(verb, *words, name=flags.pop("name", None), **folders, **flags)
 
     def listing(self) -> dict[str, Any]:
-        """A card for each run: those in training first, and then the newest."""
+        """A card for each run: those in training first, and otherwise the newest first."""
         locations = self.locations()
         with self._lock:
             self._snapshots = {k: kept for k, kept in self._snapshots.items() if k in locations}
         runs = [self._details(name, location) for name, location in locations.items()]
-        runs.sort(key=lambda run: (run["state"] != "training", -run["modified"], run["name"]))
+        runs.sort(key=lambda run: (_ORDER.get(run["state"], 0), -run["modified"], run["name"]))
         return {
             "folder": self._folders["models_dir"],
             "train_command": self.command("", data="./images"),

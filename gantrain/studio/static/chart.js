@@ -6,9 +6,9 @@ const MAX_DOTS = 30;
 const MARGIN = 0.08; // above and below the lines, as a share of their range
 
 /** `lines` are lists of [step, value], in the order of the colours in the style sheet. */
-export function chart(title, note, lines, lastStep) {
+export function chart(title, note, lines, lastStep, { fromZero } = {}) {
   const values = lines.flat().map(([, value]) => value);
-  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const [low, high] = [fromZero ? 0 : Math.min(...values), Math.max(...values)];
   const span = high - low;
   const x = (step) => (100 * step) / Math.max(1, lastStep);
   const y = (value) => (span ? (100 * (high + MARGIN * span - value)) / (span * (1 + 2 * MARGIN)) : 50);

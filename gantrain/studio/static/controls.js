@@ -1,5 +1,6 @@
 // Form controls. Each has `.element`, and `.set(...)` to bring it in line with the address.
 
+import { get, newestOnly } from "./api.js";
 import { button, fill, h, icon, thousands } from "./dom.js";
 
 export function slider(label, { min, max, step, format = String, hint }, onInput) {
@@ -41,12 +42,15 @@ export function checkpointOptions(run) {
 
 /** The command that repeats what is on screen, with a button that copies it. */
 export function commandBar(text = "", label = "") {
-  const code = h("code", { tabindex: 0 }, text);
-  const word = h("span", {}, "Copy");
+  const code = h("code", { tabindex: 0 });
+  // Each word is its own box, so that no line breaks inside a flag.
+  const set = (command) => fill(code, command.split(/( )/).map((word) => (word === " " ? word : h("span", {}, word))));
+  set(text);
+  const action = h("span", {}, "Copy");
   async function copy() {
     await navigator.clipboard.writeText(code.textContent);
-    word.textContent = "Copied";
-    setTimeout(() => (word.textContent = "Copy"), 1500);
+    action.textContent = "Copied";
+    setTimeout(() => (action.textContent = "Copy"), 1500);
   }
   return {
     element: h(
@@ -54,10 +58,21 @@ export function commandBar(text = "", label = "") {
       { class: "command" },
       label && h("span", { class: "purpose" }, label),
       code,
-      button({ class: "plain", "aria-label": "Copy the command" }, copy, icon("copy"), word),
+      button({ class: "plain", "aria-label": "Copy the command" }, copy, icon("copy"), action),
     ),
-    set: (command) => (code.textContent = command),
+    set,
   };
+}
+
+/** A command bar for a spec. With a `count`, it names that many seeds. */
+export function generateCommand() {
+  const { element, set } = commandBar();
+  let shown = null;
+  const request = newestOnly(async (spec) => {
+    // The picture itself reports a failure.
+    set(await get("command", spec).then(({ command }) => command, () => ""));
+  });
+  return { element, show: (spec) => shown !== (shown = JSON.stringify(spec)) && request(spec) };
 }
 
 export function truncationSlider(onInput) {

@@ -1,7 +1,7 @@
 // The chosen picture, and the ways to change it.
 
 import { download, get, newestOnly, send, url } from "./api.js";
-import { arrowKeys, commandBar, slider } from "./controls.js";
+import { arrowKeys, generateCommand, slider } from "./controls.js";
 import { button, fill, h, iconButton, loading, range } from "./dom.js";
 import { frame, MAIN, Picture, THUMBNAIL } from "./pictures.js";
 import { address, push, replace } from "./router.js";
@@ -10,7 +10,8 @@ import { DEFAULT_SPREAD, NO_SELECTION, parseEdits, signed, specOf, titleOf, with
 const THUMBNAIL_COUNT = 7; // and the picture that they start from
 const EDIT_LIMIT = 3; // standard deviations
 
-export function inspector(model, stars, signal) {
+export function inspector(model, stars, signal, onClose) {
+  let source = null;
   const tools = new Map([
     ["variations", { label: "Variations", create: variations }],
     ["directions", { label: "Directions", create: directions }],
@@ -20,6 +21,8 @@ export function inspector(model, stars, signal) {
   const tabs = [...tools].map(([tab, { label }]) =>
     button({ role: "tab", "data-tab": tab }, () => replace({ tab }), label),
   );
+  const tabList = h("div", { class: "tabs", role: "tablist" }, tabs);
+  arrowKeys(tabList, "button");
   const picture = new Picture(model, MAIN, "The chosen picture");
   const photo = h("img", { class: "photo", alt: "Your photograph", title: "Your photograph" });
   const title = h("h2", { tabindex: -1 });
@@ -27,19 +30,16 @@ export function inspector(model, stars, signal) {
   star.classList.add("star-toggle");
   const save = iconButton("download", "Download as PNG", () => download("picture", specOf(address.params)));
   const body = h("div", { class: "tool", role: "tabpanel" });
-  const command = commandBar();
-  const showCommand = newestOnly(async (spec) => {
-    command.set((await get("command", spec).catch(() => ({ command: "" }))).command);
-  });
+  const command = generateCommand();
   picture.element.style.setProperty("--aspect", model.width / model.height);
 
   const panel = {
     element: h(
       "aside",
       { class: "inspector", "aria-label": "Inspector", hidden: true },
-      h("header", {}, title, star, save, iconButton("close", "Close (Esc)", () => panel.onClose())),
+      h("header", {}, title, star, save, iconButton("close", "Close (Esc)", onClose)),
       h("div", { class: "stage" }, picture.element, photo),
-      h("div", { class: "tabs", role: "tablist" }, tabs),
+      tabList,
       body,
       command.element,
     ),
@@ -48,7 +48,7 @@ export function inspector(model, stars, signal) {
       if (panel.element.hidden) return void (source = null);
       const spec = specOf(params);
       picture.show(spec);
-      showCommand(spec);
+      command.show(spec);
       title.textContent = titleOf(spec);
       star.ariaPressed = String(stars.has(spec));
       photo.hidden = !spec.latent?.startsWith("photo");
@@ -58,13 +58,15 @@ export function inspector(model, stars, signal) {
       }
 
       const name = tools.has(params.tab) ? params.tab : "variations";
-      for (const tab of tabs) tab.ariaSelected = String(tab.dataset.tab === name);
+      for (const tab of tabs) {
+        tab.ariaSelected = String(tab.dataset.tab === name);
+        tab.tabIndex = tab.dataset.tab === name ? 0 : -1;
+      }
       const tool = (tools.get(name).instance ??= tools.get(name).create(model, signal));
       if (body.firstChild !== tool.element) fill(body, tool.element);
       tool.update(params);
     },
   };
-  let source = null;
   return panel;
 }
 
@@ -86,7 +88,7 @@ function choices(model, key, labelOf, changesOf = () => ({})) {
     update(params) {
       items.forEach((item, index) => {
         const value = valueAt(index, params);
-        item.picture.show(specOf({ ...params, [key]: value, ...(index && changesOf(value)) }));
+        item.picture.show(specOf({ ...params, [key]: value, ...(index && changesOf(value, params)) }));
         item.caption.textContent = value ?? "original";
         item.element.ariaLabel = index ? labelOf(value) : "Original";
         item.element.ariaCurrent = `${params[key] ?? null}` === `${value}` ? "true" : null;
@@ -109,7 +111,7 @@ function variations(model) {
   const title = "Save the picture as it is now, and show variations of that.";
   const again = button({ title }, startHere, "More like this");
   return {
-    element: h("div", {}, grid.element, h("div", { class: "row" }, spread.element, grid.more, again)),
+    element: h("div", {}, h("div", { class: "row" }, spread.element, grid.more, again), grid.element),
     update(params) {
       spread.set(params.spread ?? DEFAULT_SPREAD);
       again.disabled = params.variation == null && !params.edit && params.mix == null;
@@ -163,11 +165,12 @@ function mixing(model) {
   const hint = "Early layers carry shape, and late ones colour and texture.";
   const limits = { min: 1, max: model.num_ws - 1, step: 1, hint };
   const layer = slider("From layer", limits, (value) => replace({ mix_from: value }));
-  const unmixed = (seed) => ({ ...NO_SELECTION, seed });
+  // The thumbnails show the seeds themselves. A saved latent mixes with their default pictures.
+  const unmixed = (seed, { latent }) => ({ ...NO_SELECTION, ...(latent && { class: null, truncation: null }), seed });
   const grid = choices(model, "mix", (seed) => `Mix with seed ${seed}`, unmixed);
-  const note = h("p", { class: "muted" }, "Keep this picture's shape, and take another's fine styles.");
+  const note = h("p", { class: "muted" }, "Keep this picture's shape, and take a seed's fine styles.");
   return {
-    element: h("div", {}, grid.element, h("div", { class: "row" }, layer.element, grid.more), note),
+    element: h("div", {}, h("div", { class: "row" }, layer.element, grid.more), grid.element, note),
     update(params) {
       layer.set(params.mix_from ?? Math.floor(model.num_ws / 2));
       grid.update(params);
@@ -180,15 +183,21 @@ function nearestReal(model, signal) {
   const search = newestOnly(async (spec) => {
     fill(element, loading("Searching the training pictures. The first search can take minutes."));
     try {
-      const { picture, is_copy } = await get("nearest", spec, signal);
-      const verdict = is_copy ? "This looks like a copy." : "This is no near copy.";
+      const { picture, name, is_copy } = await get("nearest", spec, signal);
+      const verdict = is_copy ? "This looks like a copy." : "No near copy was found.";
       const reason = is_copy
         ? "It is closer to this training picture than the training pictures are to each other."
         : "This training picture is the closest to it.";
       fill(
         element,
         frame({ ...model, tileable: false }, h("img", { src: picture, alt: "The nearest real picture" })),
-        h("div", {}, h("b", { class: is_copy && "caution" }, verdict), h("p", { class: "muted" }, reason)),
+        h(
+          "div",
+          {},
+          h("b", { class: is_copy && "caution" }, verdict),
+          h("p", { class: "muted" }, reason),
+          h("p", {}, name),
+        ),
       );
     } catch (error) {
       fill(element, h("p", { class: "message", role: "alert" }, error.message));

@@ -20,6 +20,8 @@ async function render() {
   markSection(name);
   if (mounted?.name === name && mounted.update?.()) return;
 
+  // Choosing another run mounts the screen afresh, and the chooser must keep the focus.
+  const chooser = document.activeElement.closest("select")?.ariaLabel;
   mounted?.controller.abort();
   const screen = (mounted = { name, controller: new AbortController() });
   const root = h("div", { class: `screen ${name}` }, loading("Loading…"));
@@ -28,6 +30,7 @@ async function render() {
   if (document.activeElement === document.body) main.focus({ preventScroll: true });
   try {
     screen.update = await SCREENS.get(name)(root, screen.controller.signal);
+    [...root.querySelectorAll("select")].find((select) => select.ariaLabel === chooser)?.focus();
   } catch (error) {
     if (!screen.controller.signal.aborted) root.replaceChildren(failure(error, render));
   }

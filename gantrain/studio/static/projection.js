@@ -3,7 +3,8 @@
 import { follow, send } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { frame } from "./pictures.js";
-import { address, replace } from "./router.js";
+import { address, push, replace } from "./router.js";
+import { NO_SELECTION } from "./spec.js";
 
 export function projection(model, signal) {
   const element = h("aside", { class: "inspector projection", "aria-label": "Projection", hidden: true });
@@ -27,7 +28,9 @@ export function projection(model, signal) {
         Object.assign(bar, { max: total, value: done });
         text.textContent = `Step ${done} of ${total}. This is the best match so far.`;
       });
+      // The result is shown even if the user has looked at other pictures meanwhile.
       if (address.params.job === id) replace({ job: null, latent: job.latent });
+      else if (job.latent && job.latent !== address.params.latent) push({ ...NO_SELECTION, latent: job.latent });
     } catch (error) {
       heading.textContent = "The photo could not be projected";
       stage.hidden = bar.hidden = true;

@@ -2,7 +2,7 @@
 
 import { get, newestOnly } from "../api.js";
 import { chart } from "../chart.js";
-import { commandBar, select, slider, truncationSlider } from "../controls.js";
+import { generateCommand, select, slider, truncationSlider } from "../controls.js";
 import { button, figure, fill, h, icon, loading, range, thousands } from "../dom.js";
 import { DEFAULT_TRUNCATION, GRID, Picture } from "../pictures.js";
 import { address, complete, href, push, replace } from "../router.js";
@@ -55,7 +55,7 @@ function side(key, index, run, names, signal) {
     replace({ [checkpointKey]: run.checkpoints[at].number }),
   );
   const grid = h("div", { class: "tiles" }, loading("Loading the model…"));
-  const command = commandBar();
+  const command = generateCommand();
   let model = null;
   let tiles = [];
 
@@ -76,7 +76,7 @@ function side(key, index, run, names, signal) {
         picture.element.parentElement.href = href("explore", spec(first + offset));
         picture.element.parentElement.ariaLabel = `Seed ${first + offset} of ${run.name}`;
       });
-      command.set((await get("command", { ...spec(first), count: SEED_COUNT }, signal)).command);
+      command.show({ ...spec(first), count: SEED_COUNT });
     } catch (error) {
       model = null;
       fill(grid, h("div", { class: "state", role: "alert" }, h("p", { class: "message" }, error.message)));

@@ -1,7 +1,7 @@
 // An endless grid of seeds, with the chosen picture's inspector beside it.
 
-import { get, newestOnly, send, watch } from "../api.js";
-import { arrowKeys, checkpointOptions, commandBar, select, truncationSlider } from "../controls.js";
+import { get, send, watch } from "../api.js";
+import { arrowKeys, checkpointOptions, generateCommand, select, truncationSlider } from "../controls.js";
 import { button, failure, fill, h, icon, iconButton, loading, range, toast } from "../dom.js";
 import { inspector } from "../inspector.js";
 import { DEFAULT_TRUNCATION, GRID, Picture } from "../pictures.js";
@@ -43,7 +43,7 @@ export default async function explore(root, signal) {
 
   const controls = gridControls(model, signal);
   const grid = seedGrid(model, stars);
-  const panel = inspector(model, stars, signal);
+  const panel = inspector(model, stars, signal, close);
   const projecting = projection(model, signal);
   toolbar.append(...controls.elements);
   fill(body, grid.element, panel.element, projecting.element);
@@ -52,7 +52,6 @@ export default async function explore(root, signal) {
     push(NO_SELECTION);
     grid.focus();
   }
-  panel.onClose = close;
   addEventListener("keydown", onKey, { signal });
   function onKey(event) {
     const isTyping = event.target.matches("select, input:not([type=range])");
@@ -135,13 +134,11 @@ function seedGrid(model, stars) {
   grid.style.setProperty("--widening", Math.sqrt(model.width / model.height));
   arrowKeys(grid, ".tile");
   const end = h("div", { class: "end" });
-  const command = commandBar();
-  const showCommand = newestOnly(async (spec) => {
-    command.set((await get("command", spec).catch(() => ({ command: "" }))).command);
-  });
+  const command = generateCommand();
+  const updateCommand = () => command.show({ ...specAt(first), count: tiles.length });
   let tiles = [];
   let first = null;
-  let shownCommand = null;
+  let shownGrid = null;
 
   function specAt(seed) {
     return specOf({ ...address.params, ...NO_SELECTION, seed });
@@ -151,7 +148,10 @@ function seedGrid(model, stars) {
     const picture = new Picture(model, GRID);
     const open = button(
       { class: "tile", "aria-label": `Seed ${seed}`, tabindex: seed === first ? 0 : -1 },
-      () => push({ ...NO_SELECTION, seed }),
+      () => {
+        push({ ...NO_SELECTION, seed });
+        open.scrollIntoView({ block: "nearest" }); // The inspector has narrowed the grid.
+      },
       picture.element,
       h("span", { class: "caption" }, seed),
     );
@@ -183,15 +183,9 @@ function seedGrid(model, stars) {
     rootMargin: "300px",
   });
 
-  function updateCommand() {
-    const spec = { ...specAt(first), count: tiles.length };
-    if (shownCommand !== (shownCommand = JSON.stringify(spec))) showCommand(spec);
-  }
-
-  let shownGrid = null;
   return {
     element: h("div", { class: "browser" }, grid, end, command.element),
-    focus: () => grid.querySelector('.tile[tabindex="0"]')?.focus({ preventScroll: true }),
+    focus: () => grid.querySelector('.tile[tabindex="0"]')?.focus(),
     update(params) {
       if (first !== (first = Math.min(MAX_SEED, Math.abs(parseInt(params.from)) || 0))) {
         tiles = [];

@@ -5,14 +5,14 @@ import { chart } from "../chart.js";
 import { commandBar, slider } from "../controls.js";
 import { button, empty, fill, h, thousands } from "../dom.js";
 import { address, href, push, replace } from "../router.js";
-import { badge, position, progress } from "./runs.js";
+import { badge, position, progress, timeLeft } from "./runs.js";
 
 const CURVES = [
-  ["coverage", "Coverage", "The share of the data with a sample nearby."],
+  ["coverage", "Coverage", "The share of the data with a sample nearby.", { fromZero: true }],
   ["generator_loss", "Generator loss", "It says little about quality."],
   ["discriminator_loss", "Discriminator loss", "Near 0, the discriminator has won."],
-  ["aug_prob", "Augmentation", "The probability of each augmentation."],
-  ["images_per_second", "Speed", "Images a second."],
+  ["aug_prob", "Augmentation", "The probability of each augmentation.", { fromZero: true }],
+  ["images_per_second", "Speed", "Images a second.", { fromZero: true }],
 ];
 
 export default async function runScreen(root, signal) {
@@ -38,7 +38,7 @@ export default async function runScreen(root, signal) {
     run = latest;
     fill(state, badge(run));
     const speed = run.images_per_second && `${run.images_per_second.toFixed(1)} images/s`;
-    const words = [position(run), speed, ...run.facts].filter(Boolean);
+    const words = [position(run), timeLeft(run), speed, ...run.facts].filter(Boolean);
     fill(facts, h("p", { class: "muted" }, words.join(" · ")), run.state === "training" && progress(run));
     fill(
       notices,
@@ -76,7 +76,7 @@ function charts(run) {
   const shown = [score, ...CURVES].filter(([key]) => run.curves[key]?.length);
   const lastStep = Math.max(...shown.map(([key]) => run.curves[key].at(-1)[0]));
   if (!shown.length) return h("p", { class: "muted" }, "Curves appear once the run has logged a step.");
-  return shown.map(([key, title, note]) => chart(title, note, [run.curves[key]], lastStep));
+  return shown.map(([key, title, note, options]) => chart(title, note, [run.curves[key]], lastStep, options));
 }
 
 /** The run's grids, on a slider. At its right end it follows the run. */
@@ -97,7 +97,7 @@ function previewScrubber(name) {
   const controls = h("div", { class: "row" }, scrubber.element, reals);
 
   return {
-    element: h("section", { class: "previews" }, view, controls),
+    element: h("section", { class: "previews" }, controls, view),
     /** Returns the newest checkpoint that the shown step has reached. */
     update(run) {
       frames = run.frames;

@@ -55,7 +55,12 @@ function card(name) {
           ? h("p", { class: "muted message" }, run.message)
           : h("p", { class: "row muted" }, h("span", {}, position(run)), h("b", {}, score)),
         run.state === "training" && progress(run),
-        run.warning_count > 0 && h("p", { class: "caution" }, plural(run.warning_count, "warning")),
+        h(
+          "p",
+          { class: "row muted" },
+          h("span", {}, timeLeft(run)),
+          run.warning_count > 0 && h("span", { class: "caution" }, plural(run.warning_count, "warning")),
+        ),
       );
     },
   };
@@ -65,9 +70,12 @@ export function badge({ state }) {
   return h("span", { class: `badge ${state}` }, state);
 }
 
-export function position({ step, total_steps, time_left }) {
-  const goal = total_steps > step && time_left ? ` of ${thousands(total_steps)}` : "";
-  return `Step ${thousands(step)}${goal}${time_left ? ` · ${time_left} left` : ""}`;
+export function position({ state, step, total_steps }) {
+  return `Step ${thousands(step)}${state === "training" ? ` of ${thousands(total_steps)}` : ""}`;
+}
+
+export function timeLeft({ time_left }) {
+  return time_left && `${time_left} left`;
 }
 
 export function progress({ step, total_steps }) {
