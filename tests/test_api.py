@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
-from gantrain import UsageError, load_generator, train
-from gantrain.inference.sampler import as_bytes
+from gantrain import Callback, UsageError, load_generator, train
+from gantrain.inference.sampler import to_uint8
 from gantrain.training.trainer import Trainer
 from tests.models import CLASSES, TINY, both_recipes, gap, pixels
 from tests.support import differing, needs_posix, saved
@@ -21,7 +21,7 @@ def test_importing_the_package_imports_no_torch():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_train_in_a_thread_does_what_the_command_does_and_spares_the_caller(
+def test_train_in_a_thread_does_what_the_command_does_and_restores_torchs_state(
     gantrain, tiny, pictures
 ):
     words = ["--aug-types", "color,cutout", "--aug-prob", 1, "--extractor", "none", "--seed", 7]
@@ -63,9 +63,20 @@ def test_ctrl_c_saves_and_then_interrupts_the_caller(pictures, monkeypatch):
     assert saved().header.step == 1
 
 
+class Misspelt(Callback):
+    def on_scores(self, run, score):
+        pass
+
+
 @pytest.mark.parametrize(
     ("settings", "cure"),
-    [({"imagesize": None}, "--image-size"), ({"image_size": 50}, "32, 64"), ({}, "--data")],
+    [
+        ({"imagesize": None}, "Did you mean `image_size`"),
+        ({"image_size": 5}, "^`image_size` must be"),
+        ({}, r"gantrain.train\(data='./images'\)"),
+        ({"callbacks": [Callback]}, "instances of gantrain.Callback"),
+        ({"callbacks": [Misspelt()]}, "on_scores is not one of the hooks"),
+    ],
 )
 def test_a_wrong_setting_is_named(settings, cure):
     with pytest.raises(UsageError, match=cure):
@@ -73,18 +84,18 @@ def test_a_wrong_setting_is_named(settings, cure):
 
 
 @both_recipes
-def test_the_module_draws_what_generate_does_even_inside_a_training_module(gantrain, model, kind):
+def test_the_module_matches_generate_even_inside_a_training_module(gantrain, model, kind):
     path = model(kind)
     gantrain("generate", "--load-from", path, "--seeds", "3-4", "--trunc-psi", 1, "--out", "out")
-    drawn = [pixels(f"out/seed_{seed}.png") for seed in (3, 4)]
+    generated = [pixels(f"out/seed_{seed}.png") for seed in (3, 4)]
     state = torch.get_rng_state()
     generator = load_generator(path.parent)
     assert torch.equal(state, torch.get_rng_state())
-    assert gap(generator.pictures(np.arange(3, 5)), drawn) <= 1
+    assert gap(generator.pictures(np.arange(3, 5)), generated) <= 1
 
     z = generator.latents([3, 4]).requires_grad_()
     images = torch.nn.Sequential(generator).train()(z)
-    assert images.abs().max() <= 1 and gap(as_bytes(images.detach()), drawn) <= 1
+    assert images.abs().max() <= 1 and gap(to_uint8(images.detach()), generated) <= 1
     assert torch.autograd.grad(images.sum(), z)[0].abs().sum() > 0
     assert not any(weight.requires_grad for weight in generator.parameters())
     assert torch.allclose(*generator(z, truncation=0), atol=1e-5)
@@ -94,7 +105,7 @@ def test_labels_are_names_indices_or_weights(model):
     generator = load_generator(model("fast", "conditional", "guided"))
     assert (generator.classes, generator.guided) == (CLASSES, True)
     z = generator.latents(range(2))
-    assert gap(as_bytes(generator(z)), generator.pictures(range(2))) <= 1
+    assert gap(to_uint8(generator(z)), generator.pictures(range(2))) <= 1
     roses = generator(z, "roses")
     for labels in (["roses"] * 2, torch.tensor([1, 1]), torch.eye(3)[[1, 1]]):
         assert torch.equal(generator(z, labels), roses)

@@ -97,19 +97,25 @@ class Run:
 
     @property
     def step_seconds(self) -> float:
-        """The duration of the last step."""
-        return self._step_seconds[-1]
+        """The duration of the last step; 0 before the first."""
+        return self._step_seconds[-1] if self._step_seconds else 0.0
 
     @property
     def images_per_second(self) -> float:
-        return self.settings.images_per_step / fmean(self._step_seconds)
+        return self.settings.images_per_step / self._mean_step_seconds
 
     @property
     def seconds_left(self) -> float:
-        """Until --num-train-steps or --max-minutes, whichever comes first."""
-        by_steps = (self.settings.num_train_steps - self.step) * fmean(self._step_seconds)
+        """Until --num-train-steps or --max-minutes, whichever is first. May be inf at the start."""
+        if self.is_finished:
+            return 0.0
+        by_steps = (self.settings.num_train_steps - self.step) * self._mean_step_seconds
         by_clock = 60 * (self.settings.max_minutes or math.inf) - self.elapsed_seconds
         return max(0.0, min(by_steps, by_clock))
+
+    @property
+    def _mean_step_seconds(self) -> float:
+        return fmean(self._step_seconds or [math.inf])
 
     @property
     def signal_number(self) -> int:

@@ -145,11 +145,13 @@ def _started(run: Run, how_to_resume: str) -> Iterator[None]:
 
 
 def _end(run: Run) -> None:
-    # After another signal, or an error that says to run the command again, that is a restart.
-    was_cut_off = run.signal_number or isinstance(run.error, GantrainError)
-    if run.trainer.group.is_main and (run.signal_number == signal.SIGINT or not was_cut_off):
-        restart.forget(run.folder)
+    if not run.trainer.group.is_main:
+        return
     run.notify("on_end")
+    # After a scheduler's signal, or an error that says to try again, the same command continues.
+    was_interrupted = run.signal_number or isinstance(run.error, GantrainError)
+    if run.signal_number == signal.SIGINT or not was_interrupted:
+        restart.forget(run.folder)
 
 
 def _announce_start(run: Run) -> None:

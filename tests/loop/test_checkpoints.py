@@ -2,6 +2,7 @@ import errno
 import os
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import pytest
 from hypothesis import given, strategies
 from PIL import Image
 
-from gantrain.errors import UsageError
 from gantrain.runs import checkpoint
+from gantrain.runs.history import History
+from gantrain.training.trainer import Trainer
 from tests.support import (
     checkpoints_of,
     differing,
@@ -43,15 +45,19 @@ def edit_the_step(path):
     rewrite_metadata(path, step="1")
 
 
-@pytest.mark.parametrize("damage", [truncate, flip_a_bit, empty, edit_the_step])
+def raise_the_version(path):
+    rewrite_metadata(path, format_version=str(checkpoint.FORMAT_VERSION | 4))
+
+
+@pytest.mark.parametrize("damage", [truncate, flip_a_bit, empty, edit_the_step, raise_the_version])
 def test_a_damaged_checkpoint_is_named_and_skipped(train, damage):
     train(4, "--save-every", 2, "--log-every", 1)
-    whole, path = saved(), checkpoints_of().path(2)
+    intact, path = saved(), checkpoints_of().path(2)
     damage(path)
     damaged = path.read_bytes()
     assert f"{path} is damaged" in train(4, "--load-from", 2, status=2).err
     assert f"{path} is damaged" in train(4).err
-    assert differing(saved(number=3), whole) == []
+    assert differing(saved(number=3), intact) == []
     assert path.read_bytes() == damaged
     assert [row["step"] for row in log_rows()] == [1, 2, 3, 4]
 
@@ -63,7 +69,7 @@ def test_no_flipped_bit_goes_unnoticed(data):
     header_end = 8 + int.from_bytes(content[:8], "little")
     place = data.draw(strategies.integers(0, header_end) | strategies.integers(0, len(content) - 1))
     content[place] ^= 1 << data.draw(strategies.integers(0, 7))
-    with pytest.raises(UsageError):
+    with pytest.raises(checkpoint.DamagedCheckpoint):
         checkpoint.decode(bytes(content), "it")
 
 
@@ -71,7 +77,7 @@ def test_with_every_checkpoint_damaged_there_is_no_fresh_start(train):
     train(1)
     for number in (0, 1):
         truncate(checkpoints_of().path(number))
-    assert "no whole ancestor" in train(2, status=2).err
+    assert "no intact ancestor" in train(2, status=2).err
     assert checkpoints_of().numbers() == [0, 1]
 
 
@@ -82,9 +88,11 @@ def test_damage_falls_back_on_an_ancestor_not_on_an_abandoned_branch(train):
     assert "model_1.safetensors, at step 1" in train(1).out
 
 
-def test_a_newer_format_is_refused_naming_both_versions(train, gantrain):
-    train(1)
-    rewrite_metadata(checkpoints_of().path(1), format_version="99")
+def test_a_newer_format_is_refused_naming_both_versions(train, gantrain, monkeypatch):
+    train(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "FORMAT_VERSION", 99)
+        checkpoints_of().write(saved())
     for outcome in (train(2, status=2), gantrain("generate", status=2)):
         assert (
             "version 99" in outcome.err and f"version {checkpoint.FORMAT_VERSION}." in outcome.err
@@ -92,7 +100,7 @@ def test_a_newer_format_is_refused_naming_both_versions(train, gantrain):
 
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.safetensors")), ids=lambda p: p.stem)
-def test_every_format_still_draws_its_pictures_and_trains_on(gantrain, pictures, path):
+def test_every_format_still_generates_its_pictures_and_trains_on(gantrain, pictures, path):
     gantrain("generate", "--load-from", path, "--num-image-tiles", 2, "--out", "now.png")
     now, then = (np.asarray(Image.open(p), int) for p in ("now.png", path.with_suffix(".png")))
     assert np.abs(now - then).max() <= 1
@@ -111,8 +119,9 @@ def test_load_from_lists_those_that_are_there(train):
 
 def test_going_back_loses_nothing_and_can_be_undone(train, gantrain):
     train(4, "--save-every", 2, "--log-every", 1, "--evaluate-every", 1)
-    before = files_under("checkpoints/default")
-    text = train(3, "--load-from", 1).out
+    before, rows = files_under("checkpoints/default"), log_rows()
+    previews = {path: path.read_bytes() for path in Path("samples/default").glob("step_*")}
+    text = train(3, "--load-from", 1, "--seed", 1).out
     assert steps_saved() == [0, 2, 4, 2, 3]
     assert saved(number=3).header.parent == 1
     assert all(
@@ -124,6 +133,19 @@ def test_going_back_loses_nothing_and_can_be_undone(train, gantrain):
 
     gantrain(*shlex.split(text.partition("To undo this: gantrain")[2].splitlines()[0]))
     assert differing(saved(), saved(number=2)) == []
+    assert log_rows() == rows and len(previews) == 4
+    assert {path: path.read_bytes() for path in Path("samples/default").glob("step_*")} == previews
+
+
+def test_a_kill_while_going_back_leaves_no_rows_of_the_other_branch(train, monkeypatch):
+    train(2, "--log-every", 1)
+    rows = log_rows()
+    train(3, "--load-from", 0, "--seed", 1)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(History, "set_aside_after", lambda *_: sys.exit())
+        train(2, "--load-from", 1)
+    train(2)
+    assert log_rows() == rows
 
 
 def test_load_from_keeps_the_runs_own_bookkeeping_and_model(train, gantrain):
@@ -189,6 +211,43 @@ def test_keep_last_spares_those_gone_back_to_and_from(train):
     assert checkpoints_of().numbers() == [1, 3, 7, 8]
 
 
+def test_keep_last_spares_the_donor_of_a_swap(train):
+    train(3, "--save-every", 1)
+    train(6, "--disc-load-from", 1, "--keep-last", 1)
+    assert checkpoints_of().numbers() == [1, 3, 7]
+
+
+def test_renaming_the_run_while_it_trains_stops_it_saved(train, monkeypatch):
+    step = Trainer.train
+
+    def rename_at_step_2(self, batch):
+        if self.progress.step == 2:
+            for folder in ("checkpoints", "samples"):
+                Path(folder, "default").rename(Path(folder, "better"))
+        return step(self, batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "train", rename_at_step_2)
+        error = train(9, "--save-every", 2, status=1).err
+    assert "was moved" in error and "saved in checkpoints/better" in error
+    assert steps_saved("better") == [0, 2, 3] and Path("samples/better/model_2.png").is_file()
+    assert [path.name for path in Path().glob("[cs]*s/*")] == ["better"] * 2
+
+
+def test_a_stray_file_with_a_huge_number_is_skipped(train):
+    train(1, "--log-every", 1)
+    stray = checkpoints_of().path(20261225171000)
+    stray.touch()
+    assert "model_1.safetensors, at step 1" in train(2, "--keep-last", 1).out
+    assert saved().header.step == 2 and stray.exists() and len(log_rows()) == 2
+
+
+@pytest.mark.parametrize("flag", ["--models-dir", "--results-dir", "--tensorboard-dir"])
+@pytest.mark.parametrize("path", ["x" * 300, "x/" * 3000], ids=["name", "path"])
+def test_a_folder_that_is_too_long_is_refused(train, flag, path):
+    assert f"{flag} must be a shorter path" in train(0, flag, path, status=2).err
+
+
 @pytest.mark.parametrize("by_path", [False, True])
 def test_the_discriminator_swap(gantrain, recipe, by_path):
     gantrain(*recipe, "--aug-prob", "auto", "--num-train-steps", 3, "--save-every", 1)
@@ -196,12 +255,12 @@ def test_the_discriminator_swap(gantrain, recipe, by_path):
     gantrain(*recipe, "--disc-load-from", -1)
     assert checkpoints_of().numbers() == [0, 1, 2, 3]
     gantrain(*recipe, "--disc-load-from", donor)
-    swapped, given_by, kept_from = saved(number=4), saved(number=1), saved(number=3)
+    swapped, donated, previous = saved(number=4), saved(number=1), saved(number=3)
     for part in ("discriminator", "discriminator_optimizer", "augmentation"):
-        assert differing(swapped.part(part), given_by.part(part)) == []
-        assert differing(swapped.part(part), kept_from.part(part))
+        assert differing(swapped.part(part), donated.part(part)) == []
+        assert differing(swapped.part(part), previous.part(part))
     for part in ("generator", "generator_ema", "generator_optimizer"):
-        assert differing(swapped.part(part), kept_from.part(part)) == []
+        assert differing(swapped.part(part), previous.part(part)) == []
     assert swapped.header.step == 3
 
 
@@ -214,7 +273,7 @@ def test_a_discriminator_that_does_not_fit_is_refused(train):
 
 
 @needs_posix
-def test_a_full_disk_leaves_earlier_checkpoints_whole(train):
+def test_a_full_disk_leaves_earlier_checkpoints_intact(train):
     import resource
 
     train(1)
@@ -230,46 +289,13 @@ def test_a_full_disk_leaves_earlier_checkpoints_whole(train):
 
 def test_a_read_only_disk_is_a_clear_error(train, monkeypatch):
     train(1)
-    before, honest_open = files_under("checkpoints"), Path.open
+    before, original_open = files_under("checkpoints"), Path.open
 
     def read_only_open(path, mode="r", *arguments, **options):
         if "checkpoints" in path.parts and "r" not in mode:
             raise OSError(errno.EROFS, os.strerror(errno.EROFS))
-        return honest_open(path, mode, *arguments, **options)
+        return original_open(path, mode, *arguments, **options)
 
     monkeypatch.setattr(Path, "open", read_only_open)
     assert "Read-only file system.\nMake it writable" in train(2, status=1).err
     assert files_under("checkpoints") == before
-
-
-RESTARTS = {
-    "named": ({"GANTRAIN_JOB_ID": "a"}, {}, True),
-    "named otherwise": ({"GANTRAIN_JOB_ID": "a"}, {"GANTRAIN_JOB_ID": "b"}, False),
-    "requeued": ({"SLURM_JOB_ID": "7"}, {"SLURM_RESTART_COUNT": "1"}, True),
-    "typed again in an allocation": ({"SLURM_JOB_ID": "7"}, {}, False),
-    "another job": (
-        {"SLURM_JOB_ID": "7"},
-        {"SLURM_JOB_ID": "8", "SLURM_RESTART_COUNT": "1"},
-        False,
-    ),
-    "elastic": ({"TORCHELASTIC_RUN_ID": "none"}, {"TORCHELASTIC_RESTART_COUNT": "1"}, True),
-    "torchrun again": ({"TORCHELASTIC_RUN_ID": "none"}, {}, False),
-    "regrouped": ({"TORCHELASTIC_ERROR_FILE": "/t/id_x1/attempt_0/0/error.json"}, {}, True),
-}
-
-
-@pytest.mark.parametrize(("first", "then", "continues"), RESTARTS.values(), ids=RESTARTS)
-def test_a_restarted_job_does_not_apply_new_again(train, monkeypatch, first, then, continues):
-    for steps, variables in ((1, first), (2, then)):
-        for name, value in variables.items():
-            monkeypatch.setenv(name, value)
-        train(steps, "--new")
-    assert steps_saved() == ([0, 1, 2] if continues else [0, 2])
-
-
-def test_a_restarted_job_does_not_go_back_again(train, monkeypatch):
-    train(1)
-    monkeypatch.setenv("GANTRAIN_JOB_ID", "a")
-    for steps in (2, 3, 4):
-        train(steps, "--load-from", 0)
-    assert steps_saved() == [0, 1, 0, 2, 3, 4]

@@ -1,4 +1,4 @@
-"""What goes wrong among real processes."""
+"""Failures among real processes."""
 
 import os
 import signal
@@ -83,8 +83,8 @@ def test_a_second_ctrl_c_ends_processes_that_hang(start):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_rank_that_never_joins_times_out(processes, tiny, rank):
     url = f"tcp://127.0.0.1:{free_port()}"
-    rank_info = ["--rank", rank, "--world-size", 2, "--dist-url", url, "--dist-timeout", 1]
-    text = processes.gantrain(*tiny, *rank_info).finish(1)
+    flags = ["--rank", rank, "--world-size", 2, "--dist-url", url, "--dist-timeout", 1]
+    text = processes.gantrain(*tiny, *flags).finish(1)
     assert f"waited 1 s for all 2 processes to join at {url}" in text and "Traceback" not in text
 
 

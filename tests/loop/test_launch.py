@@ -35,7 +35,7 @@ PYTORCH_JOB = {"RANK": "2", "WORLD_SIZE": "3", "PET_NPROC_PER_NODE": "1", **MAST
 
 
 @pytest.mark.parametrize(
-    ("environment", "seat"),
+    ("environment", "rank_info"),
     [
         ({}, None),
         (TORCHRUN, RankInfo(3, 4, 1)),
@@ -51,7 +51,7 @@ def test_each_launchers_environment(environment, rank_info):
     assert find_rank(Settings(), environment) == rank_info
 
 
-def test_sruns_ranks_agree_on_a_meeting_place_that_other_jobs_do_not_use():
+def test_sruns_ranks_agree_on_an_address_that_other_jobs_do_not_use():
     others = ({}, {"SLURM_PROCID": "0"}, {"SLURM_JOB_ID": "78"})
     ours, rank_0, other_job = (find_rank(Settings(), SRUN | other).url for other in others)
     assert ours == rank_0 != other_job and ours.startswith("tcp://gpu07:")
@@ -66,7 +66,7 @@ def test_slurm_node_lists(nodes, first):
 
 
 @pytest.mark.parametrize(
-    ("given", "environment", "said"),
+    ("overrides", "environment", "message"),
     [
         ({"rank": 0}, {}, "needs --world-size"),
         ({"rank": 2, "world_size": 2}, MASTER, "no rank 2 among 2"),
@@ -77,8 +77,8 @@ def test_slurm_node_lists(nodes, first):
         ({}, TORCHRUN | {"RANK": "x"}, "RANK must be a whole number"),
     ],
 )
-def test_a_wrong_seat_names_the_cure(overrides, environment, said):
-    with pytest.raises(UsageError, match=said):
+def test_a_wrong_rank_names_the_cure(overrides, environment, message):
+    with pytest.raises(UsageError, match=message):
         find_rank(Settings(**overrides), environment)
 
 
@@ -87,6 +87,7 @@ def with_gpus(monkeypatch):
     def pretend(count):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
         monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", list)
         monkeypatch.setattr(torch.backends.mps, "is_available", functools.cache(lambda: False))
         monkeypatch.setattr("shutil.which", lambda program: None)
 
@@ -94,7 +95,7 @@ def with_gpus(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "given", "chosen", "warning"),
+    ("gpus", "overrides", "chosen", "warning"),
     [
         (1, {}, "cuda:0", ""),
         (3, {}, "cuda:0", "2 of 3 GPUs stand idle"),
@@ -112,8 +113,9 @@ def test_which_devices_train(with_gpus, capsys, gpus, overrides, chosen, warning
     with_gpus(gpus)
     settings = Settings(**overrides)
     found = devices_to_train_on(settings, devices.usable_devices(settings.device))
-    said = capsys.readouterr().err
-    assert " ".join(map(str, found)) == chosen and warning in said and bool(said) == bool(warning)
+    stderr = capsys.readouterr().err
+    assert " ".join(map(str, found)) == chosen
+    assert warning in stderr and bool(stderr) == bool(warning)
 
 
 def test_a_launched_process_takes_the_gpu_of_its_local_rank(with_gpus):
@@ -156,19 +158,10 @@ def test_a_batch_that_cannot_be_shared_names_the_nearest(train, batch, world, ne
 
 def test_a_batch_that_was_not_given_suits_the_process_count():
     overrides = {"data": ("x",)}
-    assert [resolve(overrides, None, world).batch_size for world in (1, 2, 3, 8)] == [
-        16,
-        16,
-        24,
-        64,
-    ]
-    stored = {"batch_size": 16}
-    assert [resolve(overrides, stored, world).batch_size for world in (1, 3, 8, 64)] == [
-        16,
-        15,
-        16,
-        128,
-    ]
+    new = [resolve(overrides, None, world).batch_size for world in (1, 2, 3, 8)]
+    assert new == [16, 16, 24, 64]
+    resumed = [resolve(overrides, {"batch_size": 16}, world).batch_size for world in (1, 3, 8, 64)]
+    assert resumed == [16, 15, 16, 128]
 
 
 def test_nccl_needs_cuda(train):

@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import shlex
 import shutil
 import signal
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from gantrain.loop.active_run import Run
+from gantrain.runs.history import History
 from tests.support import (
     checkpoints_of,
     differing,
@@ -23,12 +26,12 @@ from tests.support import (
 def test_a_split_run_equals_an_unbroken_one(gantrain, recipe):
     # 18 steps of 4 images cross seven epochs, and every lazy penalty comes round again.
     flags = [*recipe, "--mirror", "--dataset-aug-prob", 0.5]
-    gantrain(*flags, "--num-train-steps", 18, "--name", "whole")
+    gantrain(*flags, "--num-train-steps", 18, "--name", "unbroken")
     gantrain(*flags, "--num-train-steps", 0)
     gantrain(*flags, "--num-train-steps", 3, "--evaluate-every", 2)
     machine = ["--device", "cpu", "--precision", "fp32"]
     gantrain("--num-train-steps", 18, "--evaluate-every", 11, *machine)
-    assert differing(saved(), saved("whole")) == []
+    assert differing(saved(), saved("unbroken")) == []
     assert steps_saved() == [0, 3, 18]
     moved = differing(saved(), saved(number=0))
     for part in ("generator", "generator_ema", "discriminator", "discriminator_optimizer"):
@@ -36,20 +39,20 @@ def test_a_split_run_equals_an_unbroken_one(gantrain, recipe):
 
 
 def test_adaptive_augmentation_resumes_in_the_middle_of_its_interval(train):
-    train(6, "--aug-prob", "auto", "--name", "whole")
+    train(6, "--aug-prob", "auto", "--name", "unbroken")
     train(5, "--aug-prob", "auto")
     assert saved().arrays["augmentation.steps_summed"] == 1
     train(6)
-    assert differing(saved(), saved("whole")) == []
+    assert differing(saved(), saved("unbroken")) == []
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "auto", "fp16"])
 def test_cuda_resumes_exactly_when_deterministic(processes, recipe, precision):
     flags = [*recipe, "--device", "cuda:0", "--precision", precision, "--deterministic"]
-    for name, steps in (("whole", 18), ("default", 3), ("default", 18)):
+    for name, steps in (("unbroken", 18), ("default", 3), ("default", 18)):
         processes.gantrain(*flags, "--name", name, "--num-train-steps", steps).finish()
-    assert differing(saved(), saved("whole")) == []
+    assert differing(saved(), saved("unbroken")) == []
 
 
 def test_no_steps_from_one_picture(gantrain, recipe, pictures):
@@ -63,7 +66,8 @@ def test_no_steps_from_one_picture(gantrain, recipe, pictures):
 def test_a_finished_run_writes_nothing_more(train):
     train(1)
     before = files_under("checkpoints")
-    assert "raise --num-train-steps" in train(1).out
+    text = train(1, "--seed", 7).out
+    assert "raise --num-train-steps" in text and "Nothing ran" in text and "--seed" not in text
     assert files_under("checkpoints") == before
 
 
@@ -80,8 +84,8 @@ def test_logs_previews_and_saves_come_when_asked(train):
 
 def test_a_terminal_gets_a_bar(train, monkeypatch):
     monkeypatch.setattr("gantrain.runtime.console.is_interactive", lambda: True)
-    last_drawn = train(2).err.split("\r")[-1]
-    assert all(part in last_drawn for part in ("2/2", "left", "G ", "D ", "images/s"))
+    last_line = train(2).err.split("\r")[-1]
+    assert all(part in last_line for part in ("2/2", "left", "G ", "D ", "images/s"))
 
 
 def test_the_clock_saves_and_stops(train):
@@ -89,6 +93,18 @@ def test_the_clock_saves_and_stops(train):
     assert steps_saved() == [0, 1, 2]
     assert "To continue: gantrain" in train(1000, "--max-minutes", 1e-9).out
     assert steps_saved() == [0, 1, 2, 3]
+
+
+def test_a_slow_machine_gets_rows_and_previews_by_the_clock(train, monkeypatch):
+    add_step_time = Run.add_step_time
+    monkeypatch.setattr(Run, "add_step_time", lambda run, seconds: add_step_time(run, 15))
+    monkeypatch.setattr(Run, "is_finished", property(lambda run: run.step == 8))
+    outcome = train(150_000, "--max-minutes", 10, "--extractor", "none")
+    assert [row["seconds"] for row in log_rows()] == [30, 60, 90, 120]
+    assert sorted(History(Path("samples/default")).previews()) == [2, 4, 8]
+    minutes_left = re.findall(r"([0-9.]+) minutes left", outcome.out)
+    assert len(minutes_left) == 3 and all(float(minutes) <= 10 for minutes in minutes_left)
+    assert "day" not in outcome.text
 
 
 def test_a_changed_training_setting_is_announced_and_stored(train):
@@ -137,20 +153,20 @@ def test_a_sliver_of_the_data_is_other_data(train):
 
 
 def test_data_that_was_moved_renamed_and_zipped_resumes_exactly(train, own_pictures):
-    train(5, "--name", "whole")
+    train(5, "--name", "unbroken")
     train(2, "--data", own_pictures)
     for number, path in enumerate(sorted(own_pictures.iterdir(), reverse=True)):
         path.rename(path.with_name(f"renamed {number}"))
     shutil.make_archive("moved", "zip", own_pictures)
     shutil.rmtree(own_pictures)
     assert "data has changed" not in train(5, "--data", "moved.zip").out
-    assert differing(saved(), saved("whole")) == []
+    assert differing(saved(), saved("unbroken")) == []
 
 
 @needs_posix
 def test_kills_at_any_instant_end_on_the_same_weights(processes, train, tiny):
-    flags = [*tiny, "--save-every", 3, "--log-every", 1, "--num-train-steps", 30]
-    train(30, "--name", "whole")
+    flags = [*tiny, "--save-every", 3, "--log-every", 1, "--num-train-steps", 30, "--new"]
+    train(30, "--name", "unbroken")
 
     processes.gantrain(*flags, fault="die while saving:0:2").finish(-signal.SIGKILL)
     assert steps_saved() == [0, 3] and list(Path("checkpoints/default").glob(".*partial"))
@@ -161,8 +177,9 @@ def test_kills_at_any_instant_end_on_the_same_weights(processes, train, tiny):
     process.popen.kill()
     process.finish(-signal.SIGKILL)
 
+    assert "already applied --new" in process.text
     train(30)
-    assert differing(saved(), saved("whole")) == []
+    assert differing(saved(), saved("unbroken")) == []
     assert [row["step"] for row in log_rows()] == list(range(1, 31))
     assert not list(Path().rglob(".*partial"))
     assert Path("samples/default/model_3.png").exists()
@@ -182,6 +199,6 @@ def test_a_signal_finishes_the_step_saves_and_says_how_to_resume(
     assert steps_saved() == [0, 3] and "Traceback" not in text
 
     gantrain(*shlex.split(text.partition("To continue: gantrain")[2].splitlines()[0]))
-    train(5, "--name", "whole")
-    assert differing(saved(), saved("whole")) == []
+    train(5, "--name", "unbroken")
+    assert differing(saved(), saved("unbroken")) == []
     assert checkpoints_of().numbers() == [0, 1, 2]

@@ -8,18 +8,17 @@ from gantrain.loop.callbacks.base import Callback
 
 class PeriodicSave(Callback):
     def __init__(self) -> None:
-        self._unsaved_seconds = 0.0
+        self._first_unsaved_at: float | None = None
 
     def on_step(self, run: Run, metrics: dict[str, float]) -> None:
         run.folder.require_unmoved()
-        settings = run.settings
-        self._unsaved_seconds += run.step_seconds
-        if (
-            run.step % settings.save_every == 0
-            or self._unsaved_seconds >= 60 * settings.save_minutes
-        ):
+        # Counted from the first unsaved step, so that a slow score does not bring on a save.
+        if self._first_unsaved_at is None:
+            self._first_unsaved_at = run.elapsed_seconds - run.step_seconds
+        minutes = (run.elapsed_seconds - self._first_unsaved_at) / 60
+        if run.step % run.settings.save_every == 0 or minutes >= run.settings.save_minutes:
             run.save()
 
     def on_checkpoint(self, run: Run, path: Path) -> None:
-        self._unsaved_seconds = 0.0
+        self._first_unsaved_at = None
         run.folder.require_unmoved()

@@ -55,15 +55,12 @@ class TargetScore(Callback):
         self._target = target_fd
 
     def on_start(self, run: Run) -> None:
-        self._check(run)
+        if (scores := run.scores) and scores[-1]["step"] == run.step:
+            self.on_score(run, scores[-1])
 
     def on_score(self, run: Run, score: dict[str, Any]) -> None:
-        self._check(run)
-
-    def _check(self, run: Run) -> None:
-        scores = run.scores
-        if scores and scores[-1]["step"] == run.step and scores[-1]["fd"] <= self._target:
+        if score["fd"] <= self._target:
             run.stop(
-                f"Stopped early: fd {format_score(scores[-1]['fd'])} has reached the target. "
+                f"Stopped early: fd {format_score(score['fd'])} has reached the target. "
                 "To go on, lower --target-fd or pass --target-fd none."
             )
