@@ -77,7 +77,7 @@ def small_world(monkeypatch, backbone, extractor):
     def cached_weights(repository, *_):
         return extractor if "dinov2" in repository else backbone
 
-    monkeypatch.setattr(downloads, "ask_for", cached_weights)
+    monkeypatch.setattr(downloads, "cached_or_reachable", cached_weights)
     for recipe in RECIPES.values():
         for name, value in (MODEL_LIMITS | {"num_image_tiles": 2, "extractor": "none"}).items():
             monkeypatch.setitem(recipe.defaults, name, value)

@@ -25,6 +25,7 @@ _HINTS = {
     "\xa0": "It holds a non-breaking space; type an ordinary one.",
     r"(?m)^\s*(```|//)": "Remove the lines that begin with ``` or //.",
     r"\\": "In paths, write / for each backslash.",
+    r",\s*\}": "Remove the comma before the closing brace.",
     "": "Text needs double quotes, and true and false are lower case.",
 }
 

@@ -79,7 +79,9 @@ def check_backbone() -> str:
 
     config = timm.models.get_pretrained_cfg(DEFAULT_BACKBONE)
     assert config and config.hf_hub_id
-    cached = downloads.ask_for(config.hf_hub_id, f"the backbone {DEFAULT_BACKBONE}", _OFFLINE_CURE)
+    cached = downloads.cached_or_reachable(
+        config.hf_hub_id, f"the backbone {DEFAULT_BACKBONE}", _OFFLINE_CURE
+    )
     if not cached:
         return f"{DEFAULT_BACKBONE} can be downloaded"
     try:
@@ -94,7 +96,7 @@ def check_backbone() -> str:
 
 def check_extractor() -> str:
     from gantrain.config.settings import Settings
-    from gantrain.evaluation.extractors import check_within_reach
+    from gantrain.evaluation.extractors import check_available
 
-    check_within_reach(Settings.extractor)
+    check_available(Settings.extractor)
     return f"{Settings.extractor} is downloaded, or can be"

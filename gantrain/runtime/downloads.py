@@ -20,14 +20,14 @@ def from_hub(repository: str, what: str, cures: str) -> Path:
     """A repository's weights file, downloaded if it is not on this machine yet."""
     import huggingface_hub
 
-    if cached := ask_for(repository, what, cures):
+    if cached := cached_or_reachable(repository, what, cures):
         return cached
     console.info(f"Downloading {what}.")
     with fetching(f"{what} from Hugging Face", cures):
         return Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE))
 
 
-def ask_for(repository: str, what: str, cures: str) -> Path | None:
+def cached_or_reachable(repository: str, what: str, cures: str) -> Path | None:
     """The cached weights file, or None if the hub can be reached. Nothing is downloaded."""
     import huggingface_hub
     from huggingface_hub.errors import GatedRepoError
@@ -38,7 +38,7 @@ def ask_for(repository: str, what: str, cures: str) -> Path | None:
     # No token, because on Colab looking it up takes seconds. The download itself does send one.
     with fetching(f"{what} from Hugging Face", cures), suppress(GatedRepoError):
         url = huggingface_hub.hf_hub_url(repository, _HUB_FILE)
-        answered_soon(lambda: huggingface_hub.get_hf_file_metadata(url, token=False))
+        with_short_timeout(lambda: huggingface_hub.get_hf_file_metadata(url, token=False))
     return None
 
 
@@ -54,6 +54,9 @@ def fetching(what: str, cures: str) -> Iterator[None]:
         ) from None
 
 
-def answered_soon(request: Callable[[], object]) -> None:
+def with_short_timeout(request: Callable[[], object]) -> None:
     """Raise unless `request` returns within seconds. Offline, a client retries for minutes."""
     call_with_timeout(request, _TIMEOUT_SECONDS)
+
+
+ask_for, answered_soon = cached_or_reachable, with_short_timeout  # OLD

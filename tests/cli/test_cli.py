@@ -195,7 +195,7 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
         (b"bach_size = 4", "Did you mean --batch-size"),
         (b'{"seed": 1, "Seed": 2}', "--seed is set twice"),
         (b'{"seed": true}', "--seed must be a whole number"),
-        (b'{"seed": 1,}', "not valid JSON"),
+        (b'{"seed": 1,}', "not valid JSON.*Remove the comma"),
     ],
 )
 def test_a_bad_config_file_names_the_cause(content, message):
