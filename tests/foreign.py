@@ -58,10 +58,13 @@ def perturbed(network):
     return network.eval()
 
 
-def style_networks(classes=0, *, channels=3, rate=0.01, clamp=None, **discriminator_options):
+def style_networks(
+    classes=0, *, channels=3, rate=0.01, clamp=None, shape=None, **discriminator_options
+):
     """A generator, its EMA and a discriminator."""
     torch.manual_seed(0)
     shared = {"widths": WIDTHS, "channels": channels, "classes": classes, "clamp": clamp}
+    shared |= shape or {}
     mapping = {"latent_dim": 7, "style_dim": 9, "mapping_layers": 3, "mapping_rate": rate}
     return (
         *(perturbed(StyleGenerator(**shared, **mapping)) for _ in range(2)),
@@ -73,6 +76,10 @@ def persistent(**state):
     state = {"_parameters": {}, "_buffers": {}, "_modules": {}} | state
     described = {"module_src": "open('ran', 'w')", "class_name": "Module", "state": state}
     return Call("torch_utils.persistence._reconstruct_persistent_obj", described)
+
+
+def children(module):
+    return module.arguments[0]["state"]["_modules"]
 
 
 def as_nvidia_module(module):

@@ -69,7 +69,9 @@ class Sampler:
             if isinstance(self.generator, MappedGenerator):  # Only the cheap mapping will run.
                 z = torch.randn(_MEAN_STYLE_LATENTS, self.generator.latent_dim)
                 return [Inputs(z.to(self.device), self.labels(range(len(z))))]
-            z = torch.randn(_BATCH_NORM_BATCHES, self._batch_size, self.generator.latent_dim)
+            # A grown generator names the batch size of its parent, to get the same statistics.
+            size = getattr(self.generator, "calibration_batch_size", None) or self._batch_size
+            z = torch.randn(_BATCH_NORM_BATCHES, size, self.generator.latent_dim)
         seeds = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
         return map(self.with_defaults, z.to(self.device), seeds)
 

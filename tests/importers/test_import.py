@@ -229,6 +229,26 @@ def test_other_programs_files_give_their_pictures(gantrain, file, words, expecte
     assert gap(pixels("out.png"), pixels(path.with_name(expected))) <= 1
 
 
+def test_a_fork_with_a_wide_first_map_keeps_its_meaning_however_it_names_its_blocks():
+    originals = foreign.style_networks(shape={"image_size": "48x24", "first_map": [6, 3]})
+    live, ema, discriminator = map(foreign.as_nvidia_module, originals)
+    blocks = foreign.children(foreign.children(ema)["synthesis"])
+    for size in (32, 16, 8, 4):
+        blocks[f"b{3 * size // 2}"] = blocks.pop(f"b{size}")
+    model = read_model(foreign.dump({"G": live, "G_ema": ema, "D": discriminator}, "wide.pkl"))
+    assert model.header.settings["image_size"] == "48x24"
+    assert_same_networks(model, originals)
+
+
+@needs_shared_data
+def test_a_real_forks_wide_model_generates_and_trains_on(gantrain, pictures):
+    said = gantrain("import", SHARED_DATA / "cases" / "fork_pickles" / "wide_64x32.pkl")
+    assert "discriminator" not in said.text
+    gantrain("--data", pictures, *QUICKLY, "--num-train-steps", 1)
+    gantrain("generate", "--seeds", 0, "--out", "wide.png")
+    assert pixels("wide.png").shape == (32, 64, 3)
+
+
 def test_importing_never_overwrites_a_run(gantrain):
     gantrain("import", PEER_FILE)
     before = files_under("checkpoints", "samples")

@@ -7,7 +7,7 @@ import torch
 from gantrain import UsageError, load_generator
 from gantrain.inference.latent_file import encode_latent, read_latent
 from gantrain.inference.spec import PictureSpec
-from tests.inference.stubs import model_of, stub_model
+from tests.inference.stubs import LinearGenerator, model_around, model_of
 from tests.models import both_recipes, gap, pixels
 
 
@@ -29,10 +29,10 @@ def test_a_variations_correlation_with_its_source_falls_with_the_spread(model):
 
 
 def test_without_a_mapping_the_directions_are_those_that_change_the_picture_most():
-    def amplify(generator):
-        generator.layer.weight *= torch.tensor([1, 1, 4, 1, 1, 8, 1, 1]) / 8
-
-    directions = stub_model(16, 16, amplify).directions
+    torch.manual_seed(0)
+    generator = LinearGenerator(16)
+    generator.layer.weight.data *= torch.tensor([1, 1, 4, 1, 1, 8, 1, 1]) / 8
+    directions = model_around(generator).directions
     assert torch.allclose(directions[:2], torch.eye(8)[[5, 2]], atol=0.2)
 
 

@@ -10,10 +10,12 @@ import torch
 
 from gantrain import flag, load_generator, train
 from gantrain.importers.read import read_model
+from gantrain.inference.module import TrainedGenerator
+from gantrain.networks.fast.generator import FastGenerator
 from gantrain.recipes.fast import Fast
 from gantrain.runs import checkpoint
 from gantrain.runs.scores import Score, Scores
-from tests.inference.stubs import LinearGenerator
+from tests.inference.stubs import PALETTE, LinearGenerator, model_around
 from tests.models import CLASSES, TINY, both_recipes, gap, pixels, tiles
 from tests.support import files_under
 
@@ -68,6 +70,20 @@ def test_onnxruntime_agrees_with_torch_at_any_batch_size(
         assert images.shape == expected.shape and np.abs(images - expected.numpy()).max() < 1e-3
 
 
+def test_onnx_holds_a_grown_wide_tileable_guided_pixel_art_generator():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    torch.manual_seed(0)
+    shape = {"image_size": "37x19", "first_map": (5, 3), "resize": True, "coarse_outputs": [2]}
+    spec = {"latent_dim": 8, "channels": 3, "guided": True, "tileable": True, "palette": PALETTE}
+    generator = TrainedGenerator(model_around(FastGenerator(widths=[4] * 4, **shape, **spec)))
+    session = onnxruntime.InferenceSession(generator.export("g.onnx"))
+    z, guides = generator.latents(range(2)), torch.rand(2, 1, 19, 37)
+    (images,) = session.run(["images"], {"z": z.numpy(), "guides": guides.numpy()})
+    # Rounding may snap a pixel that lies between two colours to the other.
+    matches = np.abs(images - generator(z, guides=guides).numpy()) < 1e-3
+    assert images.shape == (2, 3, 19, 37) and matches.mean() > 0.99 and images.std() > 0.1
+
+
 def test_the_hub_folder_has_the_generator_samples_and_a_card_and_no_path(gantrain, model):
     full = model("fast", "conditional", "guided")
     run = shutil.copytree(full.parent, Path("checkpoints", "my_[run]").absolute())
@@ -104,7 +120,7 @@ class OwnRecipe(Fast):
 
     def generator(self):
         gain = float(f"{self.settings.sign}{self.settings.gain}")
-        return LinearGenerator(32, 32, gain=gain)
+        return LinearGenerator(32, latent_dim=64, gain=gain)
 
 
 def test_an_export_keeps_a_users_recipes_own_settings_but_no_text(gantrain, pictures):

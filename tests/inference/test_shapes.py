@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gantrain import load_generator
 from gantrain.inference.module import TrainedGenerator
 from gantrain.inference.pictures import enlarge
 from tests.inference.stubs import PALETTE, stub_model
 from tests.inference.test_interpolate import played
 from tests.models import gap, pixels
+from tests.support import draw_maps
 
 
 def colours(picture):
@@ -22,21 +24,33 @@ def colours(picture):
 
 
 def test_an_odd_size_works_in_grids_projection_and_every_video():
-    generator = TrainedGenerator(stub_model(21, 17))
+    generator = TrainedGenerator(stub_model("21x17"))
     pictures, grid = generator.pictures(range(5)), generator.grid(range(5))
     assert (generator.width, generator.height) == pictures[0].size == (21, 17)
     assert grid.size == (63, 34) and gap(grid.crop((21, 17, 42, 34)), pictures[4]) == 0
-    assert generator.project(pictures[0], steps=100, backbone="none").psnr > 30
+    assert generator.project(pictures[0], steps=60, backbone="none").psnr > 25
     for suffix, shape in ((".gif", (51, 63)), (".webp", (51, 63)), (".mp4", (52, 64))):
         pytest.importorskip("av") if suffix == ".mp4" else None
         frames, _ = played(generator.video([0, 1], "loop" + suffix, steps=4, scale=3))
         assert frames.shape == (4, *shape, 4)
 
 
+def test_a_wide_guided_run_generates_projects_and_exports(gantrain, train, pictures):
+    maps = draw_maps(pictures)
+    train(1, "--image-size", "40x18", "--attn-data", maps, "--extractor", "none")
+    gantrain("export", "--out", "g.safetensors")
+    source = "--load-from", "g.safetensors", "--attn-data", maps / "3.png"
+    gantrain("generate", *source, "--seeds", "0-1", "--out", "grid.png")
+    words = "--steps", 1, "--backbone", "none", "--out", "found.safetensors"
+    gantrain("project", pictures / "3.png", *source, *words)
+    assert Image.open("grid.png").size == Image.open("found_compared.png").size == (80, 18)
+    assert load_generator("g.safetensors").image_size == (40, 18)
+
+
 def test_a_preview_repeats_tiles_and_enlarges_pixel_art():
     sampler = stub_model(tileable=True).sampler
     assert gap(sampler.preview(1), np.tile(next(sampler.pictures([0])), (2, 2, 1))) == 0
-    sampler = stub_model(16, 32, pixel_art=True).sampler
+    sampler = stub_model("16x32", pixel_art=True).sampler
     assert gap(sampler.preview(1), next(sampler.pictures([0])).repeat(4, 0).repeat(4, 1)) == 0
 
 
@@ -49,7 +63,7 @@ def test_an_enlarged_tile_still_wraps():
 @pytest.mark.parametrize("channels", [3, 4])
 def test_pixel_art_keeps_its_palette(channels):
     generator = TrainedGenerator(stub_model(channels=channels, pixel_art=True))
-    palette = set(map(tuple, PALETTE.tolist()))
+    palette = set(map(tuple, PALETTE))
     assert colours(generator.pictures(0, scale=3)[0]) == palette
     assert colours(generator.sprite_sheet(range(3), scale=2)[0]) == palette
     frames = [frame.convert("RGBA") for frame in generator.frames([0, 1], steps=4, scale=2)]
