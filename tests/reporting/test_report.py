@@ -71,7 +71,8 @@ def test_the_report_is_kept_current_during_the_run(short_run, monkeypatch):
     seen, original = [], Trainer.train
 
     def train(self, batch):
-        seen.append(REPORT.exists() and f"Step {self.progress.step}" in REPORT.read_text("utf-8"))
+        caption = f"Step {self.progress.step - 1}"  # A step's grid is in the next update.
+        seen.append(REPORT.exists() and caption in REPORT.read_text("utf-8"))
         return original(self, batch)
 
     monkeypatch.setattr(report, "_TIME_FRACTION", 1e6)
