@@ -28,7 +28,7 @@ _CURES = (
 def check_available(choice: str) -> None:
     """Raise unless the weights are cached or can be downloaded."""
     if choice == "dinov2":
-        downloads.ask_for(*_DINOV2, _CURES.format(choice))
+        downloads.cached_or_reachable(*_DINOV2, _CURES.format(choice))
     elif choice == "inception":
         inception.locate(_CURES.format(choice))
     elif not Path(choice).is_file():
@@ -91,9 +91,6 @@ class Extractor:
                 f"The discriminator trains on {model}, so scores from {own} would overrate this "
                 f"run. Pass --extractor {other}."
             )
-
-
-check_within_reach = check_available  # OLD
 
 
 def _load_network(path: Path, longest_side: int) -> dinov2.Dinov2 | inception.Inception:

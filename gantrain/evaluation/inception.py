@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from gantrain.errors import UsageError, install_command
 from gantrain.runtime import console
-from gantrain.runtime.downloads import answered_soon, fetching
+from gantrain.runtime.downloads import fetching, with_short_timeout
 
 IDENTIFYING_KEY = "Mixed_7c.branch_pool.conv.weight"
 STANDARD_HASH = "6726825d"  # the start of the published file's SHA-256, as its name gives it
@@ -46,7 +46,7 @@ def locate(cures: str) -> Path | None:
         return path
     with fetching(_DESCRIPTION, cures):
         request = urllib.request.Request(_library().URL_INCEPTION_V3, method="HEAD")
-        answered_soon(lambda: urllib.request.urlopen(request).close())
+        with_short_timeout(lambda: urllib.request.urlopen(request).close())
     return None
 
 
