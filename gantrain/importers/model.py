@@ -62,9 +62,9 @@ def assemble(
         parts[part] = network.state_dict()
     if discriminator:
         with seeded("unused initial weights"):
-            network = build_discriminator(architecture, None)
-        _load(network, discriminator, "discriminator")
-        parts["discriminator"] = network.state_dict()
+            built = build_discriminator(architecture, None)
+        _load(built, discriminator, "discriminator")
+        parts["discriminator"] = built.state_dict()
     arrays = {
         f"{part}.{name}": tensor.numpy()
         for part, tensors in parts.items()

@@ -213,9 +213,9 @@ class Model:
     def picture_metadata(self, spec: PictureSpec) -> Metadata:
         if isinstance(spec.source, int):
             class_name = self.classes[self._class_of(spec)] if self.classes else None
-            spec, source = replace(spec, class_name=class_name), {"seed": str(spec.source)}
+            source = {"seed": str(spec.source)}
         else:
-            spec, source = replace(spec, class_name=None), {"latent": spec.source.digest}
+            class_name, source = None, {"latent": spec.source.digest}
         if isinstance(spec.guide, GuideMap):
             source["map"] = spec.guide.digest
         if spec.variation is not None:
@@ -223,7 +223,7 @@ class Model:
         if spec.mix_seed is not None:
             start = self.first_fine_style(spec.mix_from)
             source |= {"mix_seed": str(spec.mix_seed), "mix_from": str(start)}
-        return {**self.shared_metadata(spec), **source}
+        return {**self.shared_metadata(replace(spec, class_name=class_name)), **source}
 
     def shared_metadata(self, spec: PictureSpec) -> Metadata:
         """The part of a picture's metadata that all the pictures of a grid or a video share."""

@@ -90,6 +90,3 @@ def png(picture: np.ndarray, metadata: Mapping[str, str] | None = None) -> bytes
     content = io.BytesIO()
     to_image(picture).save(content, "PNG", pnginfo=text, compress_level=3)
     return content.getvalue()
-
-
-as_image = to_image  # the old name

@@ -44,7 +44,8 @@ class Selection(Sequence[PictureSpec]):
         return replace(self.template, source=source, guide=guide)
 
     def _source(self, index: int) -> Source:
-        for part in (self.latents, *self.seeds):
+        parts: list[Sequence[Source]] = [self.latents, *self.seeds]
+        for part in parts:
             if index < len(part):
                 return part[index]
             index -= len(part)

@@ -28,7 +28,7 @@ _GIF_CLEAR_INDEX = 255
 
 class _Video(NamedTuple):
     frames: Iterator[Image.Image]
-    count: int
+    frame_count: int
     fps: float
     pixel_art: bool
 
@@ -132,7 +132,7 @@ class _LazyFrames(Image.Image):
 
 
 def _write_webp(file: BinaryIO, video: _Video) -> None:
-    first, rest = next(video.frames), _LazyFrames(video.frames, video.count - 1)
+    first, rest = next(video.frames), _LazyFrames(video.frames, video.frame_count - 1)
     options = {"duration": 1000 / video.fps, "lossless": video.pixel_art, "quality": 90}
     first.save(file, "WEBP", save_all=True, append_images=[rest], method=4, **options)
 

@@ -46,7 +46,7 @@ def local_path(location: str) -> Path:
             # A quick probe, with no token: even a refusal shows that the Hub can be reached.
             url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
             with suppress(HfHubHTTPError):
-                downloads.answered_soon(
+                downloads.with_short_timeout(
                     lambda: huggingface_hub.get_hf_file_metadata(url, token=False)
                 )
             return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
