@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gantrain.errors import UsageError
+from gantrain.errors import GantrainError, UsageError
 from gantrain.evaluation.evaluator import Evaluator, open_evaluator
 from gantrain.inference.latent_file import encode_latent, read_latent
 from gantrain.inference.model import Model
@@ -179,7 +179,13 @@ class Explorer:
         header, picture = self.with_model(query, generate)
         # The first search reads the whole data set, and the sliders must not wait for that.
         search = self._searching.submit(lambda: self._evaluator_for(header).nearest(picture))
-        found = search.result()
+        try:
+            found = search.result()
+        except GantrainError as error:  # Its cures name flags that the studio does not have.
+            raise UsageError(
+                f"{str(error).splitlines()[0]}\nThis search needs the run's training pictures "
+                "where they were, and the extractor that `gantrain fetch` downloads."
+            ) from None
         return {"picture": _data_url(found.picture), "name": found.name, "is_copy": found.is_copy}
 
     def _evaluator_for(self, header: checkpoint.Header) -> Evaluator:
