@@ -78,10 +78,10 @@ class Evaluation:
         size = self._tile_size(*reals[0].shape[1::-1])
         resample = Image.Resampling.NEAREST if self.pixel_art else Image.Resampling.BICUBIC
         gap = ((0, 0), (0, min(size) // 16), (0, 0))
-        rows = [
-            np.hstack([np.pad(to_rgb(p).resize(size, resample).convert("RGBA"), gap) for p in row])
-            for row in (self.fakes.take(chosen.tolist()), reals)
-        ]
+        rows = []
+        for pictures in (self.fakes.take(chosen.tolist()), reals):
+            tiles = (to_rgb(picture).resize(size, resample).convert("RGBA") for picture in pictures)
+            rows.append(np.hstack([np.pad(np.asarray(tile), gap) for tile in tiles]))
         write_atomically(path, png(np.vstack(rows)), durable=False)
 
     def _tile_size(self, width: int, height: int) -> tuple[int, int]:
