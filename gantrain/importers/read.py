@@ -74,6 +74,3 @@ def describe(model: Checkpoint) -> str:
             "discriminator, and the pictures get worse until that has caught up."
         )
     return text
-
-
-in_words = describe  # the old name

@@ -148,6 +148,3 @@ def to_uint8(images: Tensor) -> np.ndarray:
 def from_uint8(picture: np.ndarray, device: torch.device) -> Tensor:
     """A picture [H, W, C] to [C, H, W] in [-1, 1]."""
     return torch.tensor(picture, device=device).permute(2, 0, 1) / 127.5 - 1
-
-
-as_bytes = to_uint8  # the old name

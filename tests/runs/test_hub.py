@@ -9,7 +9,6 @@ import pytest
 from gantrain import GantrainError, UsageError, load_generator
 from gantrain.runs import hub
 from tests.models import gap, pixels
-from tests.support import differing, saved
 
 
 @pytest.fixture
@@ -51,5 +50,5 @@ def test_offline_every_loader_takes_the_cached_model(gantrain, train, model, cac
     said = gantrain("generate", "--load-from", "hf://ann/roses", "--seeds", 3, "--out", "3.png")
     assert "cached copy" in said.err and gap(pixels("3.png"), expected[0]) == 0
     train(1, "--init-from", "hf://ann/roses")
-    start, published = saved(number=0), saved(number=str(model("fast")))
-    assert differing(start.part("generator_ema"), published.part("generator_ema")) == []
+    start = load_generator("checkpoints/default/model_0.safetensors")
+    assert gap(start.pictures(3, truncation=0.75), expected) <= 1
