@@ -148,7 +148,7 @@ def _charts(
     fd = next((score.label("fd") for series in compared for score in series.values()), "fd")
     topics = {
         f"Score ({fd})": ("Distance from the data; lower is better.", "fd"),
-        "Coverage": ("Share of the data with a sample nearby.", "coverage"),
+        "Coverage": ("Fraction of the data with a sample nearby.", "coverage"),
         "Generator's loss": ("It says little of quality.", "generator_loss"),
         "Discriminator's loss": ("Near 0, it has won.", "discriminator_loss"),
         "Augmentation": ("The probability of each kind.", "aug_prob"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from gantrain.runs.scores import NUMBERS, Score
 
+_DISTANCES = ("fd", "kd")
 _ENOUGH_PICTURES = 1000
 
 
@@ -14,7 +15,7 @@ def format_score(value: float) -> str:
 
 
 def format_metric(name: str, value: float) -> str:
-    return format_score(value) if name in ("fd", "kd") else f"{value:.2f}"
+    return format_score(value) if name in _DISTANCES else f"{value:.2f}"
 
 
 def heading(score: Score) -> str:
@@ -31,7 +32,8 @@ def seed_group(group: Mapping[str, Any]) -> str:
 
 
 def _line(label: str, cell: Callable[[str], str]) -> str:
-    return f"{label:<26}" + "".join(f"{cell(name):>12}" for name in NUMBERS)
+    cells = (cell(name).rjust(12 if name in _DISTANCES else 10) for name in NUMBERS)
+    return label.ljust(24) + "".join(cells)
 
 
 def legend(score: Score, baseline: Mapping[str, float] | None) -> str:
