@@ -5,7 +5,8 @@ import re
 from gantrain.errors import short_list
 from gantrain.inference.model import Model
 from gantrain.inference.spec import SEED_TRUNCATION
-from gantrain.runs.scores import NUMBERS, Scores
+from gantrain.runs.checkpoints import Checkpoints
+from gantrain.runs.scores import NUMBERS
 
 SAMPLES_FILE = "samples.png"
 _MAX_LISTED_CLASSES = 50
@@ -77,8 +78,10 @@ def model_card(model: Model, title: str) -> str:
 
 
 def _scores(model: Model) -> str:
-    series = [] if model.number is None else Scores(model.path.parent).all_series([model.number])
-    scores = [score for each in series for score in each.values()]
+    # By its file's folder, as --load-from PATH may name a checkpoint of any run.
+    run = Checkpoints(model.path.parent)
+    numbers = [number for number in run.numbers() if run.path(number).name == model.path.name]
+    scores = [score for series in run.scores.all_series(numbers) for score in series.values()]
     if not scores:
         return "This checkpoint has not been scored."
     score = max(scores, key=lambda score: score.fake_count)

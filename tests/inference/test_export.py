@@ -93,6 +93,9 @@ def test_the_hub_folder_has_the_generator_samples_and_a_card_and_no_path(gantrai
     said = gantrain("export", "--name", run.name, "--format", "hub", "--out", "model")
     assert "hf upload" in said.out and "16 of its training maps" in said.err
 
+    gantrain("export", "--load-from", run / full.name, "--format", "hub", "--out", "by_path")
+    assert "| 123.4 |" in Path("by_path/README.md").read_text()
+
     files = {path.name: content for path, content in files_under("model").items()}
     assert files.keys() == {"README.md", "model.safetensors", "samples.png"}
     private = full.parents[2].parent.name.encode()
