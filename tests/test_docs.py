@@ -30,6 +30,7 @@ from gantrain.cli.commands import COMMANDS, command, flags_of_command, trains
 from gantrain.config.data import Size
 from gantrain.config.flags import NO_VALUE, flags_of, parse_values
 from gantrain.errors import UsageError
+from gantrain.recipes.fast import PRESETS
 from gantrain.recipes.registry import RECIPES
 from gantrain.runtime import downloads
 from tests.foreign import PEER_FILE
@@ -78,10 +79,11 @@ def small_world(monkeypatch, backbone, extractor):
         return extractor if "dinov2" in repository else backbone
 
     monkeypatch.setattr(downloads, "cached_or_reachable", cached_weights)
-    for recipe in RECIPES.values():
+    for defaults in (*(recipe.defaults for recipe in RECIPES.values()), *PRESETS.values()):
         for name, value in (MODEL_LIMITS | {"num_image_tiles": 2, "extractor": "none"}).items():
-            monkeypatch.setitem(recipe.defaults, name, value)
-    monkeypatch.setitem(RECIPES["fast"].defaults, "backbone", str(backbone))
+            monkeypatch.setitem(defaults, name, value)
+        if "backbone" in defaults:
+            monkeypatch.setitem(defaults, "backbone", str(backbone))
 
     run_training = gantrain.loop.run.run_training
 

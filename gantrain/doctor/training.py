@@ -1,4 +1,4 @@
-"""Checks that train each recipe for two steps, at its default widths on small pictures."""
+"""Checks that train a small model of each recipe for a few steps."""
 
 import re
 import tempfile
@@ -25,8 +25,15 @@ from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.runtime.files import write_atomically
 from gantrain.runtime.seeding import seeded
+from gantrain.training.trainer import Trainer
 
-SETTINGS: dict[str, Any] = {"image_size": 32, "batch_size": 4, "aug_prob": 0.5}
+SETTINGS: dict[str, Any] = {
+    "image_size": 32,
+    "network_capacity": 8,
+    "fmap_max": 256,
+    "batch_size": 4,
+    "aug_prob": 0.5,
+}
 _STEPS = 2  # The first has every lazy penalty, and the second has none.
 # The largest relative error of a network's gradient. Rounding flips some ReLUs, so it is far above
 # the precision's epsilon; a wrong kernel gives about 1. CUDA convolves fp32 as TF32, like fp16.
@@ -57,14 +64,8 @@ def _gradients(
     overrides: dict[str, Any], device: torch.device, precision: str
 ) -> dict[str, np.ndarray]:
     # The weights must barely move, or Adam would amplify the first update's rounding errors.
-    overrides = overrides | {"data": "unused", "learning_rate": 1e-8, "cuda_graphs": False}
-    settings = resolve(parse_values(training_flags(), overrides), None, world_size=1)
-    devices.configure_torch(device, deterministic=False)
-    recipe = RECIPES[settings.recipe](settings)
-    trainer = recipe.trainer(ProcessGroup(RankInfo(), device), precision)
-    batch = Batch(_pictures(settings.batch_size))
-    trainer.calibrate(batch)
-
+    overrides = overrides | {"learning_rate": 1e-8, "cuda_graphs": False}
+    trainer, batch = _trainer_and_batch(overrides, device, precision)
     gradients = {}
     for step in range(1, _STEPS + 1):
         with SameRandomNumbers():
@@ -138,6 +139,19 @@ def check_resume(recipe: str, device: str, scratch: Path) -> str:
             "and the device's driver, and test the hardware if that does not help."
         )
     return f"a run on {device} resumes to the same bits"
+
+
+def _trainer_and_batch(
+    overrides: dict[str, Any], device: torch.device, precision: str
+) -> tuple[Trainer, Batch]:
+    parsed = parse_values(training_flags(), overrides | {"data": "unused"})
+    settings = resolve(parsed, None, world_size=1)
+    devices.configure_torch(device, deterministic=False)
+    recipe = RECIPES[settings.recipe](settings)
+    trainer = recipe.trainer(ProcessGroup(RankInfo(), device), precision)
+    batch = Batch(_pictures(settings.batch_size))
+    trainer.calibrate(batch)
+    return trainer, batch
 
 
 def _settings(recipe: str, scratch: Path) -> dict[str, Any]:

@@ -57,6 +57,3 @@ def fetching(what: str, cures: str) -> Iterator[None]:
 def with_short_timeout(request: Callable[[], object]) -> None:
     """Raise unless `request` returns within seconds. Offline, a client retries for minutes."""
     call_with_timeout(request, _TIMEOUT_SECONDS)
-
-
-ask_for, answered_soon = cached_or_reachable, with_short_timeout  # OLD
