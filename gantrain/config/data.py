@@ -22,7 +22,6 @@ from gantrain.config.flags import (
     switch,
 )
 
-IMAGE_SIZES = (32, 64, 128, 256, 512, 1024)
 MIN_SIDE, MAX_SIDE, MAX_ASPECT = 16, 2048, 8
 MAX_PALETTE_SIZE = 256
 

@@ -1,20 +1,33 @@
 """The pictures of a run, found and decoded once, in an order that depends only on their content."""
 
 import hashlib
+import posixpath
+import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gantrain.data.cache import NOT_STORED, Cache
+from gantrain.config.data import LEGACY
+from gantrain.data import crops, deep, pixel_art, view
 from gantrain.data.classes import Classes, match_classes
-from gantrain.data.preprocess import Prepared, Preprocessing, view
-from gantrain.data.scan import Scanner, in_words
-from gantrain.data.sources import Source
+from gantrain.data.labels import Labeller, Listing
+from gantrain.data.prepare import Prepared
+from gantrain.data.preprocess import Preprocessing
+from gantrain.data.scan import Scan, Scanner
+from gantrain.data.sources import Entry, Source, Unusable, open_source
+from gantrain.data.sources.folders import Folder
 from gantrain.data.stats import DatasetStats
-from gantrain.data.workers import Workers
-from gantrain.errors import GantrainError
+from gantrain.data.store import NOT_STORED
+from gantrain.data.text import reason
+from gantrain.errors import GantrainError, UsageError
+
+_PALETTE_PIXELS = 1 << 23  # the most that are read to choose a palette
+_PALETTE_CROPS = 256
+_UNCACHED_PICTURES_KEPT = 8
 
 
 class References(NamedTuple):
@@ -27,51 +40,88 @@ class References(NamedTuple):
 
 class Catalog:
     def __init__(
-        self, locations: Iterable[str], preprocessing: Preprocessing, cache: Cache, workers: Workers
+        self,
+        sources: Sequence[Source],
+        preprocessing: Preprocessing,
+        scanner: Scanner,
+        labeller: Labeller,
     ) -> None:
-        sources = list(dict.fromkeys(Source.at(location) for location in locations))
-        self.preprocessing = preprocessing
-        self.stats = DatasetStats([str(source.path) for source in sources], min(preprocessing.size))
-        self._scanner = Scanner(preprocessing, cache, workers, self.stats)
-        for source in sources:
-            cache.reserve(source, preprocessing)
+        self.preprocessing, self._scanner = preprocessing, scanner
+        self._load_lock = threading.Lock()
+        self._verified: set[int] = set()
+        self._recent_pixels = lru_cache(_UNCACHED_PICTURES_KEPT)(self.pixels)
+        decoded_before = scanner.decoded
         try:
-            self._shelves = [self._scanner.shelve(source, len(sources) > 1) for source in sources]
+            self._scans = self._scan(sources)
+            if ranges := self._missing_ranges():
+                self.preprocessing = preprocessing.with_ranges(ranges)
+                self._scans = self._scan(sources)
         finally:
-            workers.rest()
+            scanner.workers.stop()
+        self.stats = DatasetStats.of(sources, self._scans, scanner.decoded - decoded_before)
 
-        named = {label for shelf in self._shelves for label in shelf.labels} - {""}
-        # Numbers in their own order, which is that of a model imported from NVIDIA's trainer.
-        self.classes = sorted(named, key=lambda name: (name.isdecimal() * len(name), name))
-        numbers = {label: number for number, label in enumerate(self.classes)}
-        for index, shelf in enumerate(self._shelves):
-            shelf.rows["source"] = index
-            shelf.rows["label"] = [numbers.get(label, -1) for label in shelf.labels]
-            shelf.labels.clear()
-        rows = np.concatenate([shelf.rows for shelf in self._shelves])
-        # By content, so that moving, renaming or zipping the data leaves the order as it is.
-        self._rows = rows[np.lexsort((rows["label"], rows["digest"]))]
-        self.stats.conclude(
-            short_sides=rows["short_side"],
-            streamed=int((rows["start"] == NOT_STORED).sum()),
-            classes=len(self.classes),
+        self.label_error: UsageError | None = None  # It only matters to a conditional run.
+        self.label_notes = labeller.notes
+        listings = [Listing(scan.source, scan.pictures, scan.other_files) for scan in self._scans]
+        try:
+            names = labeller.label(listings, sources_are_classes=len(sources) > 1)
+        except UsageError as error:
+            names, self.label_error = [""] * self.stats.found, error
+        # Numbers keep their numeric order, which is that of a model from NVIDIA's trainer.
+        self.classes = sorted(set(names) - {""}, key=lambda n: (n.isdecimal() * len(n), n))
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        self.labels = np.array([numbers.get(name, -1) for name in names])  # index in `classes`
+
+        counts = [len(scan.pictures) for scan in self._scans]
+        self._places = np.column_stack(  # each picture's scan, and its index there
+            [np.repeat(range(len(counts)), counts), np.concatenate(list(map(np.arange, counts)))]
         )
+        self.digests = np.concatenate([scan.records["digest"] for scan in self._scans])
+        # By content, so that moving, renaming or zipping the data leaves the order as it is.
+        self._select(np.lexsort((self.labels, self.digests)))
+
+    def _scan(self, sources: Sequence[Source]) -> list[Scan]:
+        for source in sources:
+            self._scanner.cache.reserve(source, self.preprocessing)
+        scans = []
+        for source in sources:
+            scan = self._scanner.scan(source, self.preprocessing)
+            scans.append(scan)
+            if isinstance(source, Folder) and not scan.pictures:  # It may be a Hub download.
+                shards = [e for e in scan.other_files if e.name.lower().endswith(".parquet")]
+                scan.other_files = sorted(set(scan.other_files) - set(shards))
+                scans += self._scan([open_source(str(source.path / e.name)) for e in shards])
+        return scans
+
+    def _missing_ranges(self) -> dict[str, deep.Range]:
+        """A value range for each kind of deep picture that the settings give none."""
+        given = self.preprocessing.ranges
+        if "" in given or self.preprocessing.value_range == LEGACY:
+            return {}
+        records = np.concatenate([s.records[s.records["kind"] != b""] for s in self._scans])
+        ranges = {}
+        for kind in {kind.decode() for kind in np.unique(records["kind"])} - given.keys():
+            of_kind = records[records["kind"] == kind.encode()]
+            ranges[kind] = deep.choose_range(kind, of_kind["low"], of_kind["high"])
+        return ranges
+
+    def _select(self, rows: np.ndarray) -> None:
+        self._places, self.labels = self._places[rows], self.labels[rows]
+        self.digests = self.digests[rows]
 
     def __len__(self) -> int:
-        return len(self._rows)
-
-    @property
-    def digests(self) -> np.ndarray:
-        return np.ascontiguousarray(self._rows["digest"])
-
-    @property
-    def labels(self) -> np.ndarray:
-        """Each picture's place in `classes`, or -1."""
-        return self._rows["label"]
+        return len(self._places)
 
     @property
     def fingerprint(self) -> dict[str, Any]:
         return {"pictures": len(self), "sha256": hashlib.sha256(self.digests.data).hexdigest()}
+
+    @property
+    def records(self) -> np.ndarray:
+        """Each picture's size, sample type and place in the cache (`store.RECORD`)."""
+        starts = np.cumsum([0, *(len(scan.records) for scan in self._scans)])
+        rows = starts[self._places[:, 0]] + self._places[:, 1]
+        return np.concatenate([scan.records for scan in self._scans])[rows]
 
     def class_numbers(
         self,
@@ -86,39 +136,103 @@ class Catalog:
 
     def names(self) -> list[str]:
         """Each picture's path within its source."""
-        places = self._rows[["source", "entry"]].tolist()
-        return [self._shelves[source].entries[entry].name for source, entry in places]
+        return [_name(self._scans[scan].pictures[row]) for scan, row in self._places.tolist()]
 
-    def leave_out(self, unwanted: np.ndarray, reason: str) -> None:
-        for source, entry in self._rows[unwanted][["source", "entry"]].tolist():
-            shelf = self._shelves[source]
-            name = shelf.source.describe(shelf.entries[entry].name)
-            self.stats.skipped.append(f"{name}: {reason}")
-        self._rows = self._rows[~unwanted]
+    def describe(self, index: int) -> str:
+        scan, row = self._locate(index)
+        entry = scan.pictures[row]
+        cell = "" if entry.cell is None else f", cell {entry.cell}"
+        return scan.source.describe(entry.name) + cell
+
+    def leave_out(self, unwanted: np.ndarray, why: str) -> None:
+        self.stats.skipped += [f"{self.describe(i)}: {why}" for i in np.flatnonzero(unwanted)]
+        self._select(~unwanted)
         self.stats.found = len(self)
+
+    def choose_palette(self, max_colours: int) -> tuple[str, ...]:
+        """The pictures' opaque colours, as hex. In digest order, the first are a fair sample."""
+        references = self.references()
+        count = max(8, _PALETTE_PIXELS // self.preprocessing.size.area)
+        count = min(count, len(references.digests), max(len(self), _PALETTE_CROPS))
+        return pixel_art.extract_palette(map(references.picture, range(count)), max_colours)
+
+    def use_palette(self, colours: Sequence[Sequence[int]]) -> None:
+        self.preprocessing = replace(self.preprocessing, palette=tuple(map(tuple, colours)))
 
     def picture(self, index: int) -> np.ndarray:
         """With no random crop or mirror: uint8 [H, W, C]."""
-        return view(self.pixels(index), self.preprocessing, crop_prob=0, mirror=False, position=())
+        return view.plain_view(self.lazy_pixels(index), self.preprocessing)
 
     def references(self) -> References:
         digests, indices = np.unique(self.digests, return_index=True)
-        return References(indices, digests, lambda row: self.picture(indices[row]))
+        if not self.preprocessing.crop_size:
+            return References(indices, digests, lambda row: self.picture(indices[row]))
+        indices, digests = indices[: crops.MAX_REFERENCES], digests[: crops.MAX_REFERENCES]
+        sizes = [view.uncropped_size(self.lazy_pixels(i), self.preprocessing) for i in indices]
+        owners, boxes, digests = crops.reference_crops(sizes, digests, self.preprocessing.window)
+
+        def picture(row: int) -> np.ndarray:
+            pixels = self.lazy_pixels(indices[owners[row]])
+            return view.crop_view(pixels, self.preprocessing, boxes[row])
+
+        return References(indices[owners], digests, picture)
 
     def pixels(self, index: int) -> bytes:
-        """A prepared picture: from the cache, or else decoded anew to the very same bytes."""
-        source, entry, _, digest, _, start, length, crc = self._rows[index].item()
-        shelf = self._shelves[source]
-        if (
-            start != NOT_STORED
-            and zlib.crc32(cached := shelf.pixels[start : start + length]) == crc
-        ):
-            return cached
-        outcome = self._scanner.attempt(shelf.source, shelf.entries[entry])
-        if isinstance(outcome, Prepared) and outcome.digest == digest:
+        """A prepared picture: from the cache, or else decoded again to the very same bytes."""
+        scan, row = self._locate(index)
+        record, entry = scan.records[row], scan.pictures[row]
+        if (start := int(record["start"])) != NOT_STORED:
+            if zlib.crc32(cached := scan.reader.read(start, record["length"])) == record["crc"]:
+                return cached
+            scan.reader.report_corrupt(scan.records[row : row + 1])
+        try:
+            with self._load_lock:
+                payload = scan.source.load(entry)
+            outcome = self._scanner.attempt(payload, entry, self.preprocessing)
+        except (Unusable, OSError) as problem:
+            outcome = problem
+        if isinstance(outcome, Prepared) and outcome.digest == record["digest"]:
             return outcome.pixels
-        reason = "it has changed" if isinstance(outcome, Prepared) else in_words(outcome)
+        why = "it has changed" if isinstance(outcome, Prepared) else reason(outcome)
         raise GantrainError(
-            f"{shelf.source.describe(shelf.entries[entry].name)} was there when the run started, "
-            f"but now: {reason}.\nPut it back, or run the command again to go on without it."
+            f"{self.describe(index)} was there when the run started, but now: {why}.\n"
+            "Put it back, or run the command again to go on without it."
         )
+
+    def lazy_pixels(self, index: int) -> view.Pixels:
+        """With --crop-size pictures are large, so each is verified once and then read in part."""
+        return _Slices(self, index) if self.preprocessing.crop_size else self.pixels(index)
+
+    def _read_part(self, index: int, part: slice) -> bytes:
+        scan, row = self._locate(index)
+        if (start := int(scan.records["start"][row])) == NOT_STORED:
+            return self._recent_pixels(index)[part]
+        if index in self._verified:
+            content = scan.reader.read(start + part.start, part.stop - part.start)
+            if len(content) == part.stop - part.start:
+                return content
+        content = self.pixels(index)
+        self._verified.add(index)  # A corrupt one is marked as not stored by now.
+        return content[part]
+
+    def close(self) -> None:
+        for scan in self._scans:
+            scan.source.close()
+
+    def _locate(self, index: int) -> tuple[Scan, int]:
+        scan, row = self._places[index].tolist()
+        return self._scans[scan], row
+
+
+@dataclass
+class _Slices:
+    catalog: Catalog
+    index: int
+
+    def __getitem__(self, part: slice) -> bytes:
+        return self.catalog._read_part(self.index, part)
+
+
+def _name(entry: Entry) -> str:
+    stem, suffix = posixpath.splitext(entry.name)
+    return entry.name if entry.cell is None else f"{stem}#{entry.cell}{suffix}"

@@ -15,43 +15,48 @@ UNPAIRED = -1
 
 
 def require_classes(catalog: Catalog) -> None:
+    if catalog.label_error:
+        raise catalog.label_error
     if len(catalog.classes) < 2:
-        raise UsageError(
-            "--conditional needs two or more classes, and this data has none to tell apart.\n"
-            "Put each class in a subfolder of its own, or drop --conditional."
-        )
+        found = f"only {abbreviate(catalog.classes)}" if catalog.classes else "none"
+        lines = [
+            f"--conditional needs two or more classes, and this data has {found}.",
+            *catalog.label_notes[:2],
+            "Put each class in a subfolder of its own, pass --labels FILE, or drop --conditional.",
+        ]
+        raise UsageError("\n".join(lines))
     catalog.leave_out(catalog.labels < 0, "it is in no class")
 
 
 def require_guides(catalog: Catalog, maps: Catalog) -> np.ndarray:
-    """Each picture's place among `maps`. Those that have none are named, and left out."""
+    """Each picture's index in `maps`. Pictures without a map are skipped."""
     names = catalog.names()
-    places = np.array(pair(names, maps.names()))
-    if (places == UNPAIRED).all():
+    indices = np.array(pair(names, maps.names()))
+    if (indices == UNPAIRED).all():
         raise UsageError(
             f"No picture has a map of its name in {maps.stats.sources[0]}.\n"
             f"Name the maps as the pictures, with any suffix: {abbreviate(names, 3)}"
         )
     catalog.stats.skipped += maps.stats.skipped
-    catalog.leave_out(places == UNPAIRED, "it has no map in --attn-data")
-    return places[places != UNPAIRED]
+    catalog.leave_out(indices == UNPAIRED, "it has no map in --attn-data")
+    return indices[indices != UNPAIRED]
 
 
 def pair(pictures: Sequence[str], maps: Sequence[str]) -> list[int]:
-    """For each picture's path, the place of its map's, or UNPAIRED.
+    """For each picture's path, the index of its map's path, or UNPAIRED.
 
     Suffixes and letter case don't count, and folders only where they tell two files apart.
     """
     ours, theirs = _keys(pictures), _keys(maps)
-    by_path = {key: place for place, key in enumerate(theirs)}
-    by_name = {posixpath.basename(key): place for key, place in by_path.items()}
+    by_path = {key: index for index, key in enumerate(theirs)}
+    by_name = {posixpath.basename(key): index for key, index in by_path.items()}
     wanted, offered = (Counter(map(posixpath.basename, set(side))) for side in (ours, theirs))
 
-    def place_of(key: str) -> int:
+    def index_of(key: str) -> int:
         name = posixpath.basename(key)
         return by_name[name] if wanted[name] == offered[name] == 1 else by_path.get(key, UNPAIRED)
 
-    return list(map(place_of, ours))
+    return list(map(index_of, ours))
 
 
 def _keys(paths: Sequence[str]) -> list[str]:

@@ -1,54 +1,47 @@
-"""Batches by position, read ahead of the step that needs them."""
+"""Batches by position in the run, read ahead of the step that needs them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gantrain.config.command_line import resume_command
+from gantrain.config.command_line import format_command
 from gantrain.config.data import LEGACY, DataSettings
-from gantrain.config.flags import select
 from gantrain.config.settings import Settings
-from gantrain.data import cache, conditions
+from gantrain.data import summary, view
 from gantrain.data.catalog import Catalog
 from gantrain.data.classes import DIGESTS, LABELS
+from gantrain.data.opening import OpenData, open_data
 from gantrain.data.order import picture_at
-from gantrain.data.preprocess import Preprocessing, view
-from gantrain.data.workers import Workers, cores
 from gantrain.runtime.files import unused_path
+from gantrain.runtime.hashing import uniform
 
 _STEPS_AHEAD = 2
-_MOST_DEFAULT_WORKERS = 16
 
 
 class Batch(NamedTuple):
-    pixels: np.ndarray  # [count, height, width, channels] bytes
-    labels: np.ndarray | None = None  # [count, classes], one-hot
-    guides: np.ndarray | None = None  # [count, height, width, 1] bytes
-    epoch_length: int = 1  # pictures in the data
+    pixels: np.ndarray  # uint8 [N, H, W, C]
+    labels: np.ndarray | None = None  # one-hot [N, classes]
+    guides: np.ndarray | None = None  # uint8 [N, H, W, 1]
+    epoch_length: int = 1  # pictures in the data; with --crop-size, the crops that tile them
 
 
 class Loader:
-    def __init__(
-        self,
-        catalog: Catalog,
-        maps: Catalog | None,
-        settings: Settings,
-        threads: ThreadPoolExecutor,
-    ) -> None:
-        self.catalog, self._maps = catalog, maps
-        self._settings, self._threads = settings, threads
+    def __init__(self, data: OpenData, settings: Settings, threads: ThreadPoolExecutor) -> None:
+        self.catalog = data.catalog
+        self.resolved = data.resolved  # settings chosen from the data, for the run to store
+        self._data, self._settings, self._threads = data, settings, threads
         self._pending: dict[int, Future[list[np.ndarray]]] = {}
-        self.resolved: dict[str, Any] = {}  # settings chosen from the data, for the run to store
-        if settings.conditional:
-            conditions.require_classes(catalog)
-        if maps:
-            self._map_places = conditions.require_guides(catalog, maps)
-        self.use_classes(catalog.classes)
+        self.epoch_length = len(self.catalog)
+        if settings.crop_size:
+            records = self.catalog.records
+            crop_area = settings.crop_size**2 * min(settings.size) / max(settings.size)
+            crops = records["width"] / crop_area * records["height"]
+            self.epoch_length = int(np.maximum(crops, 1).sum())
+        self.use_classes(self.catalog.classes)
 
     def use_classes(
         self, known: Sequence[str], arrays: Mapping[str, np.ndarray] | None = None
@@ -65,17 +58,19 @@ class Loader:
         labels = {} if self.labels is None else {LABELS: self.labels.astype(np.int32)}
         return {DIGESTS: self.catalog.digests} | labels
 
-    def announce(self) -> None:
-        self.catalog.stats.announce()
+    def announce(self, *, is_new_run: bool = True) -> None:
+        """Print what was found, and any warnings. Only a new run gets hints on its size."""
+        conditional = self._settings.conditional
+        summary.announce(self.catalog, conditional=conditional, is_new_run=is_new_run)
 
     @property
     def palette(self) -> np.ndarray | None:
-        """With --pixel-art, the only colours in a batch: uint8 [colours, channels]."""
-        settings = replace(self._settings, **self.resolved)
-        return np.array(settings.palette_colours, np.uint8) if settings.pixel_art else None
+        """With --pixel-art, the only colours in a batch: uint8 [colours, C]."""
+        colours = self.catalog.preprocessing.palette
+        return np.array(colours, np.uint8) if colours else None
 
     def batch(self, positions: range, *, read_ahead: bool = True) -> Batch:
-        """Later steps are expected a whole step apart."""
+        """Reading ahead assumes that the next call's positions are one step later."""
         stride = self._settings.images_per_step
         steps = range(1 + _STEPS_AHEAD * read_ahead)
         wanted = [position + step * stride for step in steps for position in positions]
@@ -85,70 +80,58 @@ class Loader:
         }
         views = (self._pending[position].result() for position in positions)
         pixels, *guides = map(np.stack, zip(*views, strict=True))
-        labels = self._labels(positions) if self._settings.conditional else None
-        return Batch(pixels, labels, guides[0] if guides else None, len(self.catalog))
+        labels = None
+        if self.labels is not None:
+            numbers = self.labels[list(map(self._index, positions))]
+            labels = (numbers[:, None] == np.arange(len(self.classes))).astype(np.float32)
+        return Batch(pixels, labels, guides[0] if guides else None, self.epoch_length)
 
     def _index(self, position: int) -> int:
         return picture_at(position, len(self.catalog), self._settings.seed)
 
-    def _labels(self, positions: range) -> np.ndarray:
-        assert self.labels is not None
-        numbers = self.labels[list(map(self._index, positions))]
-        return (numbers[:, None] == np.arange(len(self.classes))).astype(np.float32)
-
     def _views(self, position: int) -> list[np.ndarray]:
-        """The picture and any map, which one position crops and mirrors alike."""
-        settings, index = self._settings, self._index(position)
-        shown = [(self.catalog, index)]
-        if self._maps:
-            shown.append((self._maps, self._map_places[index]))
-        return [
-            view(
-                catalog.pixels(place),
-                catalog.preprocessing,
-                crop_prob=settings.dataset_aug_prob,
-                mirror=settings.mirror,
-                position=(settings.seed, position),
-            )
-            for catalog, place in shown
-        ]
+        """The picture and its guide map, if any, cropped and mirrored alike."""
+        settings, data, index = self._settings, self._data, self._index(position)
+        items = [(self.catalog.lazy_pixels(index), self.catalog.preprocessing)]
+        if data.maps and data.map_indices is not None:
+            items.append((data.maps.lazy_pixels(data.map_indices[index]), data.maps.preprocessing))
+        where = (settings.seed, position)
+        zoom = uniform(*where, "crop") < settings.dataset_aug_prob
+        if settings.crop_size:  # The map may have another resolution than its picture.
+            size = view.uncropped_size(*items[0])
+            box = view.random_box(size, items[0][1], where, zoom=zoom)
+            views = [view.crop_view(*item, box, size) for item in items]
+        elif zoom:
+            views = [view.zoomed_view(*item, where) for item in items]
+        else:
+            views = [view.plain_view(*item) for item in items]
+        is_mirrored = settings.mirror and uniform(*where, "mirror") < 0.5
+        return [picture[:, ::-1] for picture in views] if is_mirrored else views
 
 
 def _new_run_command(settings: Settings) -> str:
-    kept = ("data", "attn_data", "labels", "label_column", "cut", "models_dir", "results_dir")
-    values = {name: getattr(settings, name) for name in kept}
-    return resume_command(
-        {
-            name: value
-            for name, value in values.items()
-            if value not in (getattr(Settings, name), LEGACY)
-        },
-        conditional=True,
-        name=unused_path(Path(settings.models_dir, settings.name)).name,
-        init_from=Path(settings.models_dir, settings.name),
-    )
+    names = ("data", "attn_data", "labels", "label_column", "cut", "models_dir", "results_dir")
+    flags = {
+        name: value
+        for name in names
+        if (value := getattr(settings, name)) not in (getattr(Settings, name), LEGACY)
+    }
+    run = Path(settings.models_dir, settings.name)
+    return format_command("", **flags, conditional=True, name=unused_path(run).name, init_from=run)
 
 
 @contextmanager
 def open_catalog(settings: DataSettings) -> Iterator[Catalog]:
     """The pictures that a run with these settings trains on."""
-    with open_loader(select(Settings, vars(settings))) as loader:
-        yield loader.catalog
+    with open_data(settings) as data:
+        yield data.catalog
 
 
 @contextmanager
 def open_loader(settings: Settings) -> Iterator[Loader]:
-    preprocessing = Preprocessing.of(settings)
-    folder = Path(settings.cache_dir) if settings.cache_dir else cache.default_folder()
-    store = cache.Cache(folder, settings.cache_gb * 1e9)
-    count = settings.num_workers
-    workers = Workers(min(cores(), _MOST_DEFAULT_WORKERS) if count is None else count)
-    threads = ThreadPoolExecutor(workers.threads)
-    try:
-        catalog, maps = Catalog(settings.data, preprocessing, store, workers), None
-        if settings.attn_data:
-            maps = Catalog([settings.attn_data], preprocessing.of_guides(), store, workers)
-        yield Loader(catalog, maps, settings, threads)
-    finally:
-        threads.shutdown(cancel_futures=True)
-        workers.rest()
+    with open_data(settings) as data:
+        threads = ThreadPoolExecutor(data.threads)
+        try:
+            yield Loader(data, settings, threads)
+        finally:
+            threads.shutdown(cancel_futures=True)

@@ -1,36 +1,36 @@
-"""From a picture of any shape to the square that the networks see."""
+"""The settings that decide a picture's pixels."""
 
-import hashlib
-import math
-import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from PIL import Image
+from gantrain.config.data import (
+    AUTO,
+    LEGACY,
+    DataSettings,
+    Size,
+    format_ranges,
+    parse_ranges,
+    stored_data_settings,
+)
 
-from gantrain.config.data import DataSettings, Size, stored_data_settings
-from gantrain.data.decode import decode
-from gantrain.data.resize import centred, largest_crop, on_white
-from gantrain.data.sources import Entry, Source
-from gantrain.runtime.hashing import uniform
-
-_SMALLEST_CROP_AREA = 0.5  # of the largest square that fits
-_LONGEST_CROPPED_SHAPE = 4  # Random crops of a panorama come from its middle.
-_SIZE = struct.Struct("<II")
+GUIDE_PREFIX = "map_"  # Guide maps have value ranges of their own in the same setting.
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Everything that decides a picture's pixels."""
-
     image_size: int | str | tuple[int, int]
     fit: str = "crop"
     greyscale: bool = False
     transparent: bool = False
-    random_crops: bool = False
+    random_crops: bool = False  # --dataset-aug-prob needs the uncropped picture too.
     is_guide: bool = False
+    crop_size: int | None = None
+    cut: int | str | None = None
+    value_range: str = AUTO
+    pixel_art: bool = False
+    find_grid: bool = False  # Undo the enlargement of pixel art.
+    palette: tuple[tuple[int, ...], ...] = ()  # in the picture's channels
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Preprocessing":
@@ -40,6 +40,13 @@ class Preprocessing:
             settings.greyscale,
             settings.transparent,
             random_crops=settings.dataset_aug_prob > 0,
+            crop_size=settings.crop_size,
+            cut=settings.cut,
+            value_range=settings.value_range,
+            pixel_art=settings.pixel_art,
+            # A map may show another grid than its picture, and the two must stay aligned.
+            find_grid=settings.pixel_art and not settings.attn_data,
+            palette=tuple(map(tuple, settings.palette_colours)) if settings.pixel_art else (),
         )
 
     @classmethod
@@ -59,16 +66,30 @@ class Preprocessing:
         return cls.of(settings)
 
     def of_guides(self) -> "Preprocessing":
-        return replace(self, greyscale=True, transparent=False, is_guide=True)
+        return replace(self, greyscale=True, transparent=False, is_guide=True, palette=())
 
     @property
     def key(self) -> str:
-        """Names the pixels in caches and in stored scores, so old settings keep their old text."""
+        """Identifies the pixels in caches and scores, so old settings must keep their text."""
+        newer = {
+            "crop_size": self.crop_size,
+            "cut": self.cut,
+            "ranges": self.ranges,
+            "pixel_art": self.pixel_art,
+            "find_grid": self.find_grid,
+            "palette": self.palette,
+        }
         return (
             f"Framing(size={self.size}, fit={self.fit!r}, greyscale={self.greyscale}, "
             f"transparent={self.transparent}, random_crops={self.random_crops}, "
             f"is_guide={self.is_guide})"
-        )
+        ) + "".join(f" {name}={value}" for name, value in newer.items() if value)
+
+    @property
+    def cache_key(self) -> str:
+        """The palette is applied after the cache, and each cached picture records its range."""
+        plain = replace(self, value_range=AUTO, palette=())
+        return plain.key + " legacy" * (self.value_range == LEGACY)
 
     @property
     def size(self) -> Size:
@@ -79,84 +100,31 @@ class Preprocessing:
         return ("L" if self.greyscale else "RGB") + ("A" if self.transparent else "")
 
     @property
-    def square_bytes(self) -> int:
+    def picture_bytes(self) -> int:
         return self.size.area * len(self.mode)
 
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Black and white for each kind of deep sample, with "" for all other kinds."""
+        return {
+            kind.removeprefix(GUIDE_PREFIX): bounds
+            for kind, bounds in parse_ranges(self.value_range).items()
+            if kind.startswith(GUIDE_PREFIX) == self.is_guide
+        }
 
-class Prepared(NamedTuple):
-    """A picture ready for the cache."""
+    def with_ranges(self, ranges: Mapping[str, tuple[float, float]]) -> "Preprocessing":
+        added = {GUIDE_PREFIX * self.is_guide + kind: bounds for kind, bounds in ranges.items()}
+        return replace(self, value_range=format_ranges(parse_ranges(self.value_range) | added))
 
-    digest: int  # of the file's bytes: it names the picture wherever the file is moved
-    short_side: int  # in the file
-    pixels: bytes  # the square; then, for random crops, a size and the uncropped picture
+    @property
+    def stored_scale(self) -> float:
+        """With --crop-size, pictures are reduced once, so that a crop needs no resizing."""
+        assert self.crop_size
+        return 1.0 if self.pixel_art else min(1.0, max(self.size) / self.crop_size)
 
-
-def prepare(source: Source, entry: Entry, preprocessing: Preprocessing) -> Prepared:
-    crop_side = math.ceil(max(preprocessing.size) / math.sqrt(_SMALLEST_CROP_AREA))
-    with source.open(entry) as file:
-        # The same reduction with or without crops, so that they leave the plain square as it is.
-        image, size = decode(file, entry.name, max(preprocessing.size))
-        file.seek(0)
-        digest = hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
-    if preprocessing.is_guide and image.mode == "RGBA" and np.asarray(image)[..., 3].min() < 255:
-        image = image.getchannel("A")  # A cut-out is its own mask.
-    image = _in_mode(image, preprocessing.mode)
-    pixels = _square(image, preprocessing).tobytes()
-    if preprocessing.random_crops:
-        loose = _loosely_framed(image, crop_side)
-        pixels += _SIZE.pack(*loose.size) + loose.tobytes()
-    return Prepared(int.from_bytes(digest[:8], "little", signed=True), min(size), pixels)
-
-
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    if image.mode == "RGBA" and not mode.endswith("A"):
-        image = on_white(image)
-    return image.convert(mode)
-
-
-def _square(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
-    size = preprocessing.size
-    if preprocessing.fit == "stretch":
-        return _middle(image, image.size, size)
-    if preprocessing.fit == "crop":
-        return _middle(image, largest_crop(image.size, size), size)
-    width, height = (max(1, round(side)) for side in largest_crop(size, Size(*image.size)))
-    background = 0 if preprocessing.transparent or preprocessing.is_guide else "white"
-    return centred(_middle(image, image.size, (width, height)), size, background)
-
-
-def _loosely_framed(image: Image.Image, short_side: int) -> Image.Image:
-    shortest = min(image.size)
-    width, height = (min(side, _LONGEST_CROPPED_SHAPE * shortest) for side in image.size)
-    scale = min(1.0, short_side / shortest)
-    return _middle(image, (width, height), (round(width * scale), round(height * scale)))
-
-
-def _middle(image: Image.Image, part: tuple[float, float], size: tuple[int, int]) -> Image.Image:
-    left, top = (image.width - part[0]) / 2, (image.height - part[1]) / 2
-    return image.resize(size, Image.Resampling.LANCZOS, (left, top, left + part[0], top + part[1]))
-
-
-def view(
-    pixels: bytes,
-    preprocessing: Preprocessing,
-    *,
-    crop_prob: float,
-    mirror: bool,
-    position: tuple[int, ...],
-) -> np.ndarray:
-    """A prepared picture as it is shown at `position`: [height, width, channels] bytes."""
-    size, square = preprocessing.size, pixels[: preprocessing.square_bytes]
-    if uniform(*position, "crop") < crop_prob:
-        shape = _SIZE.unpack_from(pixels, len(square))
-        loose = Image.frombytes(preprocessing.mode, shape, pixels[len(square) + _SIZE.size :])
-        area = 1 - (1 - _SMALLEST_CROP_AREA) * uniform(*position, "area")
-        width, height = (side * math.sqrt(area) for side in largest_crop(shape, size))
-        left = (loose.width - width) * uniform(*position, "left")
-        top = (loose.height - height) * uniform(*position, "top")
-        box = (left, top, left + width, top + height)
-        square = loose.resize(size, Image.Resampling.LANCZOS, box).tobytes()
-    shown = np.frombuffer(square, np.uint8).reshape(size.height, size.width, -1)
-    if preprocessing.transparent:  # Colour that nobody sees must not be learned.
-        shown = shown * (shown[..., -1:] > 0)
-    return shown[:, ::-1] if mirror and uniform(*position, "mirror") < 0.5 else shown
+    @property
+    def window(self) -> Size:
+        """With --crop-size, the size of a crop in a stored picture."""
+        assert self.crop_size
+        scale = self.crop_size * self.stored_scale / max(self.size)
+        return Size(*(max(1, round(side * scale)) for side in self.size))

@@ -2,15 +2,19 @@
 
 import statistics
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
-from gantrain.config.data import Size
-from gantrain.data.decode import NEEDS_HEIC, decode
-from gantrain.data.preprocess import Preprocessing, prepare, view
+from gantrain.config.data import MIN_SIDE, Size
+from gantrain.data.prepare import prepare
+from gantrain.data.preprocess import Preprocessing
 from gantrain.data.sources import Entry, Source, Unusable, open_source
+from gantrain.data.sources.base import MissingExtra
+from gantrain.data.sources.folders import SingleFile
+from gantrain.data.text import reason
+from gantrain.data.view import plain_view
 from gantrain.errors import install_command
 
 _PICTURES_MEASURED = 9
@@ -19,26 +23,24 @@ _PICTURES_MEASURED = 9
 def read_picture(source: Source, entry: Entry, preprocessing: Preprocessing) -> np.ndarray:
     """As training sees it: uint8 [H, W, C]. Raises Unusable, with the reason."""
     try:
-        pixels = prepare(source, entry, preprocessing).pixels
+        return plain_view(prepare(source.load(entry), entry, preprocessing).pixels, preprocessing)
     except OSError as error:
-        raise Unusable(f"cannot be read ({error.strerror})") from None
-    except Unusable as reason:
-        if str(reason) == NEEDS_HEIC:
-            raise Unusable(f"for HEIC, {install_command('heic')}") from None
-        raise
-    return view(pixels, preprocessing, crop_prob=0, mirror=False, position=())
+        raise Unusable(reason(error)) from None
+    except MissingExtra as extra:
+        raise Unusable(f"for {str(extra).upper()}, {install_command(str(extra))}") from None
 
 
 def read_file(path: Path, preprocessing: Preprocessing) -> np.ndarray:
-    return read_picture(Source(path, "picture"), Entry(path.name, "", 0), preprocessing)
+    return read_picture(SingleFile(path), Entry(path.name, ""), preprocessing)
 
 
 def typical_size(locations: Sequence[str], flag: str = "--data") -> Size | None:
     """The median width and height of the first few pictures."""
-    source, sizes = open_source(locations[0], flag), []
-    for entry in source.listing([]):
-        with suppress(Unusable, OSError), source.open(entry) as file:
-            sizes.append(decode(file, entry.name, 32)[1])
-        if len(sizes) == _PICTURES_MEASURED:
-            break
+    sizes = []
+    with closing(open_source(locations[0], flag)) as source:
+        for entry in source.entries([]):
+            with suppress(Unusable, OSError):
+                sizes.append(prepare(source.load(entry), entry, Preprocessing(MIN_SIDE)).size)
+            if len(sizes) == _PICTURES_MEASURED:
+                break
     return Size(*map(statistics.median_low, zip(*sizes, strict=True))) if sizes else None

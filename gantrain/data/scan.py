@@ -1,156 +1,172 @@
-"""Going through a source's files, and decoding those that the cache lacks."""
+"""Going through a source's items, and decoding those that the cache lacks."""
 
-import mmap
-import posixpath
 import time
-import unicodedata
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, field
 
 import numpy as np
+from PIL import Image
 
-from gantrain.data.cache import NOT_STORED, Cache, Record, Store
-from gantrain.data.decode import NEEDS_HEIC, NOT_A_PICTURE
-from gantrain.data.preprocess import Prepared, Preprocessing
-from gantrain.data.sources import Entry, Source, Unusable
-from gantrain.data.stats import DatasetStats
+from gantrain.config.data import LEGACY, Size
+from gantrain.data.cache import Cache
+from gantrain.data.decode import NOT_A_PICTURE
+from gantrain.data.deep import FULL_SCALES, Depth
+from gantrain.data.prepare import Prepared
+from gantrain.data.preprocess import Preprocessing
+from gantrain.data.sheets import EMPTY_CELL, count_cells
+from gantrain.data.sources.base import CorruptItem, Entry, Payload, Source, Unusable, check_count
+from gantrain.data.store import (
+    CORRUPT,
+    EMPTY,
+    NOT_STORED,
+    OTHER_FILE,
+    PICTURE,
+    RECORD,
+    UNKNOWN,
+    PixelReader,
+    Store,
+    keys_of,
+)
 from gantrain.data.workers import Workers
 from gantrain.runtime import console
 
-_COMMIT_SECONDS = 2.0  # The most decoding that a kill wastes.
-_ROW = np.dtype([(name, "<i8") for name in ("source", "entry", "label", *Record._fields[1:])])
+_COMMIT_SECONDS = 2.0  # the most decoding that a kill wastes
+_MAX_QUEUED_BYTES = 128 << 20
+_STATUSES = {NOT_A_PICTURE: OTHER_FILE, EMPTY_CELL: EMPTY}
+
+Outcome = Prepared | Exception
 
 
 @dataclass
-class SourceIndex:
-    """One source's usable pictures."""
+class Scan:
+    """What a source holds."""
 
     source: Source
-    entries: list[Entry]
-    pixels: mmap.mmap | bytes
-    rows: np.ndarray
-    labels: list[str]
+    pictures: list[Entry] = field(default_factory=list)
+    records: np.ndarray = field(default_factory=lambda: np.zeros(0, RECORD))  # one a picture
+    reader: PixelReader = field(default_factory=lambda: PixelReader(None))
+    other_files: list[Entry] = field(default_factory=list)
+    failures: list[tuple[Entry, Exception]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)  # from listing
+    uneven_sheets: list[str] = field(default_factory=list)  # with a remainder after --cut
+    empty_cells: int = 0
 
 
-@dataclass
 class Scanner:
-    preprocessing: Preprocessing
-    cache: Cache
-    workers: Workers
-    stats: DatasetStats
+    def __init__(self, cache: Cache, workers: Workers) -> None:
+        self.cache, self.workers = cache, workers
+        self.decoded = 0
 
-    def attempt(self, source: Source, entry: Entry) -> Prepared | Exception:
-        try:
-            return self.workers.prepare(source, entry, self.preprocessing)
-        except (Unusable, OSError) as problem:
-            return problem
+    def scan(self, source: Source, preprocessing: Preprocessing) -> Scan:
+        scan = Scan(source)
+        # A folder is walked before the store is locked, so that ranks don't queue for that.
+        entries = [] if source.is_slow_to_list else source.listing(scan.problems)
+        with closing(source), self.cache.store(source, preprocessing) as store:
+            if source.is_slow_to_list:
+                entries = store.listing(source, scan.problems)
+            self._fill(scan, entries, store, preprocessing)
+            if preprocessing.cut:
+                self._fill(scan, _cells(scan, Size.of(preprocessing.cut)), store, preprocessing)
+            scan.reader = store.reader()
+        return scan
 
-    def shelve(self, source: Source, is_one_of_many: bool) -> SourceIndex:
-        # A folder is walked before the store is locked, so that ranks do not queue for that.
-        entries = [] if source.is_archive else source.listing(self.stats.skipped)
-        with self.cache.store(source, self.preprocessing) as store:
-            if source.is_archive:
-                entries = store.archive_listing(source, self.stats.skipped)
-            rows = np.zeros(len(entries), _ROW)
-            usable = np.zeros(len(entries), bool)
-            for index, record in self._records(source, entries, store):
-                if record.problem == NOT_A_PICTURE:
-                    self.stats.note_other_file(entries[index].name)
-                elif record.problem == NEEDS_HEIC:
-                    self.stats.heic_count += 1
-                elif record.problem:
-                    name = source.describe(entries[index].name)
-                    self.stats.skipped.append(f"{name}: {record.problem}")
-                else:
-                    rows[index], usable[index] = (0, index, 0, *record[1:]), True
-            store.commit()
-            rows, pixels = rows[usable], store.mapped()
+    def _fill(
+        self, scan: Scan, entries: list[Entry], store: Store, preprocessing: Preprocessing
+    ) -> None:
+        records = store.find(keys_of(entries))
+        indices = self._plan(records, entries, store, preprocessing)
+        outcomes = self._in_parallel(scan.source, (entries[i] for i in indices), preprocessing)
+        description, committed = f"Reading {scan.source.path.name}", time.monotonic()
+        bar = console.progress_bar(description, len(indices), " items", iterable=indices, delay=1)
+        with closing(outcomes):  # type: ignore[type-var]
+            for index, outcome in zip(bar, outcomes, strict=True):
+                self.decoded += 1
+                key = records["key"][index]
+                if isinstance(outcome, Prepared):
+                    is_final = _is_likely_final(outcome.depth, preprocessing)
+                    records[index] = store.add(key, outcome, keep_pixels=is_final)
+                elif isinstance(outcome, CorruptItem) or str(outcome) in _STATUSES:
+                    records[index] = store.add(key, _STATUSES.get(str(outcome), CORRUPT))
+                else:  # Not cached, as a permission, an install or more memory can cure it.
+                    records["status"][index] = UNKNOWN
+                    scan.failures.append((entries[index], outcome))
+                if time.monotonic() - committed > _COMMIT_SECONDS:
+                    store.commit()
+                    committed = time.monotonic()
+        store.commit()
 
-        if (rows["start"] == NOT_STORED).any() and source.reads_only_forwards:
-            console.warn(
-                f"{source.path} is compressed as a whole and does not fit the cache, so training "
-                "will be very slow. Unpack it, or raise --cache-gb."
-            )
-        names = [entries[index].name for index in rows["entry"]]
-        listed = source.labels(entries, self.stats.skipped)
-        if listed is not None:
-            labels = [listed.get(name, "") for name in names]
-        else:
-            alone = source.path.stem if is_one_of_many and source.kind != "picture" else ""
-            labels = [label or alone for label in _subfolders(names)]
-        return SourceIndex(source, entries, pixels, rows, labels)
+        def having(status: int) -> list[Entry]:
+            return [entries[index] for index in np.flatnonzero(records["status"] == status)]
 
-    def _records(
-        self, source: Source, entries: list[Entry], store: Store
-    ) -> Iterator[tuple[int, Record]]:
-        """What became of each entry, decoding those that the store lacks."""
-        lacking, stored, stored_bytes = [], [], 0
-        known = np.zeros(len(entries), _ROW)
-        for index, entry in enumerate(entries):
-            record = store.find(entry)
-            if record and record.problem:
-                yield index, record
-                continue
-            if record:
-                known[index] = (0, index, 0, *record[1:])
-            if record and record.start != NOT_STORED:
-                stored.append(index)
-                stored_bytes += record.length
-            else:
-                lacking.append(index)
+        scan.pictures, scan.records = having(PICTURE), records[records["status"] == PICTURE]
+        scan.other_files += having(OTHER_FILE)
+        scan.failures += [(entry, Unusable("damaged or missing")) for entry in having(CORRUPT)]
+        scan.empty_cells = len(having(EMPTY))
 
-        lengths = np.where(known["length"] > 0, known["length"], self.preprocessing.square_bytes)
-        # A picture's size is not known before it is decoded; most take four squares with crops.
-        wanted = int(lengths[lacking].sum()) * (4 if self.preprocessing.random_crops else 1)
-        store.room_bytes = self.cache.make_room(wanted) if lacking else 0
-        if store.room_bytes < wanted and store.size_bytes > 2 * stored_bytes:
-            store.start_afresh()  # Most of it is the pixels of files that have changed or gone.
+    def _plan(
+        self, records: np.ndarray, entries: list[Entry], store: Store, preprocessing: Preprocessing
+    ) -> list[int]:
+        """Which entries to decode: unknown ones, and known ones whose pixels would now fit."""
+        has_pixels = records["length"] > 0
+        for kind in set(np.unique(records["kind"])) - {b""}:
+            of_kind, ranges = records["kind"] == kind, preprocessing.ranges
+            if bounds := ranges.get(kind.decode()) or ranges.get(""):
+                differs = (records["black"] != bounds[0]) | (records["white"] != bounds[1])
+                records["status"][of_kind & differs] = UNKNOWN
+            elif preprocessing.value_range != LEGACY:
+                has_pixels &= ~of_kind  # Their measures are enough until the range is chosen.
+        is_unknown = records["status"] == UNKNOWN
+        records["start"][is_unknown] = NOT_STORED
+        is_stored = records["start"] != NOT_STORED
+        is_lacking = is_unknown | (has_pixels & ~is_stored)
+        if not is_lacking.any():
+            return []
+
+        lengths = records["length"].copy()
+        for index in np.flatnonzero(is_unknown & (lengths == 0)):
+            lengths[index] = _estimated_length(entries[index], preprocessing)
+        wanted, stored_bytes = int(lengths[is_lacking].sum()), int(lengths[is_stored].sum())
+        store.room_bytes = self.cache.make_room(wanted)
+        is_mostly_stale = store.size_bytes > 2 * stored_bytes  # from files that changed or went
+        if store.room_bytes < wanted and is_mostly_stale and store.drop_pixels():
             store.room_bytes = self.cache.make_room(wanted + stored_bytes)
-            lacking, stored = sorted(lacking + stored), []
-            known["start"] = NOT_STORED
+            records["start"] = NOT_STORED
+            is_lacking |= has_pixels
 
-        room, to_decode = store.room_bytes, []
-        for index in lacking:
-            if known["length"][index] and lengths[index] > room:
-                stored.append(index)  # It is known to be usable, and would not fit.
-            else:
+        room, indices = store.room_bytes, []
+        for index in np.flatnonzero(is_lacking).tolist():
+            if is_unknown[index] or lengths[index] <= room:
                 room -= lengths[index]
-                to_decode.append(index)
-        for index in stored:
-            yield index, Record("", *known[index].item()[3:])
-        yield from self._decoded(source, entries, to_decode, store)
+                indices.append(index)
+        return indices
 
-    def _decoded(
-        self, source: Source, entries: list[Entry], indices: list[int], store: Store
-    ) -> Iterator[tuple[int, Record]]:
-        committed = time.monotonic()
-        outcomes = self._in_parallel(source, (entries[index] for index in indices))
-        description = f"Reading {source.path.name}"
-        bar = console.progress_bar(description, len(indices), " files", iterable=indices, delay=1)
-        for index, outcome in zip(bar, outcomes, strict=True):
-            self.stats.decoded += 1
-            if isinstance(outcome, Prepared):
-                yield index, store.add(entries[index], outcome)
-            elif str(outcome) == NOT_A_PICTURE:
-                yield index, store.add(entries[index], NOT_A_PICTURE)
-            else:  # Not remembered: a permission, an install or a better day can mend it.
-                yield index, Record(problem=in_words(outcome))
-            if time.monotonic() - committed > _COMMIT_SECONDS:
-                store.commit()
-                committed = time.monotonic()
+    def attempt(self, payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Outcome:
+        try:
+            return self.workers.prepare(payload, entry, preprocessing)
+        except (Unusable, OSError) as problem:
+            return problem.with_traceback(None)  # Its frames would keep the picture in memory.
 
     def _in_parallel(
-        self, source: Source, entries: Iterator[Entry]
-    ) -> Iterator[Prepared | Exception]:
-        """As Executor.map, but with a bounded number of pictures in flight."""
-        pending: deque[Future[Prepared | Exception]] = deque()
+        self, source: Source, entries: Iterable[Entry], preprocessing: Preprocessing
+    ) -> Iterator[Outcome]:
+        """Like Executor.map, with bounded memory. Items are loaded in order, by this thread."""
+        pending: deque[Future[Outcome]] = deque()
         threads = ThreadPoolExecutor(self.workers.threads)
+        # With --crop-size, the results are whole pictures.
+        max_pending = self.workers.threads * (1 if preprocessing.crop_size else 8)
         try:
             for entry in entries:
-                pending.append(threads.submit(self.attempt, source, entry))
-                if len(pending) >= 8 * self.workers.threads:
+                try:
+                    payload = source.load(entry)
+                except (Unusable, OSError) as problem:
+                    pending.append(Future())
+                    pending[-1].set_result(problem.with_traceback(None))
+                    continue
+                pending.append(threads.submit(self.attempt, payload, entry, preprocessing))
+                while len(pending) > min(max_pending, _MAX_QUEUED_BYTES // _size_bytes(payload)):
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
@@ -158,20 +174,40 @@ class Scanner:
             threads.shutdown(cancel_futures=True)
 
 
-def in_words(problem: Exception) -> str:
-    if isinstance(problem, OSError):
-        return f"cannot be read ({problem.strerror or problem})"
-    return str(problem)
+def _cells(scan: Scan, cell: Size) -> list[Entry]:
+    sizes = scan.records[["width", "height"]].tolist()
+    check_count(sum(count_cells(size, cell) for size in sizes), f"With --cut, {scan.source.path}")
+    cells = []
+    for entry, (width, height) in zip(scan.pictures, sizes, strict=True):
+        count = count_cells((width, height), cell)
+        cells += [entry._replace(cell=index) for index in range(count)]
+        if not count:
+            problem = Unusable(f"at {width}x{height}, it is smaller than a cell of --cut")
+            scan.failures.append((entry, problem))
+        elif width % cell.width or height % cell.height:
+            scan.uneven_sheets.append(f"{entry.name} ({width}x{height})")
+    return cells
 
 
-def _subfolders(names: list[str]) -> list[str]:
-    """Each file's first folder, below those that all share (as a zipped folder's files do)."""
-    folders = {posixpath.dirname(name) for name in names}
-    parts = {folder: folder.split("/") if folder else [] for folder in folders}
-    shared = len(posixpath.commonprefix(list(parts.values())))
-    # macOS spells accents in its own way, and a class must keep its name when the data moves.
-    label = {
-        folder: unicodedata.normalize("NFC", "".join(path[shared : shared + 1]))
-        for folder, path in parts.items()
-    }
-    return [label[posixpath.dirname(name)] for name in names]
+def _is_likely_final(depth: Depth, preprocessing: Preprocessing) -> bool:
+    """False for a deep picture that was scaled by itself, to a range that others won't share."""
+    if not depth.kind or preprocessing.value_range == LEGACY:
+        return True
+    has_range = bool({depth.kind, ""} & preprocessing.ranges.keys())
+    return has_range or (depth.black == 0 and depth.white in FULL_SCALES)
+
+
+def _estimated_length(entry: Entry, preprocessing: Preprocessing) -> int:
+    if preprocessing.cut and entry.cell is None:
+        return 0
+    if preprocessing.crop_size:  # A JPEG is about a tenth of its pixels.
+        return max(
+            preprocessing.picture_bytes, int(10 * entry.size * preprocessing.stored_scale**2)
+        )
+    return preprocessing.picture_bytes * (4 if preprocessing.random_crops else 1)
+
+
+def _size_bytes(payload: Payload) -> int:
+    if isinstance(payload, Image.Image):
+        return 1 + 4 * payload.width * payload.height
+    return 1 + (payload.nbytes if isinstance(payload, np.ndarray) else len(payload))

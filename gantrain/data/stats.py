@@ -1,84 +1,114 @@
-"""What a scan of the data found, told in a few lines."""
+"""What a scan of the data found and skipped."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-import numpy as np
-
+from gantrain.data.scan import Scan
+from gantrain.data.sources import Source, video
+from gantrain.data.sources.base import MissingExtra
+from gantrain.data.store import NOT_STORED
+from gantrain.data.text import abbreviate, reason, shorten
 from gantrain.errors import UsageError, install_command
-from gantrain.runtime import console
 from gantrain.runtime.console import pluralize
 
 SKIPPED_FILE = "skipped.txt"
-_MOST_NAMED = 10
-_ARCHIVE_SUFFIXES = {".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"}
+_MAX_NAMED = 10
+_CONTAINERS = {
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"), "archive"),
+    **dict.fromkeys(video.SUFFIXES - {".ts"}, "video"),  # .ts is more often TypeScript.
+    **dict.fromkeys((".npy", ".npz"), "NumPy file"),
+    ".parquet": "Parquet file",
+}
 
 
 @dataclass
 class DatasetStats:
     sources: list[str]
-    image_size: int
-    skipped: list[str] = field(default_factory=list)  # "path: reason"
-    other_files: Counter[str] = field(default_factory=Counter)  # by suffix
-    heic_count: int = 0
     decoded: int = 0
     found: int = 0
-    small: int = 0
     streamed: int = 0
-    classes: int = 0
+    empty_cells: int = 0
+    skipped: list[str] = field(default_factory=list)  # "path: reason"
+    other_files: Counter[str] = field(default_factory=Counter)  # by suffix
+    missing_extras: Counter[str] = field(default_factory=Counter)
+    containers: dict[str, list[str]] = field(default_factory=dict)  # inside the data, by kind
+    uneven_sheets: list[str] = field(default_factory=list)
+    slow_sources: list[str] = field(default_factory=list)
 
-    def note_other_file(self, name: str) -> None:
-        self.other_files[PurePosixPath(name).suffix.lower()[:12] or "no suffix"] += 1
+    @classmethod
+    def of(cls, sources: Sequence[Source], scans: Sequence[Scan], decoded: int) -> "DatasetStats":
+        """Raises UsageError if nothing is usable."""
+        stats = cls([str(source.path) for source in sources], decoded)
+        for scan in scans:
+            stats._add(scan)
+        if not stats.found:
+            raise UsageError("\n".join(stats._nothing_usable()))
+        return stats
 
-    def conclude(self, *, short_sides: np.ndarray, streamed: int, classes: int) -> None:
-        self.found, self.streamed, self.classes = len(short_sides), streamed, classes
-        self.small = int((short_sides < self.image_size).sum())
-        if not self.found:
-            raise UsageError("\n".join(self._nothing_usable()))
-
-    def announce(self) -> None:
-        classes = f", in {self.classes} classes" if self.classes > 1 else ""
-        console.info(f"Found {pluralize(self.found, 'picture')} in {self._where}{classes}.")
-        if self.small:
-            console.info(f"Smaller than {self.image_size} px, and so enlarged: {self.small:,}.")
-        if self.streamed:
-            console.info(
-                f"Not in the cache, and so decoded when needed: {self.streamed:,} (see --cache-gb)."
-            )
-        for problem in self._problems():
-            console.warn(problem)
+    def _add(self, scan: Scan) -> None:
+        streamed = int((scan.records["start"] == NOT_STORED).sum())
+        self.found += len(scan.pictures)
+        self.streamed += streamed
+        self.empty_cells += scan.empty_cells
+        self.skipped += scan.problems
+        self.uneven_sheets += scan.uneven_sheets
+        if streamed and scan.source.is_sequential:
+            self.slow_sources.append(str(scan.source.path))
+        for entry, problem in scan.failures:
+            if isinstance(problem, MissingExtra):
+                self.missing_extras[str(problem)] += 1
+            else:
+                self.skipped.append(f"{scan.source.describe(entry.name)}: {reason(problem)}")
+        for entry in scan.other_files:
+            suffix = PurePosixPath(entry.name).suffix.lower()
+            self.other_files[suffix[:12] or "no suffix"] += 1
+            if kind := _CONTAINERS.get(suffix):
+                self.containers.setdefault(kind, []).append(entry.name)
 
     @property
-    def _where(self) -> str:
+    def where(self) -> str:
         return ", ".join(self.sources) if len(self.sources) < 4 else f"{len(self.sources)} sources"
 
-    def _problems(self) -> list[str]:
-        problems = []
+    def warnings(self) -> list[str]:
+        warnings = []
         if self.skipped:
             lines = [f"Skipped {pluralize(len(self.skipped), 'file')}:"]
-            lines += sorted(self.skipped)[:_MOST_NAMED]
-            if len(self.skipped) > _MOST_NAMED:
-                more = len(self.skipped) - _MOST_NAMED
+            lines += [shorten(line, 320) for line in sorted(self.skipped)[:_MAX_NAMED]]
+            if len(self.skipped) > _MAX_NAMED:
+                more = len(self.skipped) - _MAX_NAMED
                 lines.append(f"and {more:,} more" + (f", see {SKIPPED_FILE}" if self.found else ""))
-            problems.append("\n  ".join(lines))
-        if self.heic_count:
-            problems.append(
-                f"Skipped {pluralize(self.heic_count, 'HEIC picture')}. "
-                f"To read HEIC, {install_command('heic')}."
+            warnings.append("\n  ".join(lines))
+        for extra, count in self.missing_extras.items():
+            warnings.append(
+                f"Skipped {pluralize(count, f'{extra.upper()} picture')}. "
+                f"To read {extra.upper()}, {install_command(extra)}."
             )
-        if archives := sum(self.other_files[suffix] for suffix in _ARCHIVE_SUFFIXES):
-            problems.append(
-                f"Skipped {pluralize(archives, 'archive')} inside the data. "
-                "An archive is read when --data names it."
+        for kind, names in self.containers.items():
+            warnings.append(
+                f"Skipped {pluralize(len(names), kind)} inside the data: {abbreviate(names, 4)}. "
+                "To read one, name it in --data."
             )
-        return problems
+        if self.uneven_sheets:
+            warnings.append(
+                f"The cells of --cut don't divide {abbreviate(self.uneven_sheets, 4)}, so the "
+                "right and bottom edges are left out. Check the cell's size."
+            )
+        if self.slow_sources:
+            warnings.append(
+                f"{abbreviate(self.slow_sources, 2)} can only be read in order and does not fit "
+                "the cache, so training will be very slow. Raise --cache-gb, or unpack it."
+            )
+        return warnings
 
     def _nothing_usable(self) -> list[str]:
-        lines = [f"There are no usable pictures in {self._where}.", *self._problems()]
+        lines = [f"There are no usable pictures in {self.where}.", *self.warnings()]
+        if self.empty_cells:
+            lines.append(f"All {self.empty_cells:,} cells of --cut are empty.")
         if self.other_files:
             kinds = (f"{count:,} {suffix}" for suffix, count in self.other_files.most_common(6))
             lines.append(f"Files that are not pictures: {', '.join(kinds)}.")
         if len(lines) == 1:
-            lines.append("It is empty, but for any hidden files.")
+            lines.append("It is empty, apart from any hidden files.")
         return [*lines, "Point --data at JPEG, PNG, WebP, AVIF, TIFF, BMP or GIF pictures."]

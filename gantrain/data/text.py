@@ -1,16 +1,21 @@
-"""Users' names in messages, kept short however many or long they are."""
+"""Names and reasons in messages, kept short however many or long they are."""
 
-import itertools
 from collections.abc import Collection
 
-_MAX_NAME_LENGTH = 60
+from gantrain.errors import short_list
 
 
-def shorten(text: str, length: int = _MAX_NAME_LENGTH) -> str:
+def shorten(text: str, length: int = 60) -> str:
     """Drops the middle, as both ends of a path say more."""
     return text if len(text) <= length else f"{text[: length // 2]}...{text[3 - length // 2 :]}"
 
 
 def abbreviate(names: Collection[str], limit: int = 8) -> str:
-    listed = ", ".join(map(shorten, itertools.islice(names, limit)))
-    return listed + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
+    return short_list([shorten(name) for name in names], limit)
+
+
+def reason(problem: Exception) -> str:
+    """Why a picture is skipped."""
+    if isinstance(problem, OSError):
+        return f"cannot be read ({problem.strerror or problem})"
+    return shorten(str(problem), 200)

@@ -12,8 +12,9 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from gantrain.data.preprocess import Prepared, Preprocessing, prepare
-from gantrain.data.sources import Entry, Source, Unusable
+from gantrain.data.prepare import Prepared, forget_sheet, prepare
+from gantrain.data.preprocess import Preprocessing
+from gantrain.data.sources.base import Entry, Payload, Unusable
 from gantrain.runtime import console, signals
 
 _PROGRAM = (
@@ -36,26 +37,25 @@ class Workers:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def prepare(self, source: Source, entry: Entry, preprocessing: Preprocessing) -> Prepared:
-        """As `framing.prepare`: raises Unusable or OSError."""
+    def prepare(self, payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Prepared:
+        """Runs `prepare` on an idle worker. Raises Unusable or OSError."""
         worker = self._idle.get()
         try:
             if self._in_process:
-                return prepare(source, entry, preprocessing)
+                return prepare(payload, entry, preprocessing)
             for _ in range(2):
-                if (answer := worker.ask((source, entry, preprocessing))) is not None:
+                if (answer := worker.ask((payload, entry, preprocessing))) is not None:
                     if isinstance(answer, Exception):
                         raise answer
                     return answer
-                console.warn(
-                    f"A data worker died at {source.describe(entry.name)}. Starting another."
-                )
+                console.warn(f"A data worker died at {entry.name}. Starting another.")
             raise ChildProcessError("it crashes the decoder, or memory ran out")
         finally:
             self._idle.put(worker)
 
-    def rest(self) -> None:
+    def stop(self) -> None:
         """End the processes. They start again when they are needed."""
+        forget_sheet()
         for worker in self._workers:
             worker.stop()
 
@@ -64,19 +64,19 @@ class _Worker:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
 
-    def ask(self, job: tuple[Source, Entry, Preprocessing]) -> Prepared | Exception | None:
+    def ask(self, job: tuple[Payload, Entry, Preprocessing]) -> Prepared | Exception | None:
         """The answer, or None if the process died."""
         process = self._process = self._process or subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # C decoders chatter, and name no file.
+            stderr=subprocess.DEVNULL,  # C decoders print warnings that name no file.
             env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,
         )
         assert process.stdin and process.stdout
         try:
-            pickle.dump(job, process.stdin)
+            pickle.dump(job, process.stdin, pickle.HIGHEST_PROTOCOL)
             process.stdin.flush()
             return pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
@@ -91,9 +91,9 @@ class _Worker:
 
 
 def serve() -> None:
-    """A worker's life. It ends when its pipe closes, so it cannot outlive even a killed parent."""
+    """A worker's main loop. It ends when its pipe closes, so even a killed parent leaves none."""
     for number in signals.STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)  # Schedulers signal us too, but the step must end.
+        signal.signal(number, signal.SIG_IGN)  # Schedulers signal workers too, mid-step.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     with suppress(EOFError, BrokenPipeError):

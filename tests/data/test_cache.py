@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import types
 from collections import Counter
@@ -23,7 +24,7 @@ from tests.support import (
     steps_saved,
 )
 
-SQUARE_BYTES = 32 * 32 * 3
+PICTURE_BYTES = 32 * 32 * 3
 
 
 def cached_bytes():
@@ -83,19 +84,19 @@ def test_cached_or_streamed_with_any_workers_the_weights_are_the_same(train):
 
 
 def test_the_budget_evicts_other_data_and_then_dead_pixels(pictures):
-    budget = {"cache_gb": 12 * SQUARE_BYTES / 1e9, "cache_dir": "small"}
+    budget = {"cache_gb": 12 * PICTURE_BYTES / 1e9, "cache_dir": "small"}
     reader = catalog_of(pictures, **budget)
     before = contents(reader)
     for first in (20, 40):
         for seed in range(10):
             draw_picture(first + seed).save(draw_pictures(Path("other"), []) / f"{seed}.png")
         catalog = catalog_of("other", **budget)
-        assert catalog.stats.streamed == 0 and cached_bytes() == 10 * SQUARE_BYTES
+        assert catalog.stats.streamed == 0 and cached_bytes() == 10 * PICTURE_BYTES
         assert b"".join(sorted(contents(catalog))) != b"".join(sorted(before))
     assert contents(reader) == before and list(Path("small").rglob("pixels"))
 
 
-@pytest.mark.parametrize("name", ["pixels", "index.sqlite"])
+@pytest.mark.parametrize("name", ["pixels", "index"])
 @pytest.mark.parametrize("damage", ["cut", "garbled", "gone"])
 def test_a_damaged_cache_changes_no_pixel(pictures, name, damage):
     before = contents(catalog_of(pictures))
@@ -105,11 +106,61 @@ def test_a_damaged_cache_changes_no_pixel(pictures, name, damage):
     if damage != "gone":
         path.write_bytes(b"x" * (size // 2 if damage == "cut" else size))
     assert contents(catalog_of(pictures)) == before
+    catalog_of(pictures)  # Corrupt pixels are noticed when read, and rebuilt by the next start.
+    catalog = catalog_of(pictures)
+    assert (contents(catalog), catalog.stats.decoded, catalog.stats.streamed) == (before, 0, 0)
+    assert (catalog.records["start"] >= 0).all()
+
+
+@pytest.mark.parametrize("name", ["index", "listing"])
+def test_no_flipped_bit_in_the_index_goes_unnoticed(name):
+    archive = shutil.make_archive("two", "zip", draw_pictures(Path("two"), range(2), size=(8, 8)))
+    before = catalog_of(archive)
+    [path] = Path().rglob(name)
+    intact = path.read_bytes()
+    for bit in range(0, 8 * len(intact), 19):
+        corrupt = bytearray(intact)
+        corrupt[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(corrupt)
+        catalog = catalog_of(archive)
+        assert (catalog.fingerprint, catalog.names()) == (before.fingerprint, before.names())
+        assert catalog.stats.decoded == (name == "index") and contents(catalog) == contents(before)
+    assert catalog_of(archive).stats.decoded == 0
+
+
+@pytest.mark.parametrize("crop_size", [None, 32])
+def test_pixels_that_are_truncated_during_a_run_are_decoded_again(pictures, crop_size):
+    catalog = catalog_of(pictures, crop_size=crop_size)
+    before = [catalog.picture(index).tobytes() for index in range(10)]
+    os.truncate(next(Path().rglob("pixels")), 5000)
+    assert [catalog.picture(index).tobytes() for index in range(10)] == before
+
+
+def test_pixels_that_windows_will_not_delete_stay_in_use(pictures, own_pictures, monkeypatch):
+    budget = {"cache_gb": 12 * PICTURE_BYTES / 1e9}
+    before = contents(catalog_of(own_pictures, **budget))
+    unlink = Path.unlink
+
+    def unlink_unless_open(path, **options):
+        if path.name == "pixels":
+            error = PermissionError("in use")
+            error.winerror = 32
+            raise error
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", unlink_unless_open)
+    monkeypatch.setattr("gantrain.runtime.files._IN_USE_SECONDS", 0)
+    other = catalog_of(pictures, **budget)  # It cannot evict the first store.
+    assert other.stats.streamed == 8 and contents(other) == before
+    assert catalog_of(own_pictures, **budget).stats.decoded == 0
+    for path in own_pictures.iterdir():
+        os.utime(path, (0, 0))
+    assert contents(catalog_of(own_pictures, **budget)) == before  # Nor drop its stale pixels.
 
 
 def test_the_cache_leaves_half_of_the_disk_however_often_it_is_opened(pictures, monkeypatch):
     def usage(path):
-        return types.SimpleNamespace(free=8 * SQUARE_BYTES - cached_bytes())
+        return types.SimpleNamespace(free=8 * PICTURE_BYTES - cached_bytes())
 
     monkeypatch.setattr("shutil.disk_usage", usage)
     assert [catalog_of(pictures).stats.streamed for _ in range(3)] == [6, 6, 6]
@@ -134,17 +185,17 @@ def test_without_a_usable_cache_pictures_are_streamed(pictures, capsys):
 BUILD = """
 import os, sys
 from gantrain.config.settings import Settings
-from gantrain.data import cache, loader, scan
+from gantrain.data import loader, scan, store
 scan._COMMIT_SECONDS = 0
-honest, added = cache.Store.add, []
-def add(*arguments):
-    added.append(honest(*arguments))
+original, added = store.Store.add, []
+def add(*arguments, **options):
+    added.append(original(*arguments, **options))
     if len(added) == int(sys.argv[1]):
         os.kill(os.getpid(), 9)
     return added[-1]
-cache.Store.add = add
+store.Store.add = add
 with loader.open_loader(Settings(data=("many",), image_size=32, num_workers=1)) as opened:
-    print(opened.catalog.survey.decoded)
+    print(opened.catalog.stats.decoded)
 """
 
 
@@ -160,12 +211,12 @@ def test_a_killed_build_and_two_at_once_harm_nothing(processes):
 
 
 def before_step(monkeypatch, step, action):
-    honest = Trainer.train
+    original = Trainer.train
 
     def train(self, pixels):
         if self.progress.step == step:
             action()
-        return honest(self, pixels)
+        return original(self, pixels)
 
     monkeypatch.setattr(Trainer, "train", train)
 
@@ -204,8 +255,8 @@ def test_a_worker_that_dies_is_replaced(train, monkeypatch):
 
 def test_a_file_that_crashes_its_decoder_is_named_and_skipped(pictures, monkeypatch):
     crash = (
-        "from gantrain.data import workers as w; import os; honest = w.prepare;"
-        "w.prepare = lambda s, e, f: os._exit(9) if e.name == '3.png' else honest(s, e, f);"
+        "from gantrain.data import workers as w; import os; original = w.prepare;"
+        "w.prepare = lambda s, e, f: os._exit(9) if e.name == '3.png' else original(s, e, f);"
     )
     monkeypatch.setattr(
         workers, "_PROGRAM", workers._PROGRAM.replace("serve()", f"{crash} serve()")

@@ -13,8 +13,10 @@ from PIL import Image
 
 from gantrain.config.method import AUGMENTATION_TYPES
 from gantrain.config.settings import Settings
+from gantrain.data.classes import Classes, match_classes
 from gantrain.data.conditions import UNPAIRED, pair
 from gantrain.data.loader import open_loader
+from gantrain.errors import UsageError
 from gantrain.training.augment import Augmentation
 from gantrain.training.contrastive import another_view
 from tests.support import (
@@ -85,6 +87,46 @@ def test_labels_go_with_their_pictures_and_numbers_keep_their_order():
     assert batch.labels.argmax(1).tolist() == batch.pixels[:, 0, 0, 0].tolist()
 
 
+MODEL = {"cat": [1, 2, 3], "dog": [4, 5, 6], "fox": [7, 8]}
+
+
+def classes_of(pictures):
+    digests = [digest for group in pictures.values() for digest in group]
+    labels = [label for label, group in enumerate(pictures.values()) for _ in group]
+    return Classes(list(pictures), np.array(digests), np.array(labels))
+
+
+@pytest.mark.parametrize(
+    ("now", "has_labels", "expected"),
+    [
+        ({"a": [4, 5, 6], "b": [1, 2, 3], "fox": [7]}, True, [1, 0, 2]),
+        ({"cat": [4, 5, 6], "dog": [1, 2, 3]}, True, [1, 0]),
+        ({"cat": [1, 2], "dog": [3, 4, 5, 6], "fox": [70]}, True, [0, 1, 2]),
+        ({"cat": [1, 2, 3], "dog": [4, 5, 6, 7, 8]}, True, [0, 1]),
+        ({"cat": [1, 2, 3], "canine": [4, 5, 6, 7, 8]}, True, "holds the pictures of dog, fox"),
+        ({"cat": [1, 2, 3], "dog": [4], "owl": [90]}, True, "cannot take in owl"),
+        ({"cat": [1, 2], "kitten": [3], "dog": [4], "fox": [7]}, True, "cannot take in kitten"),
+        ({"cat": [11], "dog": [14], "vixen": [17]}, True, [0, 1, 2]),
+        ({"cat": [1], "dog": [4], "vixen": [7]}, False, [0, 1, 2]),
+        ({"a": [4], "b": [1], "fox": [7]}, False, "Cannot tell which of the classes a, b"),
+    ],
+)
+def test_a_class_is_known_by_its_pictures_or_refused(now, has_labels, expected):
+    model = classes_of(MODEL) if has_labels else classes_of(MODEL)._replace(labels=None)
+    if isinstance(expected, str):
+        with pytest.raises(UsageError, match=expected):
+            match_classes(classes_of(now), model)
+    else:
+        assert match_classes(classes_of(now), model).tolist() == expected
+
+
+def test_a_refusal_stays_short_however_many_classes_there_are():
+    many = Classes([f"{number}{'x' * 250}" for number in range(1000)])
+    with pytest.raises(UsageError, match="1,000 in all") as refusal:
+        match_classes(many, Classes(list(MODEL)))
+    assert len(str(refusal.value)) < 800
+
+
 def test_data_with_no_classes_is_refused_and_a_stray_picture_named(train, classes):
     assert "subfolder of its own" in train(0, "--conditional", status=2).err
     draw_picture(99).save(classes / "cover.png")
@@ -96,10 +138,14 @@ def test_classes_may_be_renamed_or_go_but_not_be_added(train, classes):
     train(2, *flags, "--name", "whole")
     train(1, *flags)
     (classes / "daisy").rename(classes / "white")
-    assert "white stand in for daisy" in train(2, *flags).out
+    (classes / "roses").rename(classes / "zinnias")
+    (classes / "tulips").rename(classes / "roses")
+    assert "roses, white, zinnias stand in for tulips, daisy, roses" in train(2, *flags).out
     assert differing(saved().part("generator"), saved("whole").part("generator")) == []
     draw_pictures(classes / "ferns", [99])
-    assert "cannot take in ferns, white" in train(3, *flags, status=2).err
+    refusal = train(3, *flags, status=2).err
+    assert "cannot take in ferns." in refusal
+    assert "--name default-2 --init-from checkpoints/default" in refusal
     for name in ("ferns", "white"):
         shutil.rmtree(classes / name)
     train(3, *flags)

@@ -8,9 +8,8 @@ import pytest
 from hypothesis import given, strategies
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from gantrain.data.decode import decode
-from gantrain.data.preprocess import Preprocessing, prepare, view
-from gantrain.data.sources import Source, Unusable
+from gantrain.data.decode import Options, decode
+from gantrain.data.sources import Unusable
 from tests.support import SHARED_DATA, draw_picture, needs_shared_data
 
 FORMATS = SHARED_DATA / "formats"
@@ -22,9 +21,9 @@ def encoded(image, format, **options):
     return content.getvalue()
 
 
-def format_value(content, needed_side=10_000):
+def rgba(content, min_side=10_000):
     """RGBA values, from a file whose name gives no hint."""
-    image, _ = decode(io.BytesIO(content), "picture.txt", needed_side)
+    image = decode(io.BytesIO(content), "picture.txt", Options(min_side, 0)).image
     return np.asarray(image.convert("RGBA"), int)
 
 
@@ -34,18 +33,6 @@ def distance(one, other):
     )
     assert one.shape == other.shape
     return np.abs(one.astype(int) - other).mean()
-
-
-def framed(image, crop_prob=0, mirror=False, position=0, **preprocessing):
-    image.save("picture.png")
-    source, preprocessing = (
-        Source.at("picture.png"),
-        Preprocessing(32, random_crops=crop_prob > 0, **preprocessing),
-    )
-    prepared = prepare(source, source.listing([])[0], preprocessing)
-    return view(
-        prepared.pixels, preprocessing, crop_prob=crop_prob, mirror=mirror, position=(position,)
-    )
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -58,7 +45,7 @@ def test_each_format_is_told_by_its_content(format):
     picture = draw_picture(0, (96, 64))
     assert (
         distance(
-            format_value(encoded(picture, format, **{"quality": 95} if format != "TIFF" else {})),
+            rgba(encoded(picture, format, **{"quality": 95} if format != "TIFF" else {})),
             picture,
         )
         < 5
@@ -71,7 +58,7 @@ def test_exif_orientation_is_applied_once(format, orientation):
     stored, exif = draw_picture(0, (96, 64)), Image.Exif()
     exif[0x0112] = orientation
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(encoded(stored, "PNG", exif=exif))))
-    assert distance(format_value(encoded(stored, format, exif=exif.tobytes())), upright) < 8
+    assert distance(rgba(encoded(stored, format, exif=exif.tobytes())), upright) < 8
 
 
 def png_reference(content):
@@ -106,7 +93,9 @@ def test_any_png_decodes_to_its_samples(kind, size, interlace, has_key):
     pypng.Writer(*size, interlace=interlace, transparent=key, **options).write(
         content, samples.tolist()
     )
-    assert np.abs(format_value(content.getvalue()) - png_reference(content.getvalue())).max() <= 1
+    options = Options(ranges={"uint16": (0, 65535)})
+    decoded = decode(io.BytesIO(content.getvalue()), "", options).image.convert("RGBA")
+    assert np.abs(np.asarray(decoded, int) - png_reference(content.getvalue())).max() <= 1
 
 
 @given(strategies.sampled_from(["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"]), strategies.data())
@@ -114,7 +103,7 @@ def test_a_damaged_file_is_a_picture_or_unusable_and_nothing_else(format, data):
     content = bytearray(encoded(draw_picture(0), format))
     content[data.draw(strategies.integers(0, len(content) - 1))] ^= 0x10
     try:
-        pixels = format_value(content[: data.draw(strategies.integers(0, 2 * len(content)))])
+        pixels = rgba(content[: data.draw(strategies.integers(0, 2 * len(content)))])
     except Unusable as problem:
         assert str(problem)
     else:
@@ -133,7 +122,7 @@ def test_a_damaged_file_is_a_picture_or_unusable_and_nothing_else(format, data):
 )
 def test_deep_grey_tiffs_are_scaled_not_clipped(samples, tags):
     content = encoded(Image.fromarray(samples), "TIFF", tiffinfo=tags)
-    assert format_value(content)[0, :, 0].tolist() == [0, 128, 255]
+    assert rgba(content)[0, :, 0].tolist() == [0, 128, 255]
 
 
 def test_huge_or_damaged_metadata_does_not_cost_the_picture():
@@ -141,13 +130,13 @@ def test_huge_or_damaged_metadata_does_not_cost_the_picture():
     text.add_text("history", "x" * 2_000_000, zip=True)
     text.add_text("author", "someone")
     content = encoded(draw_picture(0), "PNG", pnginfo=text).replace(b"someone", b"garbled")
-    assert distance(format_value(content), draw_picture(0)) == 0
+    assert distance(rgba(content), draw_picture(0)) == 0
 
 
 def test_cmyk():
     assert (
         distance(
-            format_value(encoded(draw_picture(0).convert("CMYK"), "JPEG", quality=95)),
+            rgba(encoded(draw_picture(0).convert("CMYK"), "JPEG", quality=95)),
             draw_picture(0),
         )
         < 2
@@ -163,19 +152,16 @@ def test_an_icc_profile_is_obeyed_and_a_broken_one_ignored(mode):
     )
     stored = np.asarray(picture.convert("RGBA"))
     assert (
-        distance(
-            format_value(encoded(picture, "PNG", icc_profile=swapped)), stored[..., [2, 1, 0, 3]]
-        )
-        < 1
+        distance(rgba(encoded(picture, "PNG", icc_profile=swapped)), stored[..., [2, 1, 0, 3]]) < 1
     )
-    assert distance(format_value(encoded(picture, "PNG", icc_profile=b"broken")), stored) == 0
+    assert distance(rgba(encoded(picture, "PNG", icc_profile=b"broken")), stored) == 0
 
 
 @pytest.mark.parametrize(("format", "mode"), [("JPEG", "RGB"), ("PNG", "RGBA"), ("GIF", "P")])
 def test_a_large_picture_is_reduced_early_to_the_same_view(monkeypatch, format, mode):
     monkeypatch.setattr("gantrain.data.decode._BAND_PIXELS", 10_000)
     content = encoded(draw_picture(0, (1203, 901)).convert(mode), format)
-    early = Image.fromarray(format_value(content, 32).astype(np.uint8))
+    early = Image.fromarray(rgba(content, 32).astype(np.uint8))
     assert 64 <= early.height < 128
     assert (
         distance(
@@ -191,46 +177,7 @@ def test_a_picture_past_the_limit_is_refused_from_its_header(side):
     content[16:24] = struct.pack(">II", side, side)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     with pytest.raises(Unusable, match="limit of 250 megapixels"):
-        format_value(content)
-
-
-def test_transparency_goes_on_white_or_is_trained():
-    picture = Image.new("RGBA", (32, 32), (0, 200, 0, 0))
-    picture.paste((255, 0, 0, 128), (0, 0, 16, 32))
-    assert framed(picture)[0, [0, -1]].tolist() == [[255, 127, 127], [255, 255, 255]]
-    assert framed(picture, transparent=True)[0, [0, -1]].tolist() == [[255, 0, 0, 128], [0] * 4]
-    assert framed(picture, greyscale=True)[0, [0, -1]].tolist() == [[165], [255]]
-
-
-@pytest.fixture
-def flag():
-    """Red, green and blue squares side by side."""
-    return Image.fromarray(255 * np.eye(3, dtype=np.uint8)[None].repeat(96, 0).repeat(96, 1))
-
-
-def test_fits(flag):
-    assert framed(flag)[16, [3, 16, 28]].argmax(1).tolist() == [1, 1, 1]
-    assert framed(flag, fit="stretch")[0, [3, 16, 28]].argmax(1).tolist() == [0, 1, 2]
-    padded = framed(flag, fit="pad")
-    assert padded[16, [3, 16, 28]].argmax(1).tolist() == [0, 1, 2] and (padded[:10] == 255).all()
-    assert (framed(flag, fit="pad", transparent=True)[:10] == 0).all()
-
-
-def test_random_crops_roam_the_whole_picture_and_mirroring_flips_half(flag):
-    centres = {framed(flag, crop_prob=1, position=n)[16, 16].argmax() for n in range(30)}
-    assert centres == {0, 1, 2}
-    lefts = [framed(flag, mirror=True, position=n, fit="stretch")[0, 0].argmax() for n in range(40)]
-    assert set(lefts) == {0, 2} and 10 < lefts.count(0) < 30
-
-
-@given(
-    strategies.tuples(strategies.integers(1, 400), strategies.integers(1, 400)),
-    strategies.sampled_from(["crop", "pad", "stretch"]),
-    strategies.sampled_from([0, 1]),
-)
-def test_any_shape_becomes_a_square_of_its_colour(size, fit, crop_prob):
-    square = framed(Image.new("RGB", size, (10, 90, 200)), crop_prob, fit=fit)
-    assert square.shape == (32, 32, 3) and square[15, 15].tolist() == [10, 90, 200]
+        rgba(content)
 
 
 @needs_shared_data
@@ -239,16 +186,14 @@ def test_pngsuite_matches_an_independent_reader():
     wrong = [
         path.name
         for path in paths
-        if np.abs(format_value(path.read_bytes()) - png_reference(path.read_bytes())).max() > 1
+        if np.abs(rgba(path.read_bytes()) - png_reference(path.read_bytes())).max() > 1
     ]
     assert len(paths) > 150 and wrong == []
 
 
 @needs_shared_data
 def test_photographs_in_all_orientations_come_out_alike():
-    first, *others = (
-        format_value(path.read_bytes(), 64) for path in sorted(FORMATS.glob("exif/*.jpg"))
-    )
+    first, *others = (rgba(path.read_bytes(), 64) for path in sorted(FORMATS.glob("exif/*.jpg")))
     assert len(others) == 7 and all(distance(first, other) < 3 for other in others)
 
 
@@ -269,14 +214,11 @@ def test_photographs_in_all_orientations_come_out_alike():
 )
 def test_one_picture_stored_in_two_ways_comes_out_alike(one, other):
     tolerance = 8 if "avif" in one else 4  # Each of those has its own rotation written on it.
-    assert (
-        distance(*(format_value((FORMATS / name).read_bytes()) for name in (one, other)))
-        < tolerance
-    )
+    assert distance(*(rgba((FORMATS / name).read_bytes()) for name in (one, other))) < tolerance
 
 
 @needs_shared_data
 def test_twelve_bit_samples_are_scaled_by_their_own_range():
     path = FORMATS / "pillow" / "12bit.cropped.tif"
     expected = np.rint(np.asarray(Image.open(path)) / 4095 * 255)
-    assert expected.any() and np.array_equal(format_value(path.read_bytes())[..., 0], expected)
+    assert expected.any() and np.array_equal(rgba(path.read_bytes())[..., 0], expected)

@@ -12,6 +12,8 @@ import pytest
 from gantrain.config.data import data_sources
 from gantrain.data import decode
 from gantrain.errors import UsageError
+from gantrain.runs.layout import OUTPUT_MARK, SHARED_MARK
+from tests.data.helpers import load
 from tests.support import (
     catalog_of,
     contents,
@@ -111,12 +113,28 @@ def test_a_run_in_the_data_folder_does_not_train_on_its_own_output(
         assert "Found 10 pictures" in train(steps, "--data", ".", "--cache-dir", "cache").out
 
 
+def test_own_output_is_known_by_its_mark_or_as_a_released_run_and_by_nothing_else(own_pictures):
+    layouts = {
+        "marked": [OUTPUT_MARK, "generated.png"],
+        "released": ["reals.png", "model_0.png", "step_5.png"],
+        "shared": [SHARED_MARK, "reals.png", "model_0.png", "mine.png"],
+        "family": ["lineage.json", "mine.png"],
+    }
+    for folder, names in layouts.items():
+        (own_pictures / folder).mkdir()
+        for name in names:
+            picture = (own_pictures / "0.png").read_bytes() if name.endswith("png") else b""
+            (own_pictures / folder / name).write_bytes(picture)
+    nested = {name for name in catalog_of(own_pictures).names() if "/" in name}
+    assert nested == {"shared/mine.png", "family/mine.png"}
+
+
 def test_heic_without_the_extra_is_counted_until_it_is_installed(own_pictures, monkeypatch, capsys):
     readers = decode._readers()
     draw_picture(30).save(own_pictures / "IMG_1.HEIC", "HEIF")
     with monkeypatch.context() as without:
         without.setattr(decode, "_readers", lambda: [name for name in readers if name != "HEIF"])
-        catalog_of(own_pictures).stats.announce()
+        load(own_pictures)
     assert (
         'Skipped 1 HEIC picture. To read HEIC, run `pip install ".[heic]"`'
         in capsys.readouterr().err
@@ -130,7 +148,10 @@ def test_nothing_usable_says_what_was_found():
         catalog_of("stuff")
     for name in ("a.txt", "b.TXT", "c.mp4", "d.jpg", "e.zip"):
         Path("stuff", name).write_text("text")
-    with pytest.raises(UsageError, match=r"(?s)d\.jpg: damaged.*1 archive.*2 \.txt, 1 \.mp4"):
+    with pytest.raises(
+        UsageError,
+        match=r"(?s)d\.jpg: damaged.*1 video inside the data: c\.mp4.*1 archive.*2 \.txt, 1 \.mp4",
+    ):
         catalog_of("stuff")
 
 
@@ -160,7 +181,7 @@ def test_a_member_that_inflates_is_refused_under_a_memory_cap(processes, picture
         "import resource; resource.setrlimit(resource.RLIMIT_DATA, (400 << 20,) * 2);"
         "from gantrain.config.settings import Settings\n"
         "from gantrain.data.loader import open_loader\n"
-        "with open_loader(Settings(data=('bomb.zip',))) as it: it.catalog.survey.announce()"
+        "with open_loader(Settings(data=('bomb.zip',))) as it: it.announce()"
     )
     text = processes.python("-c", program).finish()
     assert "Found 1 picture" in text and "honest.png: inflates past the limit of 512 MiB" in text

@@ -1,0 +1,162 @@
+"""From a source's item to the bytes that the cache stores. This is what workers run."""
+
+import hashlib
+import io
+import math
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from gantrain.config.data import LEGACY, Size
+from gantrain.data import pixel_art
+from gantrain.data.decode import Decoded, Options, decode
+from gantrain.data.deep import Depth
+from gantrain.data.preprocess import Preprocessing
+from gantrain.data.resize import centre_box, centred, largest_crop, on_white, resize
+from gantrain.data.sheets import EMPTY_CELL, Sheet
+from gantrain.data.sources.base import Entry, File, Payload, Unusable
+from gantrain.data.sources.python import content_hash
+
+MIN_CROP_AREA = 0.5  # for --dataset-aug-prob, as a share of the largest crop
+SIZE_HEADER = struct.Struct("<II")
+_MAX_CROPPED_ASPECT = 4  # Random crops of a panorama come from its middle.
+
+# A sheet's cells are prepared one after another, so each process keeps the last sheet.
+_last_sheet: dict[tuple, tuple[Sheet, Depth]] = {}
+
+
+class Prepared(NamedTuple):
+    """`pixels` holds the picture at the training size, unless there is a --crop-size.
+
+    For random crops of either kind, a SIZE_HEADER and the uncropped picture follow.
+    """
+
+    digest: int  # of the content, so it identifies the picture wherever it is moved
+    size: tuple[int, int]  # before resizing
+    depth: Depth
+    pixels: bytes
+
+
+def prepare(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Prepared:
+    """Raises Unusable or OSError. With --cut, a whole sheet gives only its size."""
+    if entry.cell is not None:
+        decoded = _cell(payload, entry, preprocessing)
+        digest = content_hash(decoded.image)  # Editing one sprite leaves the others the same.
+    else:
+        decoded, digest = _decode(payload, entry, preprocessing)
+    image, size, depth = decoded
+    number = int.from_bytes(digest[:8], "little", signed=True)
+    if preprocessing.cut and entry.cell is None:
+        return Prepared(number, size, depth, b"")
+
+    image = _in_mode(image, preprocessing)
+    if preprocessing.find_grid:
+        image = pixel_art.on_native_grid(image, allow_uneven=max(size) > max(preprocessing.size))
+        size = image.size
+    if preprocessing.crop_size:
+        return Prepared(number, size, depth, _with_size(_for_crops(image, size, preprocessing)))
+    pixels = _fitted(image, preprocessing).tobytes()
+    if preprocessing.random_crops:
+        pixels += _with_size(_for_zooms(image, preprocessing))
+    return Prepared(number, size, depth, pixels)
+
+
+def forget_sheet() -> None:
+    _last_sheet.clear()
+
+
+def _decode(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> tuple[Decoded, bytes]:
+    if preprocessing.pixel_art or preprocessing.cut:
+        min_side, min_scale = 0, 1.0
+    else:  # The same with or without --dataset-aug-prob, so that it leaves the plain picture alone.
+        min_side = max(preprocessing.size)
+        min_scale = preprocessing.stored_scale if preprocessing.crop_size else 0
+    options = Options(
+        min_side, min_scale, preprocessing.ranges, preprocessing.value_range == LEGACY
+    )
+    if isinstance(payload, File):
+        with payload.source.open(payload.entry) as file:
+            decoded = decode(file, entry.name, options)
+            file.seek(0)
+            return decoded, hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
+    if isinstance(payload, bytes):  # The suffix makes unknown bytes count as a damaged picture.
+        return decode(io.BytesIO(payload), ".png", options), content_hash(payload)
+    return decode(payload, entry.name, options), content_hash(payload)
+
+
+def _cell(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Decoded:
+    assert entry.cell is not None and preprocessing.cut
+    origin = payload.source if isinstance(payload, File) else content_hash(payload)
+    key = (origin, entry._replace(cell=None), preprocessing)
+    if not (known := _last_sheet.get(key)):
+        forget_sheet()
+        (image, _, depth), _ = _decode(payload, entry, preprocessing)
+        known = _last_sheet[key] = Sheet(image, Size.of(preprocessing.cut)), depth
+    sheet, depth = known
+    if entry.cell >= len(sheet.is_empty):
+        raise Unusable("it has changed")
+    if sheet.is_empty[entry.cell] and not preprocessing.is_guide:
+        raise Unusable(EMPTY_CELL)
+    return Decoded(sheet.cell(entry.cell), Size.of(preprocessing.cut), depth)
+
+
+def _in_mode(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    if preprocessing.pixel_art:
+        image = pixel_art.binary_alpha(image)
+    if image.mode == "RGBA" and preprocessing.is_guide and np.asarray(image)[..., 3].min() < 255:
+        return image.getchannel("A")  # A cut-out is its own mask.
+    if image.mode == "RGBA" and not preprocessing.transparent:
+        image = on_white(image)
+    return image.convert(preprocessing.mode)
+
+
+def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    size, fit, hard = preprocessing.size, preprocessing.fit, preprocessing.pixel_art
+    background = 0 if preprocessing.transparent or preprocessing.is_guide else "white"
+    if fit == "stretch":
+        return resize(image, size, hard=hard)
+    factor = (max if fit == "crop" else min)(size.width // image.width, size.height // image.height)
+    if preprocessing.find_grid and factor:  # Only an integer factor keeps all pixels alike.
+        image = resize(image, (image.width * factor, image.height * factor), hard=True)
+        return centred(image, size, image.getpixel((0, 0)) if fit == "crop" else background)
+    if fit == "crop":
+        return resize(
+            image, size, centre_box(image.size, largest_crop(image.size, size)), hard=hard
+        )
+    width, height = (max(1, round(side)) for side in largest_crop(size, image.size))
+    return centred(resize(image, (width, height), hard=hard), size, background)
+
+
+def _for_zooms(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    """At the scale where the smallest crop still has the training size."""
+    crop_width, crop_height = largest_crop(image.size, preprocessing.size)
+    width = min(image.width, _MAX_CROPPED_ASPECT * crop_width)
+    height = min(image.height, _MAX_CROPPED_ASPECT * crop_height)
+    scale = min(1.0, math.ceil(preprocessing.size.width / math.sqrt(MIN_CROP_AREA)) / crop_width)
+    size = (max(1, round(width * scale)), max(1, round(height * scale)))
+    return resize(
+        image, size, centre_box(image.size, (width, height)), hard=preprocessing.pixel_art
+    )
+
+
+def _for_crops(
+    image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing
+) -> Image.Image:
+    """`size` is the picture's before decoding reduced it. One that is too small is enlarged."""
+    window = preprocessing.window
+    scale = max(preprocessing.stored_scale, window.width / size[0], window.height / size[1])
+    if preprocessing.pixel_art:
+        scale = math.ceil(scale)
+    width, height = size
+    if scale > 1:  # Enlarging a thin strip as a whole could take any amount of memory.
+        width = min(width, math.ceil(_MAX_CROPPED_ASPECT * window.width / scale))
+        height = min(height, math.ceil(_MAX_CROPPED_ASPECT * window.height / scale))
+    part = (image.width * width / size[0], image.height * height / size[1])
+    stored = (max(round(width * scale), window.width), max(round(height * scale), window.height))
+    return resize(image, stored, centre_box(image.size, part), hard=preprocessing.pixel_art)
+
+
+def _with_size(image: Image.Image) -> bytes:
+    return SIZE_HEADER.pack(*image.size) + image.tobytes()
