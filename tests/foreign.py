@@ -88,7 +88,7 @@ def as_nvidia_module(module):
         "_buffers": dict(module.named_buffers(recurse=False)),
         "_modules": {name: as_nvidia_module(child) for name, child in module.named_children()},
         "weight_gain": np.float64(0.5),
-        "conv_clamp": getattr(module, "clamp", None),
+        "conv_clamp": getattr(getattr(module, "spec", module), "clamp", None),
         "bias_gain": getattr(module, "rate", 1),
     }
     state["_buffers"]["resample_filter"] = torch.tensor(resample.SMOOTH)
@@ -104,7 +104,7 @@ def write_nvidia(path, classes=0, networks=None):
 
 
 def rosinality_generator(network):
-    ours, blur = network.state_dict(), torch.tensor(resample.SMOOTH_ENLARGING)
+    ours, blur = network.state_dict(), torch.tensor(resample.SMOOTH_UPSAMPLING)
     theirs = {"input.input": ours["synthesis.b4.const"][None]}
     for name, tensor in ours.items():
         if name.startswith("mapping.fc"):

@@ -38,11 +38,13 @@ class Latent(NamedTuple):
 class Sampler:
     """Generates from a calibrated copy of a generator, so that training is never disturbed."""
 
-    def __init__(self, generator: Generator, *, calibrate: bool = True) -> None:
+    def __init__(
+        self, generator: Generator, *, calibrate: bool = True, legacy_centre: bool = False
+    ) -> None:
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
         self._batch_size = max(4, min(32, _BATCH_PIXELS // (generator.width * generator.height)))
         if calibrate:
-            self.generator.calibrate(self._calibration_batches())
+            self.generator.calibrate(self._calibration_batches(legacy_centre))
 
     @classmethod
     def of(
@@ -62,11 +64,16 @@ class Sampler:
         generator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Until it is trained, an import keeps its own mean style, and so its own pictures.
         is_as_imported = saved.header.step == 0 and saved.header.architecture.get("imported")
-        return cls(generator, calibrate=not is_as_imported)
+        # Checkpoints from before --tileable took their centre from one set of batches. Up to
+        # 128 px that was 256 latents, which is near enough for them to keep their pictures.
+        is_old = "tileable" not in saved.header.settings
+        legacy_centre = is_old and generator.width <= 128
+        return cls(generator, calibrate=not is_as_imported, legacy_centre=legacy_centre)
 
-    def _calibration_batches(self) -> Iterable[Inputs]:
+    def _calibration_batches(self, legacy_centre: bool) -> Iterable[Inputs]:
         with seeded("calibration"):
-            if isinstance(self.generator, MappedGenerator):  # Only the cheap mapping will run.
+            if isinstance(self.generator, MappedGenerator) and not legacy_centre:
+                # Only the mapping network will run, so many latents are cheap.
                 z = torch.randn(_MEAN_STYLE_LATENTS, self.generator.latent_dim)
                 return [Inputs(z.to(self.device), self.labels(range(len(z))))]
             # A grown generator names the batch size of its parent, to get the same statistics.

@@ -34,9 +34,9 @@ class LinearGenerator(Generator):
         return self.gain / 2 * self.layer(ws[:, 0]).unflatten(1, (-1, self.height, self.width))
 
 
-def model_around(generator):
+def model_around(generator, **settings):
     arrays = {f"generator_ema.{name}": x.numpy() for name, x in generator.state_dict().items()}
-    saved = initial_checkpoint({"recipe": "stub"}, {"generator": {}}, [], arrays)
+    saved = initial_checkpoint({"recipe": "stub", **settings}, {"generator": {}}, [], arrays)
     return Model(LoadedCheckpoint(saved, None, Path("stub")), lambda header: generator)
 
 

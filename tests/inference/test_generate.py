@@ -12,8 +12,9 @@ from PIL import Image
 
 from gantrain import load_generator
 from gantrain.inference.outputs import output_names
-from gantrain.inference.sampler import Sampler, to_uint8
+from gantrain.inference.sampler import to_uint8
 from tests import foreign
+from tests.inference.stubs import model_around
 from tests.models import CLASSES, both_recipes, gap, pixels, tiles
 from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, sampler_of
 
@@ -103,7 +104,11 @@ def test_raw_uses_the_generator_as_trained(generate, model):
     one, other = (checkpoints_of().load(str(model("fast").with_stem(f"model_{n}"))) for n in (0, 1))
     arrays = {**other.checkpoint.arrays}
     arrays |= {n: a for n, a in one.checkpoint.arrays.items() if n.startswith("generator.")}
-    checkpoints_of().write(replace(other.checkpoint, arrays=arrays))
+    checkpoints_of().write(
+        replace(
+            other.checkpoint, header=replace(other.checkpoint.header, parent=None), arrays=arrays
+        )
+    )
     for out, *words in (("raw", 0, "--raw"), ("ema", 0), ("0", one.path), ("1", other.path)):
         generate(*words, "--num-image-tiles", 2, "--out", f"{out}.png")
     generate(0, "--num-generate", 1, "--num-image-tiles", 2, "--out", ".")
@@ -182,12 +187,12 @@ def test_an_imported_generator_keeps_its_mean_style_until_it_is_trained(model):
         assert np.allclose(mean, stored) == (step == 0)
 
 
-@pytest.mark.parametrize("side", [32, 1024])
-def test_truncations_centre_is_within_2_percent_at_any_size(side):
+@pytest.mark.parametrize(("side", "settings"), [(32, {"tileable": False}), (256, {}), (1024, {})])
+def test_truncations_centre_is_within_2_percent_unless_an_old_checkpoint_is_small(side, settings):
     generator = foreign.style_networks()[1]
     generator.width = generator.height = side  # Calibration runs only the mapping network.
-    styles = generator.mapping(torch.randn(200_000, 7), None).detach()
-    error = Sampler(generator).generator.mapping.w_avg - styles.mean(0)
+    styles = generator.mapping(torch.randn(100_000, 7), None).detach()
+    error = model_around(generator, **settings).generator.mapping.w_avg - styles.mean(0)
     assert error.norm() < 0.02 * styles.std(0).norm()
 
 
