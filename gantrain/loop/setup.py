@@ -68,7 +68,7 @@ def set_up(overrides: Overrides, group: ProcessGroup, caller: Caller) -> Iterato
         if plan.needs_same_data and _data_has_changed(plan, loader):
             plan = _make_plan(folder, overrides, group, may_restart=False)
             settings, loader = _open_data(plan, group, stack)
-        loader.announce()
+        loader.announce(is_new_run=not plan.stored or bool(plan.pretrained_path))
         if not plan.stored and (chosen_by := selectors(overrides)):
             console.info(f"{flag_name(chosen_by[0])} selects --recipe {settings.recipe}.")
 
@@ -125,12 +125,13 @@ def _make_plan(
 def _broadcast_origin(
     origin: Origin | None, group: ProcessGroup
 ) -> tuple[Checkpoint | None, str | None, bool]:
-    content, facts = b"", [None, False]
+    content = b""
+    facts: tuple[str | None, bool] = None, False
     if origin and (source := origin.pretrained or origin.parent):
         header, arrays = source.checkpoint.header, source.checkpoint.arrays
         about_data = {name: arrays[name] for name in (DIGESTS, LABELS) if name in arrays}
         content = checkpoint.encode(Checkpoint(header, about_data))
-        facts = [origin.pretrained and str(source.path), origin.needs_same_data]
+        facts = str(source.path) if origin.pretrained else None, origin.needs_same_data
     content = group.broadcast(content, "the run's settings from rank 0")
     pretrained_path, needs_same_data = group.gather(facts, "the run's settings from rank 0")[0]
     stored = checkpoint.decode(content, "The header from rank 0") if content else None

@@ -206,7 +206,7 @@ class Checkpoints:
                 keep |= {link.parent, number - 1}
         # The donors of swaps. Each header lists the events of its branch.
         events = list(pending.events) if pending else []
-        for number in keep.intersection(numbers):
+        for number in [number for number in numbers if number in keep]:
             with suppress(UsageError):
                 events += checkpoint.read_header(self.path(number)).events
         keep |= {event.get("donor") for event in events}

@@ -80,7 +80,7 @@ class History:
     def restore(self, last_shared_step: Callable[[int], int]) -> None:
         """Bring back what was set aside, as far as its branch is also the present one."""
         present = {row["step"]: row for row in self.rows()}
-        missing = {}
+        missing: dict[int, dict[str, Any]] = {}
         branches = {str(e.get("folder")): e.get("checkpoint") for e in read_rows(self._index_path)}
         for folder in self._set_aside.glob("after_step_*"):
             if not isinstance(branch := branches.get(folder.name), int):
