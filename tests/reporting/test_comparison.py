@@ -154,7 +154,7 @@ def test_import_model_and_fetch_return_what_they_made(extractor, monkeypatch):
         (lambda: package.score(numimages=8), "`num_images`"),
         (lambda: package.report(["a/b"]), "`name` must be"),
         (lambda: package.info(load_from=-5), "`load_from` must be"),
-        (lambda: package.fetch(backbone="none", out="x"), 'backbone="none"'),
+        (lambda: package.fetch(backbone="none", out="x"), "backbone='none'"),
     ],
 )
 def test_errors_in_python_name_keywords(call, keyword):
