@@ -1,1 +1,1 @@
-"""From the user's folders and archives to batches of pixels. Nothing here imports torch."""
+"""From folders, archives, arrays and videos to batches of pixels. Nothing here imports torch."""

@@ -22,16 +22,16 @@ def draw_demo_pictures(folder: Path, count: int, size: int) -> None:
             write_atomically(path, content.getvalue(), durable=False)
 
 
-def _landscape(draw: random.Random) -> Image.Image:
-    sky_hue, land_hue = draw.uniform(0.5, 1.1), draw.uniform(0.2, 0.7)
+def _landscape(rng: random.Random) -> Image.Image:
+    sky_hue, land_hue = rng.uniform(0.5, 1.1), rng.uniform(0.2, 0.7)
     zenith = Image.new("RGB", (_CANVAS, _CANVAS), _colour(sky_hue, 0.7, 0.8))
     horizon = Image.new("RGB", (_CANVAS, _CANVAS), _colour(sky_hue + 0.12, 0.2, 1.0))
     image = Image.composite(horizon, zenith, Image.linear_gradient("L").resize(zenith.size))
     pen = ImageDraw.Draw(image)
-    centre = (draw.uniform(0.2, 0.8) * _CANVAS, draw.uniform(0.2, 0.35) * _CANVAS)
-    pen.circle(centre, draw.uniform(0.1, 0.15) * _CANVAS, _colour(draw.uniform(0.1, 0.16), 0.6, 1))
+    centre = (rng.uniform(0.2, 0.8) * _CANVAS, rng.uniform(0.2, 0.35) * _CANVAS)
+    pen.circle(centre, rng.uniform(0.1, 0.15) * _CANVAS, _colour(rng.uniform(0.1, 0.16), 0.6, 1))
     for height, brightness in ((0.6, 0.65), (0.8, 0.35)):
-        phase, waves = draw.uniform(0, math.tau), draw.uniform(0.6, 1.4)
+        phase, waves = rng.uniform(0, math.tau), rng.uniform(0.6, 1.4)
         ridge = [
             (x, _CANVAS * (height + 0.07 * math.sin(phase + math.tau * waves * x / _CANVAS)))
             for x in range(0, _CANVAS + 1, 8)

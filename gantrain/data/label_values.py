@@ -52,7 +52,7 @@ def class_name(value: Any, where: str, names: Sequence[str] = ()) -> str:
     if isinstance(label, bytes):
         label = label.decode(errors="replace")
     if isinstance(label, str | bool):
-        return unicodedata.normalize("NFC", str(label).strip())
+        return unicodedata.normalize("NFC", str(label).strip("\0").strip())
     if label is None or (isinstance(label, float) and math.isnan(label)):
         return ""
     if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):

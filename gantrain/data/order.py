@@ -1,4 +1,4 @@
-"""Which picture comes when: a function of the seed and the images seen, with no state."""
+"""The order of the pictures: a stateless function of the seed and the images seen."""
 
 import hashlib
 from functools import lru_cache

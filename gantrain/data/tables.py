@@ -184,16 +184,18 @@ def _labelled_rows(
 def _file_column(table: _Table, name: str, wanted: str | None, is_picture: IsPicture) -> int:
     def rank(index: int) -> tuple[bool, int, int]:
         column, cells = table.columns[index], {str(row[index]) for row in table.rows[:1000]}
-        is_label = is_label_column(column) or column_key(column) == column_key(wanted or "\0") != ""
+        is_label = is_label_column(column) or (wanted and column_key(column) == column_key(wanted))
         matches = 0 if is_label else sum(map(is_picture, cells))
         key = column_key(column)
         # Row numbers can match numbered pictures too, so the column's name counts first.
         preference = _FILE_COLUMNS[::-1].index(key) + 1 if key in _FILE_COLUMNS else 0
         return matches > 0, preference + 100 * any("." in cell for cell in cells), matches
 
-    index = max(range(len(table.columns)), key=rank, default=None)
-    if index is None or not rank(index)[0]:
-        example = abbreviate(list(map(str, table.rows[0]))) if table.rows else "missing"
+    if not table.rows or not table.columns:
+        raise UsageError(f"{name} has no rows. List each picture's file name and label.")
+    index = max(range(len(table.columns)), key=rank)
+    if not rank(index)[0]:
+        example = abbreviate(list(map(str, table.rows[0])))
         raise UsageError(
             f"{name} names none of the pictures: its first row is {example}.\n"
             "Give it a column file_name, with paths relative to the table."

@@ -103,6 +103,7 @@ def test_each_split_has_its_own_json_lines(capsys):
         (CSV.replace("1.png,blue", "1.png,blue,dark").encode(), {}, "line 3: there are more cells"),
         (CSV.replace("1.png,blue", '1.png,"blue').encode(), {}, "quote is not closed"),
         (b"0.png\n1.png\n", {}, "needs a column of file names and a column of labels"),
+        (b"file,label\n", {}, "has no rows"),
         (b"file,label\n1,red\n", {}, "1 could be any of"),
     ],
 )
