@@ -145,7 +145,8 @@ class Catalog:
         return scan.source.describe(entry.name) + cell
 
     def leave_out(self, unwanted: np.ndarray, why: str) -> None:
-        self.stats.skipped += [f"{self.describe(i)}: {why}" for i in np.flatnonzero(unwanted)]
+        for index in np.flatnonzero(unwanted).tolist():
+            self.stats.skipped.append(f"{self.describe(index)}: {why}")
         self._select(~unwanted)
         self.stats.found = len(self)
 

@@ -94,6 +94,11 @@ def to_8_bits(samples: Samples, value_range: Range) -> Image.Image:
     return image
 
 
+def to_array(image: Image.Image) -> np.ndarray:
+    """[H, W, C], even for grey."""
+    return np.atleast_3d(np.asarray(image))
+
+
 def from_array(pixels: np.ndarray) -> Image.Image:
     """From uint8 [H, W, C]."""
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

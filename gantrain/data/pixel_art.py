@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from gantrain.data.deep import from_array
+from gantrain.data.deep import from_array, to_array
 
 _MIN_EDGES = 4  # Fewer say nothing about a grid.
 _MIN_UNEVEN_EDGES = 10  # Fewer could fit an uneven grid by chance.
@@ -25,7 +25,7 @@ def binary_alpha(image: Image.Image) -> Image.Image:
 
 def on_native_grid(image: Image.Image, *, allow_uneven: bool) -> Image.Image:
     """Art that was saved enlarged, at one pixel for each block. Anything else is unchanged."""
-    pixels = np.atleast_3d(image)
+    pixels = to_array(image)
     columns = np.flatnonzero((pixels[:, 1:] != pixels[:, :-1]).any((0, 2))) + 1
     rows = np.flatnonzero((pixels[1:] != pixels[:-1]).any((1, 2))) + 1
     if len(columns) + len(rows) < _MIN_EDGES:
@@ -55,7 +55,7 @@ def resize(
         return image.resize(size, Image.Resampling.NEAREST, box)
     taps = 5 if width * height <= 128**2 else 3
     sampled = image.resize((width * taps, height * taps), Image.Resampling.NEAREST, box)
-    samples = np.atleast_3d(sampled).reshape(height, taps, width, taps, -1).swapaxes(1, 2)
+    samples = to_array(sampled).reshape(height, taps, width, taps, -1).swapaxes(1, 2)
     samples = samples.reshape(height * width, taps**2, -1).astype(np.int16)  # [pixel, tap, C]
     opaque = np.ones(samples.shape[:2], bool)
     if image.has_transparency_data:

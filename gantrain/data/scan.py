@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -81,7 +81,7 @@ class Scanner:
         outcomes = self._in_parallel(scan.source, (entries[i] for i in indices), preprocessing)
         description, committed = f"Reading {scan.source.path.name}", time.monotonic()
         bar = console.progress_bar(description, len(indices), " items", iterable=indices, delay=1)
-        with closing(outcomes):  # type: ignore[type-var]
+        with closing(outcomes):
             for index, outcome in zip(bar, outcomes, strict=True):
                 self.decoded += 1
                 key = records["key"][index]
@@ -126,7 +126,7 @@ class Scanner:
             return []
 
         lengths = records["length"].copy()
-        for index in np.flatnonzero(is_unknown & (lengths == 0)):
+        for index in np.flatnonzero(is_unknown & (lengths == 0)).tolist():
             lengths[index] = _estimated_length(entries[index], preprocessing)
         wanted, stored_bytes = int(lengths[is_lacking].sum()), int(lengths[is_stored].sum())
         store.room_bytes = self.cache.make_room(wanted)
@@ -151,16 +151,18 @@ class Scanner:
 
     def _in_parallel(
         self, source: Source, entries: Iterable[Entry], preprocessing: Preprocessing
-    ) -> Iterator[Outcome]:
+    ) -> Generator[Outcome, None, None]:
         """Like Executor.map, with bounded memory. Items are loaded in order, by this thread."""
         pending: deque[Future[Outcome]] = deque()
         threads = ThreadPoolExecutor(self.workers.threads)
         # With --crop-size, the results are whole pictures.
         max_pending = self.workers.threads * (1 if preprocessing.crop_size else 8)
+        loaded = None
         try:
             for entry in entries:
                 try:
-                    payload = source.load(entry)
+                    if loaded != (entry.name, entry.offset):  # A sheet's cells share one load.
+                        payload, loaded = source.load(entry), (entry.name, entry.offset)
                 except (Unusable, OSError) as problem:
                     pending.append(Future())
                     pending[-1].set_result(problem.with_traceback(None))

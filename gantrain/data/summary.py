@@ -173,10 +173,10 @@ def _content_warnings(catalog: Catalog, records: np.ndarray) -> Iterator[str]:
     count = _PICTURES_INSPECTED
     if not len(indices):
         indices, count = np.arange(len(records)), 8
-    indices = indices[:: math.ceil(len(indices) / count)]
+    sample = indices[:: math.ceil(len(indices) / count)].tolist()
     stride = math.ceil(max(catalog.preprocessing.size) / 128)
-    pictures = np.stack([catalog.picture(index)[::stride, ::stride].copy() for index in indices])
-    shown = np.stack([on_white(deep.from_array(picture)) for picture in pictures])
+    pictures = np.stack([catalog.picture(index)[::stride, ::stride].copy() for index in sample])
+    shown = np.stack([np.asarray(on_white(deep.from_array(picture))) for picture in pictures])
     darkest, brightest = np.quantile(shown.reshape(len(shown), -1), [0.002, 0.998], axis=1)
     # White shapes on a transparent background are fine where alpha is trained.
     has_shapes = catalog.preprocessing.transparent and np.ptp(pictures[..., -1]) > 0

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import re
 from collections import Counter
@@ -182,25 +183,29 @@ def _labelled_rows(
 
 
 def _file_column(table: _Table, name: str, wanted: str | None, is_picture: IsPicture) -> int:
-    def rank(index: int) -> tuple[bool, int, int]:
-        column, cells = table.columns[index], {str(row[index]) for row in table.rows[:1000]}
-        is_label = is_label_column(column) or (wanted and column_key(column) == column_key(wanted))
-        matches = 0 if is_label else sum(map(is_picture, cells))
-        key = column_key(column)
-        # Row numbers can match numbered pictures too, so the column's name counts first.
-        preference = _FILE_COLUMNS[::-1].index(key) + 1 if key in _FILE_COLUMNS else 0
-        return matches > 0, preference + 100 * any("." in cell for cell in cells), matches
-
     if not table.rows or not table.columns:
         raise UsageError(f"{name} has no rows. List each picture's file name and label.")
-    index = max(range(len(table.columns)), key=rank)
-    if not rank(index)[0]:
-        example = abbreviate(list(map(str, table.rows[0])))
-        raise UsageError(
-            f"{name} names none of the pictures: its first row is {example}.\n"
-            "Give it a column file_name, with paths relative to the table."
-        )
-    return index
+    cells = {
+        index: {str(row[index]) for row in table.rows}
+        for index, column in enumerate(table.columns)
+        if not is_label_column(column) and not (wanted and column_key(column) == column_key(wanted))
+    }
+
+    def preference(index: int) -> tuple[bool, int]:
+        """Row numbers match numbered pictures too, so suffixes and column names count first."""
+        key = column_key(table.columns[index])
+        has_suffixes = any("." in cell for cell in cells[index])
+        return not has_suffixes, (*_FILE_COLUMNS, key).index(key)
+
+    for _, group in itertools.groupby(sorted(cells, key=preference), preference):
+        matches = {index: sum(map(is_picture, cells[index])) for index in group}
+        if any(matches.values()):
+            return max(matches, key=matches.__getitem__)
+    raise UsageError(
+        f"{name} names none of the pictures: its first row is "
+        f"{abbreviate(list(map(str, table.rows[0])))}.\n"
+        "Give it a column file_name, with paths relative to the table."
+    )
 
 
 def _whole_number(cell: Any) -> Any:

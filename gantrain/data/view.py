@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from gantrain.data import pixel_art
-from gantrain.data.deep import from_array
+from gantrain.data.deep import from_array, to_array
 from gantrain.data.prepare import MIN_CROP_AREA, SIZE_HEADER
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.resize import Box, largest_crop, resize
@@ -81,7 +81,7 @@ def crop_view(
     image = from_array(rows.reshape(y1 - y0, width, -1)[:, x0:x1])
     box = (left - x0, top - y0, right - x0, bottom - y0)
     image = resize(image, preprocessing.size, box, hard=preprocessing.pixel_art)
-    return _finished(np.atleast_3d(image), preprocessing)  # type: ignore[call-overload]
+    return _finished(to_array(image), preprocessing)
 
 
 def _header_start(preprocessing: Preprocessing) -> int:

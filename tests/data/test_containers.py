@@ -18,6 +18,7 @@ from torchvision import datasets, transforms
 
 import gantrain
 from gantrain.config.data import data_sources
+from gantrain.data.sources.video import Video
 from gantrain.errors import UsageError
 from tests.data.helpers import as_set, classes_by_name, load, noise, pictures_by_name
 from tests.support import differing, draw_classes, saved
@@ -144,7 +145,7 @@ def test_a_folder_of_shards_is_the_same_data_as_a_folder_of_files(monkeypatch):
     assert shards.catalog.fingerprint == files.catalog.fingerprint and shards.classes == []
     assert np.array_equal(batch.pixels, expected.pixels)
     monkeypatch.setattr("gantrain.data.sources.parquet.MAX_FILE_BYTES", 5000)
-    with pytest.raises(UsageError, match="3 rows are past the limit"):
+    with pytest.raises(UsageError, match="3 rows in a row group past the limit"):
         load("hub")
 
 
@@ -175,6 +176,13 @@ def test_a_videos_frames_are_thinned_by_the_flag_or_by_its_length(path, monkeypa
     assert frame_numbers(path, video_fps=0.001) == [0]
     monkeypatch.setattr("gantrain.data.sources.video.DEFAULT_MAX_FRAMES", 4)
     assert frame_numbers(path, cache_dir="fresh") == [0, 5, 10, 15]
+
+
+def test_cutting_a_video_does_not_decode_it_again_for_each_cell(monkeypatch):
+    passes, decode = [], Video._decode
+    monkeypatch.setattr(Video, "_decode", lambda self: passes.append(1) or decode(self))
+    loader, _ = load(write_video("clip.mp4", 5), cut="64x8")
+    assert len(loader.catalog) == 20 and len(passes) == 2  # for the sizes, and for the cells
 
 
 def test_frames_are_upright_and_have_square_pixels():
@@ -253,6 +261,7 @@ def test_a_subset_of_an_image_folder_matches_the_folder():
         (Items(lambda x, y: {"photo": x}), "have the keys photo"),
         (Items(lambda x, y: x.ravel()), r"shape \[3072\] is not a picture"),
         (Items(lambda x, y: (x, x)), "the label is no class"),
+        (STACK[0], "of one picture"),
         ({"train": STACK}, "dict of train"),
         ("<Python ndarray>", "Pass it again"),
     ],

@@ -63,6 +63,7 @@ def test_random_crops_roam_the_whole_picture_and_mirroring_flips_half(flag):
 )
 def test_any_shape_becomes_any_size_in_its_own_colour(shape, fit, zoom, size, crop, pixel_art):
     flags = {"image_size": size, "crop_size": crop, "dataset_aug_prob": zoom, "cache_gb": 0}
+    flags["palette"] = "0a5ac8,ffffff"
     picture = framed(Image.new("RGB", shape, (10, 90, 200)), fit=fit, pixel_art=pixel_art, **flags)
     assert picture.shape == (size[1], size[0], 3)
     assert picture[(size[1] - 1) // 2, (size[0] - 1) // 2].tolist() == [10, 90, 200]

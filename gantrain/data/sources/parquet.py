@@ -17,6 +17,7 @@ from gantrain.data.sources.base import (
 )
 from gantrain.data.text import abbreviate
 from gantrain.errors import UsageError
+from gantrain.runtime.console import pluralize
 
 _PAGE_ROWS = 1024  # Writers put up to this many rows in a page, which is decompressed at once.
 _BATCH_BYTES = 16 << 20
@@ -40,7 +41,7 @@ class ParquetFile(Source):
                 page_rows = min(rows, _PAGE_ROWS)
                 if self._size_bytes(group, column) * page_rows / rows > MAX_FILE_BYTES:
                     raise UsageError(
-                        f"{self.path} has pictures so large that {page_rows:,} rows are past the "
+                        f"{self.path} has {pluralize(page_rows, 'row')} in a row group past the "
                         f"limit of {MAX_FILE_BYTES >> 20} MiB.\n"
                         "Save it with smaller row groups, or as a folder."
                     )

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 
 from gantrain.config.data import PythonData
+from gantrain.data.deep import to_array
 from gantrain.data.label_values import class_name, pick_column
 from gantrain.data.sources.arrays import channels_last
 from gantrain.data.sources.base import Entry, Payload, Source, Unusable, check_count
@@ -27,7 +28,7 @@ def content_hash(picture: bytes | np.ndarray | Image.Image) -> bytes:
     if isinstance(picture, bytes):
         return hashlib.sha256(picture).digest()
     if isinstance(picture, Image.Image):
-        picture = np.atleast_3d(picture.convert("RGBA") if picture.mode == "P" else picture)
+        picture = to_array(picture.convert("RGBA") if picture.mode == "P" else picture)
     hasher = hashlib.sha256(f"{picture.dtype.str}{picture.shape}".encode())
     hasher.update(np.ascontiguousarray(picture).data)
     return hasher.digest()
@@ -70,6 +71,9 @@ class PythonDataset(Source):
         if isinstance(self._dataset, Mapping) and 0 not in self._dataset:
             keys = abbreviate(list(map(str, self._dataset)))
             raise UsageError(f"The data is a dict of {keys}. Pass one data set, such as a split.")
+        shape = list(getattr(self._dataset, "shape", ()))
+        if len(shape) == 3 and shape[2] in (3, 4):
+            raise UsageError(f"The data has the shape {shape} of one picture. Pass a stack.")
         count, entries = len(self._dataset), []
         check_count(count, self.path)
         for index in console.progress_bar(
