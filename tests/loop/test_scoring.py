@@ -163,7 +163,8 @@ def _short_warmup(monkeypatch):
 @pytest.mark.usefixtures("_short_warmup")
 class TestWarnings:
     def test_a_healthy_run_gets_none(self, scored):
-        assert warnings_in(scored(20, "--calculate-fid-every", 20, "--log-every", 1).text) == set()
+        outcome = scored(20, "--calculate-fid-num-images", 64, "--log-every", 1)
+        assert score_rows() and warnings_in(outcome.text) == set()
 
     def test_a_generator_that_ignores_its_latent(self, scored, monkeypatch):
         original = Generator.forward
