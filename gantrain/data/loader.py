@@ -110,7 +110,10 @@ class Loader:
 
 
 def _new_run_command(settings: Settings) -> str:
-    names = ("data", "attn_data", "labels", "label_column", "cut", "models_dir", "results_dir")
+    names = (
+        *("data", "attn_data", "labels", "label_column", "fit", "crop_size", "cut", "video_fps"),
+        *("mirror", "models_dir", "results_dir"),
+    )
     flags = {
         name: value
         for name in names

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from tests.data.helpers import as_set, load, noise, pictures_by_name, save
-from tests.support import draw_picture
+from tests.support import draw_picture, saved
 
 COLOURS = np.array([(0, 0, 0, 0), (0, 0, 0, 255), (230, 60, 40, 255), (250, 220, 120, 255)], "u1")
 ART = {"pixel_art": True, "transparent": True}
@@ -68,6 +68,16 @@ def test_a_bounded_palette_keeps_a_rare_but_distinct_colour():
     pixels[:3, :3] = (0, 0, 255)
     save("art/a.png", Image.fromarray(pixels))
     assert [0, 0, 255] in load("art", pixel_art=True, palette_size=4)[0].palette.tolist()
+
+
+def test_a_run_keeps_its_palette_and_shows_the_reals_in_it(train):
+    for seed in range(4):
+        save(f"art/{seed}.png", enlarged(sprite(seed), 64))
+    train(0, "--data", "art", "--image-size", 16, "--pixel-art", "--transparent")
+    save("art/other.png", draw_picture(0))
+    train(1, "--data", "art", "--image-size", 16)
+    assert saved().header.settings["palette"] == ["#000000", "#e63c28", "#fadc78"]
+    assert colours_in(np.asarray(Image.open("samples/default/reals.png"))) == COLOURS.tolist()
 
 
 def test_a_given_palette_is_used_as_it_is():
