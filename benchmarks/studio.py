@@ -32,12 +32,17 @@ PATIENCE_MS = 300_000
 
 # Resolves to the number of pictures in the window, once all of them have loaded.
 ALL_LOADED = """async () => {
-    const shows = (box) => box.checkVisibility() && box.getBoundingClientRect().top < innerHeight;
-    for (;;) {
-        await new Promise((resolve) => setTimeout(resolve, 25));
-        const boxes = [...document.querySelectorAll(".picture, .loading")].filter(shows);
+    function isInView(box) {
+        const { top, height } = box.getBoundingClientRect();
+        const panel = box.closest(".tool")?.getBoundingClientRect();
+        return height && top < (panel?.bottom ?? innerHeight);
+    }
+    for (let attempt = 0; attempt < 3000; attempt++) {
+        await new Promise((resolve) => setTimeout(resolve, 40));
+        const boxes = [...document.querySelectorAll(".picture, .loading")].filter(isInView);
         if (boxes.length && boxes.every((box) => box.ariaBusy === "false")) return boxes.length;
     }
+    throw new Error("The pictures did not load.");
 }"""
 # Resolves to the milliseconds from each move of the slider until its picture is decoded.
 MOVE_SLIDER = """async (slider, count) => {
@@ -72,7 +77,8 @@ def chromium(**options):
         path = shutil.which("chromium") or playwright.chromium.executable_path
         arguments = ["--disable-quic", "--disable-gpu"]
         with playwright.chromium.launch(executable_path=path, args=arguments) as browser:
-            page = browser.new_page(viewport=WINDOW, **options)
+            # Without a GPU, painting the animations would cost more than generating the pictures.
+            page = browser.new_page(viewport=WINDOW, reduced_motion="reduce", **options)
             page.set_default_timeout(PATIENCE_MS)
             expect.set_options(timeout=PATIENCE_MS)
             yield page

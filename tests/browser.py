@@ -29,7 +29,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A page that must raise no error, and request nothing from the network."""
-    viewport = {"width": 1100, "height": 760}
+    viewport = {"width": 900, "height": 600}
     with browser.new_context(viewport=viewport, reduced_motion="reduce") as context:
         context.set_default_timeout(PATIENCE_MS)
         page, errors, requests = context.new_page(), [], []

@@ -95,6 +95,10 @@ def _explore_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
         headers = {"Content-Disposition": f'inline; filename="{name}"'}
         return _png(content, headers | (_CACHED if "v" in request.query_params else {}))
 
+    @router.get("/tile")
+    def tile(query: PictureQuery) -> Response:
+        return _png(explorer.tile(query), _CACHED)
+
     @router.get("/command")
     def command(query: Annotated[queries.CommandQuery, Query()]) -> Response:
         return _json({"command": explorer.command(query)})

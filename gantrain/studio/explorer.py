@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,9 @@ from gantrain.studio.saved import SavedFiles
 T = TypeVar("T")
 
 _CACHED_MODELS = 2  # enough to compare two runs
+_CACHED_TILE_BATCHES = 8
+_MAX_TILE_BATCH = 8
+_TILE_BATCH_PIXELS = 8 * 128**2  # A slider may have to wait for one batch.
 _DIRECTION_SLIDERS = 8
 _PROJECTION_STEPS = 400
 
@@ -42,6 +46,7 @@ class Explorer:
         self.runs, self._recipe, self._device, self._backbone = runs, recipe, device, backbone
         self._recipe_name = find_recipe(recipe).name if recipe else None
         self._models: dict[tuple[Path, int], Model] = {}  # the most recently used last
+        self._tiles: dict[object, list[bytes]] = {}
         # One thread generates, as each thread that calls torch gets its own pool and heap.
         self._generating, self._searching = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._evaluator: tuple[str, Evaluator] | None = None
@@ -103,6 +108,26 @@ class Explorer:
             spec = self.spec(model, query)
             (picture,) = model.pictures([spec])
             return File(f"{spec.name}.png", png(picture, model.picture_metadata(spec)))
+
+        return self.with_model(query, generate)
+
+    def tile(self, query: PictureQuery) -> bytes:
+        """A grid's picture. Its neighbours are generated along, at a third of the cost each."""
+
+        def generate(model: Model) -> bytes:
+            spec = self.spec(model, query)
+            if not isinstance(spec.source, int):
+                raise UsageError("A grid holds seeds, not latents.")
+            area = model.generator.width * model.generator.height
+            size = max(1, min(_MAX_TILE_BATCH, _TILE_BATCH_PIXELS // area))
+            first = spec.source - spec.source % size
+            key = model.path, model.metadata["weights"], replace(spec, source=first)
+            if key not in self._tiles:
+                seeds = range(first, min(first + size, 2**32))
+                specs = [replace(spec, source=seed) for seed in seeds]
+                batch = list(map(png, model.pictures(specs), map(model.picture_metadata, specs)))
+                self._tiles = dict([*self._tiles.items(), (key, batch)][-_CACHED_TILE_BATCHES:])
+            return self._tiles[key][spec.source - first]
 
         return self.with_model(query, generate)
 

@@ -9,6 +9,7 @@ import uvicorn
 
 from gantrain.errors import UsageError
 from gantrain.runtime import console
+from gantrain.runtime.devices import CPU, configure_torch
 from gantrain.studio.app import create_app
 from gantrain.studio.explorer import Explorer
 
@@ -18,6 +19,7 @@ _DEFAULT_PORTS = range(7470, 7490)  # Usually the same one, so that bookmarks la
 
 def serve(explorer: Explorer, port: int | None, *, open_browser: bool) -> None:
     """Returns when a signal stops the server."""
+    configure_torch(CPU, deterministic=False)  # Page faults would slow loading a model by half.
     server = create_server(explorer)
     with listen(port) as listener:
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"

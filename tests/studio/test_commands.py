@@ -58,7 +58,17 @@ def test_a_grids_command_names_other_folders(start_studio, add_run, pictures_of)
     studio = start_studio(models_dir="my models", results_dir="my pictures")
     generated = pictures_of(get(studio, "command", spec | {"seed": 7, "count": 3})["command"])
     assert sorted(generated) == ["seed_7", "seed_8", "seed_9"] and not Path("samples").exists()
-    assert gap(generated["seed_9"], picture(studio, spec | {"seed": 9})) <= 1
+
+    def tile(**changes):
+        return decoded(call(studio, "GET", "tile", spec | changes).content)
+
+    assert (
+        gap([tile(seed=seed) for seed in (7, 8, 9)], [generated[n] for n in sorted(generated)]) <= 1
+    )
+    for changes in ({"truncation": 1.5}, {"checkpoint": 0}, {"class": 0}, {"seed": 2**32 - 1}):
+        changes = {"seed": 9} | changes
+        assert gap(tile(**changes), picture(studio, spec | changes)) <= 1
+        assert gap(tile(**changes), tile(seed=9)) > 0
 
 
 def test_a_projection_moves_towards_the_photo(studio, add_run, pictures_of):

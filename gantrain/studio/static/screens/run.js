@@ -1,6 +1,6 @@
 // One run: its previews through time, its curves and its warnings, all kept current.
 
-import { url, watch } from "../api.js";
+import { get, url, watch } from "../api.js";
 import { chart } from "../chart.js";
 import { commandBar, slider } from "../controls.js";
 import { button, empty, fill, h, thousands } from "../dom.js";
@@ -24,9 +24,13 @@ export default async function runScreen(root, signal) {
   );
   const previews = previewScrubber(name);
   let run = null;
+  let checkpoint = null;
+  // Loading a model takes a second or two, so it starts as soon as the user heads for it.
+  const preload = () => get("model", { run: name, checkpoint }).catch(() => {});
+  for (const type of ["pointerenter", "focus"]) explore.addEventListener(type, preload);
 
   function showPosition() {
-    const checkpoint = previews.update(run);
+    checkpoint = previews.update(run);
     explore.hidden = checkpoint == null;
     explore.href = href("explore", { run: name, checkpoint });
     explore.textContent = `Explore checkpoint ${checkpoint}`;
