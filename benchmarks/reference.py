@@ -1,12 +1,12 @@
 """The plain fp32 path: every fast operation swapped for its twin, and no tuning."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import torch
 
 from gantrain.networks.fast import generator as fast_generator
-from gantrain.networks.ops import layers, modulation, resample
+from gantrain.networks.ops import layers, modulation, resample, spectral
 from gantrain.training.augment import geometry
 
 _honest_to = torch.nn.Module.to
@@ -20,6 +20,10 @@ TWINS = {
     "gantrain.networks.fast.generator.upsample_and_convolve": (
         fast_generator.plain_upsample_and_convolve
     ),
+    "gantrain.networks.fast.discriminator.normalized_parameters": (
+        spectral.plain_normalized_parameters
+    ),
+    "gantrain.training.objectives.SecondOrderConvolutions": nullcontext,
     "gantrain.training.augment.geometry.sample": geometry.plain_sample,
     "gantrain.training.augment.geometry._MAX_DENSE_SIDE": 0,
     "gantrain.networks.ops.convolve._MAX_UNFOLDED_SIDE": 0,

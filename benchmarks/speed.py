@@ -40,23 +40,29 @@ def last_line(*command) -> str:
     return done.stdout.splitlines()[-1]
 
 
-def measure(plain: bool = False, **overrides) -> dict:
+def measure(plain: bool = False, steps: int = STEPS, **overrides) -> dict:
     """Run in a process of its own, for its peak memory and an untouched allocator."""
+    import torch
+
     from benchmarks.reference import plain_path
 
     with plain_path() if plain else nullcontext():
         trainer = make_trainer(**overrides)
-        pixels = random_pixels(trainer)
-        trainer.train(pixels)
+        pixels, on_cuda = random_pixels(trainer), trainer.device.type == "cuda"
+        # On CUDA, each kind of step is warmed up, captured and checked before it is replayed.
+        for _ in range(3 * STEPS if on_cuda else 1):
+            trainer.train(pixels)
         began = time.perf_counter()
-        for _ in range(STEPS):
+        for _ in range(steps):
             trainer.train(pixels)
     networks = (trainer.generator, trainer.discriminator)
     return {
-        "images_per_second": STEPS * len(pixels.pixels) / (time.perf_counter() - began),
+        "images_per_second": steps * len(pixels.pixels) / (time.perf_counter() - began),
         "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
         "parameters": sum(p.numel() for network in networks for p in network.parameters()),
         "precision": trainer.precision,
+        "graphs": trainer.graph_status,
+        "peak_gpu_mb": torch.cuda.max_memory_allocated() >> 20 if on_cuda else 0,
     }
 
 
@@ -95,6 +101,25 @@ def steps(arguments) -> str:
     return table([f"{arguments.image_size} px, batch 16", *header], rows)
 
 
+def shapes(arguments) -> str:
+    """A step's cost at other sizes. They take turns, so that a noisy machine treats them alike."""
+    rows = []
+    for recipe in ("fast", "stylegan2"):
+        trainers = {
+            size: make_trainer(recipe=recipe, image_size=size) for size in (128, "128x64", 64)
+        }
+        seconds = {size: [] for size in trainers}
+        for _ in range(4):
+            for size, trainer in trainers.items():
+                trainer.progress.step, began = 1, time.process_time()
+                trainer.train(random_pixels(trainer))
+                seconds[size].append(time.process_time() - began)
+        rows.append(
+            [f"`{recipe}`", *(f"{min(x) / min(seconds[128]):.2f}" for x in seconds.values())]
+        )
+    return table(["A plain step's CPU time", "128x128", "128x64", "64x64"], rows)
+
+
 def start_up(arguments) -> str:
     def seconds_of(*words) -> float:
         began = time.perf_counter()
@@ -121,7 +146,7 @@ def start_up(arguments) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (steps, start_up)}
+    parts = {part.__name__: part for part in (steps, shapes, start_up)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--yardstick", type=Path, default=Path())

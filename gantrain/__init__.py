@@ -9,6 +9,7 @@ from gantrain.runtime.version import __version__ as __version__
 if TYPE_CHECKING:
     from gantrain.api import fetch, import_model, info, load_generator, report, score, time_lapse
     from gantrain.config.flags import flag
+    from gantrain.config.settings import Settings
     from gantrain.doctor import diagnose
     from gantrain.inference.module import TrainedGenerator
     from gantrain.inference.project import Projection
@@ -31,6 +32,7 @@ __all__ = [
     "Recipe",
     "Regularizer",
     "Run",
+    "Settings",
     "TrainedGenerator",
     "TrainingResult",
     "UsageError",
@@ -50,6 +52,7 @@ __all__ = [
 _EXPORTS = {
     "api": ("fetch", "import_model", "info", "load_generator", "report", "score", "time_lapse"),
     "config.flags": ("flag",),
+    "config.settings": ("Settings",),
     "doctor": ("diagnose",),
     "inference.module": ("TrainedGenerator",),
     "inference.project": ("Projection",),

@@ -17,6 +17,7 @@ from gantrain.config.flags import (
     switch,
 )
 
+BACKBONE_FLAG = "--backbone"
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 SMALLEST_MICRO_BATCH = 2  # Batch statistics need more than one image.
 AUGMENTATION_TYPES = (
@@ -24,6 +25,15 @@ AUGMENTATION_TYPES = (
     *("lightcolor", "lightbrightness", "lightsaturation", "lightcontrast"),
     *("offset", "offset_h", "offset_v", "blit", "geometry", "recolor", "filter", "noise"),
 )
+
+
+def backbone_cures(model: str) -> str:
+    """What a user can do when `model` cannot be downloaded."""
+    return (
+        f"  on another machine, run `gantrain fetch --backbone {model} --out FILE`, "
+        "copy FILE here, and pass --backbone FILE;\n"
+        "  pass --backbone none, which needs no download but learns more slowly."
+    )
 
 
 def doublings(size: Size) -> int:
@@ -42,17 +52,19 @@ class MethodSettings:
         "fast", recipe_choice, "fast (learns soonest), stylegan2, r3gan, or module:Class.", MODEL
     )
     network_capacity: int = flag(
-        16, integer(1, 1024), "C: the generator has 2C channels at full size.", MODEL
+        16, integer(1, 1024), "C: the generator has at least 2C channels at full size.", MODEL
     )
     fmap_max: int = flag(512, integer(2, 8192), "The most channels that a layer has.", MODEL)
     tileable: bool = flag(False, switch, "Make pictures that wrap in both directions.", MODEL)
 
-    seed: int = flag(42, integer(0), "Decides every random draw.", TRAINING)
+    seed: int = flag(42, integer(0), "Seeds everything that is random.", TRAINING)
     batch_size: int = flag(16, integer(1, 65536), "Images at a time, over all processes.", TRAINING)
     gradient_accumulate_every: int = flag(1, integer(1, 4096), "Batches in a step.", TRAINING)
     learning_rate: float = flag(1e-3, positive, "The generator's learning rate.", TRAINING)
     ttur_mult: float = flag(1.0, positive, "The discriminator's, as a multiple of it.", TRAINING)
-    rel_disc_loss: bool = flag(False, switch, "Judge each side against the other's mean.", TRAINING)
+    rel_disc_loss: bool = flag(
+        False, switch, "Take each side's logits relative to the other's mean.", TRAINING
+    )
     dual_contrast_loss: bool = flag(False, switch, "Use the dual contrastive loss.", TRAINING)
     top_k_training: bool = flag(False, switch, "Learn only from the best fakes.", TRAINING)
     generator_top_k_gamma: float = flag(
@@ -68,7 +80,7 @@ class MethodSettings:
     aug_prob: float | str = flag(
         "auto",
         flags.or_word("auto", probability),
-        "How often each augmentation fires; auto adapts it.",
+        "The probability of each augmentation; auto is ADA.",
         TRAINING,
     )
     aug_types: tuple[str, ...] = flag(

@@ -39,7 +39,18 @@ CHANGEABLE_WITH_INIT_FROM = (
     *("image_size", "transparent", "greyscale", "conditional", "tileable", "pixel_art"),
 )
 _WEIGHTS_SETTINGS = ("backbone", "extractor")  # a model's name, or a file
-_OF_THE_DATA = ("data", "attn_data", "fit", "mirror", "crop_size", "cut", "labels", "label_column")
+_OF_THE_DATA = (
+    "data",
+    "attn_data",
+    "fit",
+    "mirror",
+    "crop_size",
+    "cut",
+    "labels",
+    "label_column",
+    "value_range",
+    "video_fps",
+)
 _DEFAULT_DATA = "data"  # as in stylegan2_pytorch
 _NEW_RUN_MICRO_BATCH = 8  # Below this, communication dominates and batch statistics are noisy.
 

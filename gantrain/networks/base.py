@@ -52,6 +52,8 @@ class Generator(Network):
     example_guides: Tensor | None
     palette: Tensor | None  # [colours, channels] in [-1, 1]
 
+    calibration_batch_size: int | None = None  # by default, what suits the image's size
+
     def __init__(
         self,
         *,
@@ -129,6 +131,8 @@ class Discriminator(Network):
     updates of both networks. By default, the only feature map is the image itself.
     """
 
+    # Whether reals and fakes may pass as one batch. Batch statistics would mix them.
+    can_join_batches = False
     embedding_dim: int
     contrast_head: nn.Module  # attached by contrastive regularisation
 
@@ -144,6 +148,12 @@ class Discriminator(Network):
         """The logits, and any auxiliary loss of the network's own layers."""
         return self(features, labels), 0.0
 
+    def joint_logits_and_loss(
+        self, features: Features, labels: Tensor | None
+    ) -> tuple[Logits, Tensor | float]:
+        """The same for a batch whose first half is real, and whose second is fake."""
+        return self.logits_and_loss(features, labels)
+
     def embed(self, images: Tensor) -> Tensor:
         """[N, embedding_dim]: the last feature map, flattened."""
         raise NotImplementedError
@@ -154,6 +164,9 @@ class Discriminator(Network):
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         """Fit to batches of real images, once, before the first step."""
+
+    def cast_frozen_weights(self, dtype: torch.dtype) -> None:
+        """From now on, `extract_features` runs under autocast to `dtype`."""
 
     def after_update(self) -> None:
         """Update whatever is derived from the weights, such as spectral norms."""

@@ -32,12 +32,15 @@ class Recipe:
     name: ClassVar[str]  # what checkpoints record; by default the class's name
     Settings: ClassVar[type[core.Settings]] = core.Settings  # a subclass adds flags
     defaults: ClassVar[Mapping[str, Any]] = {}  # for the flags that all recipes share
+    # Whether steps may be replayed as CUDA graphs, which skips all Python. It is not inherited.
+    capturable: ClassVar[bool] = False
     activations_per_feature: ClassVar[float] = (
         10  # floats kept for each of the generator's, in a step
     )
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
+        cls.capturable = cls.__dict__.get("capturable", False)
 
     def __init__(
         self, settings: core.Settings, architecture: Architecture | None = None, *, classes: int = 0
@@ -196,6 +199,7 @@ class Recipe:
             accumulate=settings.gradient_accumulate_every,
             precision=precision,
             compile=settings.compile,
+            cuda_graphs=settings.cuda_graphs,
         )
 
     def build(self) -> Method:
@@ -230,6 +234,7 @@ class Recipe:
             },
             betas=tuple(architecture["betas"]),
             weight_schedule=WeightSchedule(**schedule) if schedule else None,
+            capturable=self.capturable,
             ema=EmaSchedule(**architecture["average"]),
         )
 

@@ -62,6 +62,7 @@ class FastSettings(core.Settings):
 
 class Fast(Recipe):
     name = "fast"
+    capturable = True
     Settings = FastSettings
     settings: FastSettings
     defaults: ClassVar[dict[str, Any]] = {
@@ -88,7 +89,7 @@ class Fast(Recipe):
     def new_architecture(self) -> Architecture:
         settings, capacity = self.settings, self.settings.network_capacity
         base, backbone = super().new_architecture(), self.backbone
-        architecture = base | {
+        architecture: Architecture = base | {
             "generator": {
                 "kind": "fast",
                 **base["generator"],
@@ -192,11 +193,7 @@ class Fast(Recipe):
 
     def _with_starter(self, architecture: Architecture) -> Architecture:
         """Marks `architecture` as one that starts from the shipped weights, if they fit it."""
-        if (
-            self.settings.init_from
-            or type(self).generator is not Fast.generator
-            or not STARTER.exists()
-        ):
+        if self.settings.init_from or type(self).generator is not Fast.generator:
             return architecture
         starter, generator = checkpoint.read_header(STARTER).architecture, architecture["generator"]
         levels = len(starter["generator"]["widths"])

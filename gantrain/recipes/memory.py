@@ -27,7 +27,7 @@ def check_memory(recipe: type["Recipe"], settings: Settings, group: ProcessGroup
     needed = estimated_bytes(recipe, settings, size, batch)
     if needed <= total:
         return
-    cures = []
+    cures: list[str] = []
     while min(size) >= 2 * MIN_SIDE and not cures:
         size = Size(size.width // 2, size.height // 2)
         if estimated_bytes(recipe, settings, size, batch) <= total:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from gantrain.config import flags
 from gantrain.config.flags import TRAINING, flag
+from gantrain.config.settings import Settings
 from gantrain.recipes.base import Architecture, Recipe
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class R3GANSettings(Recipe.Settings):  # type: ignore[misc, name-defined]
+class R3GANSettings(Settings):
     r1_gamma: float | str = flag(
         "auto", flags.or_word("auto", flags.not_negative), "The weight of R1 and R2.", TRAINING
     )
@@ -27,6 +28,7 @@ class R3GANSettings(Recipe.Settings):  # type: ignore[misc, name-defined]
 
 class R3GAN(Recipe):
     name = "r3gan"
+    capturable = True
     Settings = R3GANSettings
     settings: R3GANSettings
     defaults: ClassVar[dict[str, Any]] = {

@@ -42,8 +42,10 @@ class StyleGAN2Settings(Settings):
         (), layer_numbers, "stylegan2: the discriminator's blocks to quantise after.", MODEL
     )
     fq_dict_size: int = flag(256, integer(2, 65536), "stylegan2: entries of a codebook.", MODEL)
-    no_const: bool = flag(False, switch, "stylegan2: start from the style, not a constant.", MODEL)
-    lr_mlp: float = flag(0.01, positive, "stylegan2: the mapping's share of the rate.", MODEL)
+    no_const: bool = flag(False, switch, "stylegan2: start from w, not from a constant.", MODEL)
+    lr_mlp: float = flag(
+        0.01, positive, "stylegan2: the mapping's learning rate multiplier.", MODEL
+    )
     cl_reg: bool = flag(False, switch, "stylegan2: contrastive regularisation.", MODEL)
     r1_gamma: float | str = flag(
         "auto",
@@ -57,6 +59,7 @@ class StyleGAN2Settings(Settings):
 
 class StyleGAN2(Recipe):
     name = "stylegan2"
+    capturable = True
     Settings = StyleGAN2Settings
     settings: StyleGAN2Settings
     defaults: ClassVar[dict[str, Any]] = {
@@ -157,7 +160,7 @@ class StyleGAN2(Recipe):
             fine_tuning | source | {name: fine_tuning[name] for name in ("ada", "average")}
         )
         for network in ("generator", "discriminator"):
-            old = source.get(network, self.architecture[network])
+            old = (self.architecture | source)[network]
             architecture[network] = self._inherited(old, network)
         return architecture
 

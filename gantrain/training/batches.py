@@ -24,7 +24,7 @@ def split_batch(batch: Batch, size: int, rank: int, device: torch.device) -> lis
     count = len(batch.pixels) // size
     columns = (
         as_images(batch.pixels, device),
-        None if batch.labels is None else to_device(batch.labels, device),
+        None if batch.labels is None else _to_device(batch.labels, device),
         None if batch.guides is None else as_images(batch.guides, device),
     )
     parts = ([None] * count if column is None else column.split(size) for column in columns)
@@ -39,11 +39,11 @@ def even_sizes(share: int) -> list[int]:
 
 def as_images(pixels: np.ndarray, device: torch.device) -> Tensor:
     """Bytes [N, H, W, C] to channels-last images in [-1, 1] on the device."""
-    return to_device(pixels, device).permute(0, 3, 1, 2) / 127.5 - 1
+    return _to_device(pixels, device).permute(0, 3, 1, 2) / 127.5 - 1
 
 
-def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    tensor = torch.as_tensor(values)
+def _to_device(values: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(values)
     if device.type != "cuda":  # Before torch 2.14, MPS may read a non-blocking source once freed.
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)

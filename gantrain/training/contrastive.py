@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import ACTIVATION_GAIN, Linear, activate
 from gantrain.training.augment import color, geometry
-from gantrain.training.augment.random import per_image, sometimes, uniform
+from gantrain.training.augment.random import PerImage, broadcast
 from gantrain.training.batches import MicroBatch
 from gantrain.training.regularizers import Metrics, Networks, Regularizer
 
@@ -21,10 +21,13 @@ class Contrastive(Regularizer):
     network = "discriminator"
     fakes_from_step = 20_000  # Before that, fakes are too much alike to be told apart.
 
+    def variant(self, step: int) -> bool:
+        return step >= self.fakes_from_step
+
     def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
         generator, discriminator, _ = networks
         images, guides = batch.reals, batch.guides
-        if step >= self.fakes_from_step:
+        if self.variant(step):
             with torch.no_grad():
                 fakes = generator(generator.random_latents(len(images)), batch.labels, guides)
             images = torch.cat([images, fakes])
@@ -50,13 +53,13 @@ class ContrastHead(nn.Module):
 
 def another_view(images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """The same pictures in other colours, cropped at random, and half of them mirrored."""
-    count, channels, _, _ = images.shape
-    side = uniform(count, _SMALLEST_CROP_AREA, 1).sqrt()
-    mirror = sometimes(0.5, -torch.ones(count), 1)
-    centre = (1 - side)[:, None] * uniform(2 * count, -1, 1).view(count, 2)
-    ys, xs = (((2 * torch.arange(n) + 1) / n - 1).to(images.device) for n in images.shape[2:])
-    across = per_image(images, side * mirror) * xs[:, None] + per_image(images, centre[:, 0])
-    down = per_image(images, side) * ys[:, None, None] + per_image(images, centre[:, 1])
+    channels, sample = images.shape[1], PerImage(images, 0.5)
+    side = sample.uniform(_SMALLEST_CROP_AREA, 1).sqrt()
+    mirror = torch.where(sample.fires(), -1, 1)
+    centre = (1 - side)[:, None] * sample.uniform(-1, 1, 2)
+    ys, xs = ((2 * torch.arange(n, device=images.device) + 1) / n - 1 for n in images.shape[2:])
+    across = broadcast(side * mirror) * xs[:, None] + broadcast(centre[:, 0])
+    down = broadcast(side) * ys[:, None, None] + broadcast(centre[:, 1])
     grid = torch.cat(torch.broadcast_tensors(across, down), 3)  # [N, H, W, (x, y)]
 
     images = color.color(images, 0.8)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -19,6 +20,8 @@ class Loss(NamedTuple):
     generator: Callable[[Tensor, Tensor], Tensor]
     # Set this if the generator's loss reads `real`. Otherwise those logits are not computed.
     relativistic: bool = False
+    # Set this if each logit's loss depends on that position alone. All heads then go at once.
+    elementwise: bool = False
 
 
 def dual_contrast(high: Tensor, low: Tensor) -> Tensor:
@@ -35,10 +38,12 @@ LOSSES = {
     "hinge": Loss(
         discriminator=lambda real, fake: F.relu(1 - real) + F.relu(1 + fake),
         generator=lambda real, fake: -fake,
+        elementwise=True,
     ),
     "logistic": Loss(
         discriminator=lambda real, fake: F.softplus(-real) + F.softplus(fake),
         generator=lambda real, fake: F.softplus(-fake),
+        elementwise=True,
     ),
     "dual_contrast": Loss(
         discriminator=dual_contrast,
@@ -54,8 +59,11 @@ class TopK(NamedTuple):
     decay_per_epoch: float
     min_share: float
 
+    def k(self, count: int, epochs: float) -> int:
+        return math.ceil(max(self.decay_per_epoch**epochs, self.min_share) * count)
+
     def __call__(self, logits: Tensor, epochs: float) -> Tensor:
-        k = math.ceil(max(self.decay_per_epoch**epochs, self.min_share) * len(logits))
+        k = self.k(len(logits), epochs)
         return logits.index_select(0, logits.flatten(1).mean(1).topk(k).indices)
 
 
@@ -71,21 +79,24 @@ class AdversarialLoss:
     def discriminator(self, real: Logits, fake: Logits) -> Tensor:
         if self.relative_to_mean:
             real, fake = _minus_mean(real, fake), _minus_mean(fake, real)
-        return mean_over_heads(self.terms.discriminator, real, fake)
+        return self._mean(self.terms.discriminator, real, fake)
 
     def generator(self, real: Logits | None, fake: Logits, epochs: float) -> Tensor:
         if self.top_k:
             fake = [self.top_k(head, epochs) for head in fake]
-        return mean_over_heads(
-            self.terms.generator, real or fake, fake, first_weight=self.first_head_weight
-        )
+        real = real if self.terms.relativistic and real else fake
+        return self._mean(self.terms.generator, real, fake, first_weight=self.first_head_weight)
 
     def real_sign(self, real: Logits, fake: Logits) -> Tensor:
         """The mean sign of the real logits: ADA's measure of overfitting."""
         # These losses ignore a common offset, so the sign is taken about the midpoint.
         if self.relative_to_mean or self.terms.relativistic:
             real = [r - (r.mean(0) + f.mean(0)) / 2 for r, f in zip(real, fake, strict=True)]
-        return mean_over_heads(torch.sign, real)
+        return elementwise_mean_over_heads(torch.sign, real)
+
+    @property
+    def _mean(self) -> Callable[..., Tensor]:
+        return elementwise_mean_over_heads if self.terms.elementwise else mean_over_heads
 
 
 def _minus_mean(logits: Logits, others: Logits) -> Logits:
@@ -99,3 +110,22 @@ def mean_over_heads(
     heads = zip(*logits, strict=True)
     first, *others = (term(*(part.float() for part in head)).mean() for head in heads)
     return sum(others, first * first_weight) / (first_weight + len(others))
+
+
+def elementwise_mean_over_heads(
+    term: Callable[..., Tensor], *logits: Logits, first_weight: float = 1
+) -> Tensor:
+    """The same for an elementwise `term`, with fewer kernels."""
+    sizes = tuple(head[0].numel() for head in logits[0])
+    joined = (torch.cat([head.flatten(1) for head in heads], 1).float() for heads in logits)
+    return term(*joined).mean(0) @ _position_weights(sizes, first_weight, logits[0][0].device)
+
+
+@cache
+def _position_weights(sizes: tuple[int, ...], first_weight: float, device: torch.device) -> Tensor:
+    weights = [first_weight, *[1] * (len(sizes) - 1)]
+    each = [
+        torch.full([size], weight / size / sum(weights))
+        for size, weight in zip(sizes, weights, strict=True)
+    ]
+    return torch.cat(each).to(device)

@@ -7,6 +7,7 @@ from gantrain.networks.base import Discriminator, Generator
 from gantrain.training.augment import Augmentation
 from gantrain.training.ema import EmaSchedule
 from gantrain.training.losses import AdversarialLoss
+from gantrain.training.pairing import Pairing
 from gantrain.training.regularizers import Penalty, Regularizer
 from gantrain.training.schedule import WeightSchedule
 
@@ -23,6 +24,11 @@ class Method:
     betas: tuple[float, float]
     weight_schedule: WeightSchedule | None
     ema: EmaSchedule
+    capturable: bool  # as a CUDA graph
+
+    @property
+    def pairing(self) -> Pairing | None:
+        return next((p for p in self.penalties.values() if isinstance(p, Pairing)), None)
 
 
 class BuildsMethod(Protocol):

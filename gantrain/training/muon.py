@@ -7,27 +7,48 @@ direction the same weight lets the rarer features be learnt at the same pace.
 import torch
 from torch import Tensor
 
+from gantrain.networks.ops import platform
+
 _ITERATIONS = 4
 _A, _B, _C = 3.4445, -4.775, 2.0315  # of the polynomial that pushes singular values towards 1
 
 
-def orthogonalized(grad: Tensor) -> Tensor:
-    """`grad` [outputs, inputs, h, w] with about equal singular values, and a mean square of 1."""
-    matrix = grad.permute(0, 2, 3, 1).flatten(1)  # no copy when channels-last
-    is_tall = matrix.shape[0] > matrix.shape[1]
-    x = _unit_norm(matrix.T if is_tall else matrix)
-    # Newton-Schulz on the small Gram matrix: x is multiplied only once, at the end.
-    gram, transform = x @ x.T, None
+def orthogonalized(grads: list[Tensor]) -> list[Tensor]:
+    """Each of `grads` [outputs, inputs, h, w] with about equal singular values, and an RMS of 1."""
+    matrices = _unit_norm([grad.permute(0, 2, 3, 1).flatten(1) for grad in grads])
+    grams = [x @ x.T for x in matrices]
+    if platform.is_launch_bound(grads[0]):  # One padded batch costs arithmetic, and saves launches.
+        side = max(map(len, grams))
+        padded = grams[0].new_zeros(len(grams), side, side)
+        torch._foreach_copy_(_corners(padded, grams), grams)
+        transforms = _corners(_whitening(padded), grams)
+    else:
+        transforms = [_whitening(gram[None])[0] for gram in grams]
+    updates = _unit_norm([transform @ x for transform, x in zip(transforms, matrices, strict=True)])
+    torch._foreach_mul_(updates, [update.numel() ** 0.5 for update in updates])
+    return [
+        update.unflatten(1, (*grad.shape[2:], -1)).permute(0, 3, 1, 2)
+        for update, grad in zip(updates, grads, strict=True)
+    ]
+
+
+def _whitening(grams: Tensor) -> Tensor:
+    """About grams^(-1/2), by Newton-Schulz. On these small matrices it is cheaper than on x."""
+    transform = None
     for remaining in reversed(range(_ITERATIONS)):
-        factor = torch.addmm(gram, gram, gram, beta=_B, alpha=_C)
-        factor.diagonal().add_(_A)
+        factor = torch.baddbmm(grams, grams, grams, beta=_B, alpha=_C)
+        factor.diagonal(dim1=1, dim2=2).add_(_A)
         transform = factor if transform is None else factor @ transform
         if remaining:
-            gram = factor @ gram @ factor
+            grams = factor @ grams @ factor
     assert transform is not None
-    x = _unit_norm(transform @ x) * grad.numel() ** 0.5
-    return (x.T if is_tall else x).unflatten(1, (*grad.shape[2:], -1)).permute(0, 3, 1, 2)
+    return transform
 
 
-def _unit_norm(x: Tensor) -> Tensor:
-    return x / (x.norm() + 1e-12)
+def _corners(padded: Tensor, matrices: list[Tensor]) -> list[Tensor]:
+    return [padded[index, : len(x), : len(x)] for index, x in enumerate(matrices)]
+
+
+def _unit_norm(matrices: list[Tensor]) -> list[Tensor]:
+    norms = torch._foreach_add(torch._foreach_norm(matrices), 1e-12)
+    return list(torch._foreach_div(matrices, norms))

@@ -1,4 +1,7 @@
-"""One network's updates: gradients summed over micro-batches and processes, then Adam."""
+"""One network's updates: gradients summed over micro-batches and ranks, and then Adam.
+
+Nothing here reads a tensor's value on the host, so an update can be captured in a CUDA graph.
+"""
 
 from typing import NamedTuple
 
@@ -6,8 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from gantrain.runtime.devices import out_of_memory
-from gantrain.runtime.distributed import ProcessGroup
 from gantrain.training.muon import orthogonalized
 
 _FIRST_LOSS_SCALE = 2.0**12
@@ -27,83 +28,79 @@ class Optimizer:
     def __init__(
         self,
         network: nn.Module,
-        group: ProcessGroup,
         *,
         learning_rate: float,
         betas: tuple[float, float],
         scales_loss: bool,
         normalized: NormalizedWeights | None = None,
     ) -> None:
-        self._group = group
-        self._named = dict(network.named_parameters())
-        # Frozen weights keep their moments, so that a run can freeze and thaw them as it goes.
-        self._trained = [name for name, weight in self._named.items() if weight.requires_grad]
-        self._parameters: list[Tensor] = [self._named[name] for name in self._trained]
-        self._scaler = LossScaler(enabled=scales_loss)
-
-        # Every gradient is a view of one buffer, which crosses between processes in one piece.
-        sizes = [parameter.numel() for parameter in self._parameters]
-        self.buffer = torch.zeros(sum(sizes) + 1, device=group.device)
-        self._gradients, self._ranks_out_of_memory = self.buffer[:-1], self.buffer[-1]
-        self._grads = {}
-        for name, part in zip(self._trained, self._gradients.split(sizes), strict=True):
-            weight = self._named[name]
-            weight.grad = self._grads[name] = part.as_strided(weight.shape, weight.stride())
-
         self.learning_rate, self.betas, self._normalized = learning_rate, betas, normalized
-        self.decay = 1.0  # of the normalised weights' rate. The others decay by its square root.
+        # Frozen weights keep their moments, so that a run can freeze and unfreeze them as it goes.
+        named = dict(network.named_parameters())
+        self.trained = {name: weight for name, weight in named.items() if weight.requires_grad}
+        device = next(network.parameters()).device
         self._moments = {
-            "step": {name: torch.zeros((), device=group.device) for name in self._named},
-            "exp_avg": {name: torch.zeros_like(weight) for name, weight in self._named.items()},
-            "exp_avg_sq": {name: torch.zeros_like(weight) for name, weight in self._named.items()},
+            "step": {name: torch.zeros((), device=device) for name in named},
+            "exp_avg": {name: torch.zeros_like(weight) for name, weight in named.items()},
+            "exp_avg_sq": {name: torch.zeros_like(weight) for name, weight in named.items()},
+        }
+        self._scaler = LossScaler(enabled=scales_loss).to(device)
+
+        # Every gradient is a view of one buffer, so that one all-reduce sums them all.
+        sizes = [weight.numel() for weight in self.trained.values()]
+        self.buffer = torch.zeros(sum(sizes), device=device)
+        self._grads = {
+            name: part.as_strided(weight.shape, weight.stride())
+            for (name, weight), part in zip(
+                self.trained.items(), self.buffer.split(sizes), strict=True
+            )
         }
 
+        own = {id(weight) for weight in normalized.weights} if normalized else set()
+        self._rescaled = [name for name, weight in self.trained.items() if id(weight) in own]
+        self._plain = [name for name in self.trained if name not in self._rescaled]
+        uses_muon = normalized and normalized.orthogonalize
+        self._by_muon = [name for name in self._rescaled if uses_muon and named[name].ndim == 4]
+        self._rate, self._normalized_rate = torch.zeros(2, device=device)
+        self.set_rates()
+
+    def set_rates(self, decay: float = 1.0) -> None:
+        """`decay` scales the normalised weights' rate. The others' decays by its square root."""
+        self._rate.fill_(self.learning_rate * decay**0.5)
+        if self._normalized:
+            self._normalized_rate.fill_(self.learning_rate * self._normalized.rate_factor * decay)
+
     def accumulate(self, loss: Tensor) -> None:
-        (loss * self._scaler.factor).backward(inputs=self._parameters)
-
-    def step(self, micro_batches: int, *, ran_out_of_memory: bool = False) -> None:
-        """Follow the mean gradient of the `micro_batches` that each process has accumulated.
-
-        A process that ran out of memory still takes part, so that all raise OutOfMemory together.
-        """
-        self._ranks_out_of_memory.fill_(ran_out_of_memory)
-        self._group.all_reduce_sum(self.buffer, "the other processes' gradients")
-        try:
-            if ran_out_of_memory or (self._group.size > 1 and self._ranks_out_of_memory):
-                raise out_of_memory(self._group.device)
-            self._gradients /= micro_batches * self._group.size * self._scaler.factor
-            if self._scaler.admits(self._gradients):
-                self._update()
-        finally:
-            self.buffer.zero_()
+        weights = list(self.trained.values())
+        grads = torch.autograd.grad(self._scaler.scaled(loss), weights, allow_unused=True)
+        used = [
+            (sum_, grad)
+            for sum_, grad in zip(self._grads.values(), grads, strict=True)
+            if grad is not None
+        ]
+        torch._foreach_add_([sum_ for sum_, _ in used], [grad for _, grad in used])
 
     @torch.no_grad()
-    def _update(self) -> None:
-        if not self._normalized:
-            self._adam(self._trained, self.learning_rate)
-            return
-        weights, rms, rate_factor, orthogonalize = self._normalized
-        own = [name for name in self._trained if any(self._named[name] is w for w in weights)]
-        convolutions = [name for name in own if orthogonalize and self._named[name].ndim == 4]
-        rate = self.learning_rate * rate_factor * self.decay
-        for name in convolutions:
-            self._named[name].sub_(orthogonalized(self._grads[name]), alpha=rate)
-        self._adam([name for name in own if name not in convolutions], rate)
-        self._adam([n for n in self._trained if n not in own], self.learning_rate * self.decay**0.5)
-        if trained := [self._named[name] for name in own]:
-            norms = torch._foreach_norm(trained)
-            torch._foreach_div_(norms, [rms * weight.numel() ** 0.5 for weight in trained])
-            torch._foreach_div_(trained, norms)
+    def step(self, count: int) -> None:
+        """Follow the mean of the `count` gradients that have been summed in `buffer`."""
+        overflowed = self._scaler.unscale(self.buffer, count)
+        self._adam(self._plain, self._rate, overflowed)
+        if self._normalized and self._rescaled:
+            by_adam = [name for name in self._rescaled if name not in self._by_muon]
+            self._adam(by_adam, self._normalized_rate, overflowed)
+            self._muon()
+            self._rescale(self._normalized.rms, overflowed)
+        self.buffer.zero_()
 
-    def _adam(self, names: list[str], learning_rate: float) -> None:
+    def _adam(self, names: list[str], rate: Tensor, overflowed: Tensor | None) -> None:
         # The functional form, because the class replaces its state tensors when it loads them.
-        parameters: list[Tensor] = [self._named[name] for name in names]
-        grads = [self._grads[name] for name in names]
+        weights: list[Tensor] = [self.trained[name] for name in names]
         steps, first, second = ([kind[name] for name in names] for kind in self._moments.values())
         adam(
-            *(parameters, grads, first, second, [], steps),
+            *(weights, [self._grads[name] for name in names], first, second, [], steps),
             fused=True,
-            lr=learning_rate,
+            found_inf=overflowed,
+            lr=rate,
             beta1=self.betas[0],
             beta2=self.betas[1],
             weight_decay=0.0,
@@ -111,6 +108,20 @@ class Optimizer:
             amsgrad=False,
             maximize=False,
         )
+
+    def _muon(self) -> None:
+        if self._by_muon:
+            updates = orthogonalized([self._grads[name] for name in self._by_muon])
+            torch._foreach_mul_(updates, self._normalized_rate)
+            torch._foreach_sub_([self.trained[name] for name in self._by_muon], updates)
+
+    def _rescale(self, rms: float, overflowed: Tensor | None) -> None:
+        weights: list[Tensor] = [self.trained[name] for name in self._rescaled]
+        norms = torch._foreach_norm(weights)
+        torch._foreach_div_(norms, [rms * weight.numel() ** 0.5 for weight in weights])
+        if overflowed is not None:
+            norms = torch.stack(norms).masked_fill(overflowed.bool(), 1).unbind()
+        torch._foreach_div_(weights, norms)
 
     def state_dict(self) -> dict[str, Tensor]:
         moments = {
@@ -122,10 +133,10 @@ class Optimizer:
 
 
 class LossScaler(nn.Module):
-    """Lifts fp16 gradients clear of zero, as far as they go without overflowing.
+    """Scales an fp16 loss up, as far as its gradients allow without overflowing.
 
-    torch's GradScaler keeps its state out of reach of an undo, and never stops halving, which
-    would hide a true NaN for ever.
+    torch's GradScaler cannot be undone with a step, and never stops halving, which would hide a
+    true NaN for ever.
     """
 
     scale: Tensor
@@ -134,23 +145,26 @@ class LossScaler(nn.Module):
     def __init__(self, *, enabled: bool) -> None:
         super().__init__()
         self.enabled = enabled
-        self.register_buffer("scale", torch.tensor(_FIRST_LOSS_SCALE, dtype=torch.float64))
+        self.register_buffer("scale", torch.tensor(_FIRST_LOSS_SCALE))
         self.register_buffer("clean_updates", torch.tensor(0))
 
-    @property
-    def factor(self) -> float:
-        return self.scale.item() if self.enabled else 1.0
+    def scaled(self, loss: Tensor) -> Tensor:
+        return loss * self.scale if self.enabled else loss
 
-    def admits(self, gradients: Tensor) -> bool:
-        """False after an overflow, whose update is skipped. At a scale of 1 nothing is excused."""
+    def unscale(self, grads: Tensor, count: int) -> Tensor | None:
+        """Turn a scaled sum into the mean. Returns 1 if it overflowed, and the update is skipped.
+
+        At a scale of 1, an overflow is a true one, and is left for the step's check to find.
+        """
         if not self.enabled:
-            return True
-        if self.scale > 1 and not gradients.isfinite().all():
-            self.scale /= 2
-            self.clean_updates.zero_()
-            return False
-        self.clean_updates += 1
-        if self.clean_updates >= _UPDATES_BEFORE_DOUBLING:
-            self.scale *= 2
-            self.clean_updates.zero_()
-        return True
+            if count > 1:
+                grads /= count
+            return None
+        grads /= count * self.scale
+        overflowed = (self.scale > 1) & ~grads.isfinite().all()
+        grads.masked_fill_(overflowed, 0)
+        self.clean_updates.add_(1).masked_fill_(overflowed, 0)
+        doubles = self.clean_updates >= _UPDATES_BEFORE_DOUBLING
+        self.clean_updates.masked_fill_(doubles, 0)
+        self.scale *= 1 + doubles - overflowed / 2
+        return overflowed.float()

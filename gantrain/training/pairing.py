@@ -6,6 +6,7 @@ standard normal, and sampling needs no data. The idea is from IC-GAN (Casanova e
 """
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -55,23 +56,36 @@ class Pairing(Penalty):
             codes = offsets @ self.axes
             # Standardised in the batch, since augmentation and new pictures shift the features.
             codes = F.batch_norm(codes, None, None, training=True)
-        count = len(self.signal)
-        mixed = self.signal * codes + (1 - self.signal.square()).sqrt() * z[:, :count]
+        count = min(len(self.signal), z.shape[1])
+        signal = self.signal[:count]
+        mixed = signal * codes[:, :count] + (1 - signal.square()).sqrt() * z[:, :count]
         return torch.cat([mixed, z[:, count:]], 1)
 
     def forward(self, real: Pass, fake: Pass) -> Tensor:
-        pixels = [self._pooled(side.images, self.grid**3) for side in (fake, real)]
-        loss = self.pixel_weight * F.l1_loss(*pixels)
-        for fakes, reals in zip(fake.features[1:], real.features[1:], strict=True):
-            fakes, reals = self._pooled(fakes, self.grid), self._pooled(reals, self.grid)
-            distance = F.mse_loss(fakes, reals) / (reals.var(0).mean() + 0.01)
-            loss = loss + self.feature_weight / len(self.feature_channels) * distance
-        return loss
+        pixels = [area_resized(side.images.float(), (self.grid**3,) * 2) for side in (fake, real)]
+        loss = self.pixel_weight * F.l1_loss(pixels[0], pixels[1])
+        if not self.feature_channels:
+            return loss
+        with full_precision(loss.device):
+            maps = [
+                [area_resized(x, (self.grid,) * 2).flatten(1) for x in side.features[1:]]
+                for side in (fake, real)
+            ]
+            fakes, reals = (torch.cat(side, 1).float() for side in maps)
+            mean_by_map = _segment_means(tuple(x.shape[1] for x in maps[0]), loss.device)
+            # Each map's error counts against how much the reals differ there.
+            errors = F.mse_loss(fakes, reals, reduction="none").mean(0) @ mean_by_map
+            distances = errors / (reals.var(0) @ mean_by_map + 0.01)
+        return loss.add(distances.mean(), alpha=self.feature_weight)
 
     @torch.no_grad()
     def calibrate(self, sample: Iterable[Pass], labels: Tensor | None, data_size: int) -> None:
         """Fit the principal components to a sample of the reals."""
         x = torch.cat([self._describe(reals) for reals in sample]).cpu()
+        with full_precision(x.device):
+            self._fit(x, labels, data_size)
+
+    def _fit(self, x: Tensor, labels: Tensor | None, data_size: int) -> None:
         center = x.mean(0, keepdim=True)
         x = x - center
         if labels is not None:
@@ -106,6 +120,8 @@ class Pairing(Penalty):
         thumbnail = area_resized(color, _THUMBNAIL).expand(-1, 3, -1, -1)
         return torch.cat([*pooled, thumbnail.flatten(1)], 1)
 
-    @staticmethod
-    def _pooled(x: Tensor, side: int) -> Tensor:
-        return area_resized(x.float(), (side, side))
+
+@cache
+def _segment_means(sizes: tuple[int, ...], device: torch.device) -> Tensor:
+    """[sum(sizes), len(sizes)]: a product with it averages each segment."""
+    return torch.block_diag(*(torch.full([size, 1], 1 / size) for size in sizes)).to(device)

@@ -1,7 +1,7 @@
 """Penalties that join a network's loss in every step, and lazy ones with updates of their own."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -64,6 +64,10 @@ class Regularizer(nn.Module):
     def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
         """The penalty on one micro-batch, and what to log."""
         raise NotImplementedError
+
+    def variant(self, step: int) -> Hashable:
+        """Differs between steps that launch other kernels, for which CUDA needs other graphs."""
+        return None
 
     def observe(self, metrics: Mapping[str, float]) -> None:
         """Update running statistics, from the step's metrics averaged over all ranks."""

@@ -1,4 +1,4 @@
-"""All that a run must remember, listed once. Saving, loading, undoing and swapping all read it."""
+"""Everything that a run must remember, listed once. Saving, loading and undoing all read it."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -13,7 +13,7 @@ from gantrain.runs.checkpoint import Arrays
 
 class Part(Protocol):
     def state_dict(self) -> Mapping[str, Any]:
-        """The part's own tensors, not copies. It changes them in place, and never replaces them."""
+        """The part's own tensors, not copies. It updates them in place, and never replaces them."""
         ...
 
 
@@ -24,18 +24,21 @@ class State:
             for part_name, part in parts.items()
             for name, tensor in part.state_dict().items()
         }
-        alike = defaultdict(list)  # One kernel can serve a whole list of one type on one device.
-        for tensor in self.tensors.values():
-            alike[tensor.device, tensor.dtype].append(tensor)
-        self._groups = list(alike.values())
-        self._snapshots = [[tensor.clone() for tensor in group] for group in self._groups]
+        self._snapshot = {name: tensor.clone() for name, tensor in self.tensors.items()}
+        groups = defaultdict(list)  # One kernel can copy all tensors of one type on one device.
+        for name, tensor in self.tensors.items():
+            groups[tensor.device, tensor.dtype].append(name)
+        self._groups = [
+            ([self.tensors[name] for name in names], [self._snapshot[name] for name in names])
+            for names in groups.values()
+        ]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The state, valid until the next step: on the CPU it may share the tensors' memory."""
+        """Valid until the next step: on the CPU, the arrays may share the tensors' memory."""
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.tensors.items()}
 
     def misfit(self, arrays: Arrays, parts: Collection[str] | None = None) -> str | None:
-        """The first way in which `arrays` cannot be loaded, in words."""
+        """Describes the first tensor that `arrays` lacks, or has in another shape."""
         for name, tensor in self._of(parts).items():
             if name not in arrays:
                 return f"it lacks {name}"
@@ -55,12 +58,20 @@ class State:
         }
 
     def take_snapshot(self) -> None:
-        for snapshot, group in zip(self._snapshots, self._groups, strict=True):
-            torch._foreach_copy_(snapshot, group)
+        for live, snapshot in self._groups:
+            torch._foreach_copy_(snapshot, live)
 
     def restore_snapshot(self) -> None:
-        for snapshot, group in zip(self._snapshots, self._groups, strict=True):
-            torch._foreach_copy_(group, snapshot)
+        for live, snapshot in self._groups:
+            torch._foreach_copy_(live, snapshot)
+
+    def changes_since_snapshot(self) -> dict[str, Tensor]:
+        """For each part, the changes of all its tensors in one vector, on the CPU."""
+        changes = defaultdict(list)
+        for name, tensor in self.tensors.items():
+            change = tensor.float() - self._snapshot[name].float()
+            changes[name.partition(".")[0]].append(change.flatten().cpu())
+        return {part: torch.cat(pieces) for part, pieces in changes.items()}
 
     def norm(self) -> Tensor:
         """Finite unless a weight or moment is a NaN, infinite, or too large to be squared."""

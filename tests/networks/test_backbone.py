@@ -110,13 +110,15 @@ def test_fetch_downloads_ahead_and_writes_a_file_to_carry(processes, train, back
         hub = {"HF_HUB_OFFLINE": 0, "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
         processes.gantrain("fetch", "--backbone", name, "--out", "carried", **hub).finish()
         server.shutdown()
-    processes.gantrain("demo", "--backbone", name, "--num-train-steps", 1).finish()
+    processes.gantrain(
+        "demo", "--backbone", name, "--num-train-steps", 0, "--image-size", 16
+    ).finish()
     train(1, "--backbone", "carried")
     pins = [saved(run).header.architecture["backbone"]["sha256"] for run in ("demo", "default")]
     assert pins[0] == pins[1]
 
 
 def test_the_demo_works_offline(processes):
-    text = processes.gantrain("demo", "--num-train-steps", 2).finish()
+    text = processes.gantrain("demo", "--num-train-steps", 2, "--image-size", 16).finish()
     assert "trains without one" in text and steps_saved("demo") == [0, 2]
     assert Path(text.partition("Its pictures: ")[2].splitlines()[0]).is_file()

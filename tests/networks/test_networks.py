@@ -3,9 +3,10 @@ import torch
 import torch.nn.functional as F
 
 from gantrain.networks.fast.generator import plain_upsample_and_convolve, upsample_and_convolve
-from gantrain.networks.ops import resample
+from gantrain.networks.ops import resample, spectral
 from gantrain.networks.ops.layers import activate, plain_activate
 from gantrain.networks.ops.modulation import modulated_conv, plain_modulated_conv
+from gantrain.networks.ops.second_order import SecondOrderConvolutions
 from gantrain.networks.ops.spectral import SpectralConv
 from gantrain.networks.stylegan2.discriminator import with_minibatch_deviation
 from gantrain.networks.stylegan2.generator import StyleGenerator
@@ -69,14 +70,42 @@ def test_sampling_agrees_with_gathers():
     )
 
 
-def test_a_spectral_convolution_has_norm_one_and_no_memory_of_its_passes():
-    conv, x = SpectralConv(6, 5, 1), torch.randn(2, 6, 3, 3)
-    conv.weight.data.mul_(40).add_(torch.randn_like(conv.weight))
-    assert torch.equal(conv(x), conv(x))
-    for _ in range(100):
-        conv.refine_norm()
-    weight = conv.weight / torch.linalg.matrix_norm(conv.weight.flatten(1), 2)
-    torch.testing.assert_close(conv(x), F.conv2d(x, weight, conv.bias))
+def test_spectral_normalisation_gives_norm_one_and_agrees_with_its_plain_form():
+    convs = [SpectralConv(6, 5, 1).double(), SpectralConv(3, 4, 3).double()]
+    for conv in convs:
+        conv.weight.data.mul_(40).add_(torch.randn_like(conv.weight))
+    for _ in range(300):
+        spectral.power_iteration(convs)
+    results = []
+    for normalize in (spectral.normalized_parameters, spectral.plain_normalized_parameters):
+        pairs = normalize(convs, torch.float64)
+        loss = sum(weight.sin().sum() + bias.cos().sum() for weight, bias in pairs)
+        results.append(
+            (pairs, torch.autograd.grad(loss, [p for c in convs for p in c.parameters()]))
+        )
+    torch.testing.assert_close(*results)
+    norms = [torch.linalg.matrix_norm(weight.flatten(1), 2).item() for weight, _ in results[0][0]]
+    assert norms == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+@pytest.mark.parametrize(("stride", "padding", "groups"), [(1, 1, 1), (2, 0, 2), (3, 1, 1)])
+def test_a_gradient_penalty_is_the_same_through_second_order_convolutions(
+    convolve, stride, padding, groups
+):
+    inputs = [
+        torch.randn(shape, dtype=torch.float64, requires_grad=True)
+        for shape in ((2, 4, 8, 7), (4, 4 // groups, 3, 3), (4,))
+    ]
+
+    def gradients():
+        output = convolve(*inputs, stride=stride, padding=padding, groups=groups)
+        [grad] = torch.autograd.grad(output.pow(3).sum(), inputs[0], create_graph=True)
+        return torch.autograd.grad(grad.square().sum(), inputs)
+
+    with SecondOrderConvolutions():
+        ours = gradients()
+    torch.testing.assert_close(ours, gradients())
 
 
 @pytest.mark.parametrize("count", [2, 3, 5, 6, 8])

@@ -85,8 +85,8 @@ def test_the_discriminator_sees_tiles_shifted_and_reals_as_they_are(make_trainer
     [batch] = trainer.micro_batches(reals_for(trainer))
     made = []
     trainer.generator.register_forward_hook(lambda module, inputs, output: made.append(output))
-    real = trainer._reals(batch)
-    seen = trainer._fakes(batch, real).features[0]
+    real = trainer.objectives.reals(batch)
+    seen = trainer.objectives.fakes(batch, real).features[0]
     assert torch.equal(real.features[0], batch.reals) and not torch.equal(seen, made[0])
     assert torch.equal(*(x.flatten(2).sort().values for x in (seen, made[0])))
 

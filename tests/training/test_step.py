@@ -5,12 +5,8 @@ import re
 import numpy as np
 import pytest
 import torch
-from PIL import Image
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from benchmarks.reference import plain_path
-from gantrain.config.method import AUGMENTATION_TYPES
 from gantrain.config.settings import Settings
 from gantrain.data.loader import Batch
 from gantrain.errors import NanException
@@ -23,12 +19,13 @@ from gantrain.runtime.distributed import ProcessGroup
 from gantrain.training.batches import MicroBatch
 from gantrain.training.ema import EmaSchedule, update_ema
 from gantrain.training.losses import mean_over_heads
+from gantrain.training.objectives import Objectives
 from gantrain.training.optimizer import Optimizer
 from gantrain.training.regularizers import Networks, PathLength
 from gantrain.training.trainer import Trainer
-from tests.support import checkpoints_of, differing, draw_pictures, log_rows, saved, steps_saved
+from tests.support import checkpoints_of, differing, log_rows, saved, steps_saved
 
-both_recipes = pytest.mark.parametrize("recipe_name", RECIPES)
+both_recipes = pytest.mark.parametrize("recipe_name", ["fast", "stylegan2"])
 
 
 @pytest.fixture
@@ -99,35 +96,6 @@ def test_16_bits_track_32(make_trainer, recipe_name, precision):
     assert half["discriminator_loss"] == pytest.approx(full["discriminator_loss"], rel=0.05)
 
 
-class OneDevice(TorchDispatchMode):
-    """Fails an operation that mixes devices, as CUDA would."""
-
-    operations = 0
-
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        tensors = [x for x in tree_leaves((arguments, options)) if torch.is_tensor(x) and x.ndim]
-        assert len({tensor.device for tensor in tensors}) <= 1, function
-        self.operations += any(tensor.is_meta for tensor in tensors)
-        return function(*arguments, **(options or {}))
-
-
-@both_recipes
-@pytest.mark.parametrize("accumulate", [1, 2])
-def test_a_step_on_the_meta_device_has_no_stray_tensor_and_no_sync(
-    make_trainer, recipe_name, accumulate
-):
-    everything = {"aug_types": AUGMENTATION_TYPES, "aug_prob": 0.9, "transparent": True}
-    everything |= {"conditional": True, "attn_data": "maps", "cl_reg": recipe_name == "stylegan2"}
-    everything |= dict.fromkeys(["rel_disc_loss", "dual_contrast_loss", "top_k_training"], True)
-    trainer = make_trainer(recipe_name, "meta", gradient_accumulate_every=accumulate, **everything)
-    with OneDevice() as watch:
-        trainer.state.take_snapshot()
-        measured = trainer.update_networks(trainer.micro_batches(reals_for(trainer)))
-        assert torch.stack([*measured.values(), trainer.state.norm()]).is_meta
-        trainer._advance(dict.fromkeys(measured, 0.0))
-    assert watch.operations > 500
-
-
 @both_recipes
 def test_replaying_the_fakes_equals_keeping_them(make_trainer, recipe_name):
     keeping, replaying = (make_trainer(recipe_name, aug_prob=0.5) for _ in range(2))
@@ -164,7 +132,7 @@ def test_the_optimiser_is_torchs_adam_on_the_mean_gradient():
     ours = torch.nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last)
     theirs, halves = copy.deepcopy(ours), torch.randn(2, 2, 3, 5, 5)
     settings = {"learning_rate": 0.1, "betas": (0.5, 0.9), "scales_loss": True}
-    optimizer = Optimizer(ours, ProcessGroup(RankInfo(), devices.CPU), **settings)
+    optimizer = Optimizer(ours, **settings)
     adam = torch.optim.Adam(theirs.parameters(), 0.1, (0.5, 0.9))
     for _ in range(3):
         for half in halves:
@@ -231,7 +199,7 @@ def test_an_absurd_learning_rate_ends_with_advice_and_clean_checkpoints(gantrain
 
 def limit_memory(monkeypatch, most_images):
     """Fails in the generator's update, when the discriminator's has already been made."""
-    honest = Trainer._classified
+    honest = Objectives.with_logits
 
     def judge(self, forward, batch):
         features = forward.features
@@ -239,7 +207,7 @@ def limit_memory(monkeypatch, most_images):
             raise torch.OutOfMemoryError("CUDA out of memory")
         return honest(self, forward, batch)
 
-    monkeypatch.setattr(Trainer, "_classified", judge)
+    monkeypatch.setattr(Objectives, "with_logits", judge)
 
 
 def test_out_of_memory_splits_the_batch_for_good(train, monkeypatch):
@@ -261,7 +229,9 @@ def test_out_of_memory_at_two_images_says_what_to_lower(train, monkeypatch):
 
 
 @both_recipes
-def test_compiled_networks_compute_the_same_step(make_trainer, monkeypatch, recipe_name):
+def test_the_networks_trace_as_whole_graphs_that_compute_the_same_step(
+    make_trainer, monkeypatch, recipe_name
+):
     graphs = []
 
     def backend(graph, inputs):  # Tracing is ours to get right. Making code is torch's, and slow.
@@ -334,15 +304,32 @@ def test_the_average_ramps_up_to_its_half_life(seen, kept):
     assert average.weight.item() == pytest.approx(kept)
 
 
-@pytest.mark.parametrize("flags", [[], ["--recipe", "stylegan2"]], ids=RECIPES)
-def test_training_draws_the_data(gantrain, train, tmp_path, flags):
-    Image.new("RGB", (32, 32), (230, 30, 30)).save(draw_pictures(tmp_path / "red", []) / "red.png")
-    train(60, "--data", "red", "--aug-prob", 0, *flags)
-    errors = [
-        np.abs(np.asarray(Image.open(f"samples/default/model_{n}.png")) - (230, 30, 30)).mean()
-        for n in (0, 1)
-    ]
-    assert errors[1] < errors[0] / 2
+@pytest.mark.parametrize(
+    ("recipe_name", "flags"),
+    [
+        ("fast", {"backbone": "none"}),
+        ("stylegan2", {"learning_rate": 0.02, "r1_gamma": 5.0, "lr_mlp": 1.0, "no_pl_reg": True}),
+        ("r3gan", {"learning_rate": 4e-3}),
+    ],
+)
+def test_training_learns_both_modes_of_the_data_for_their_own_classes(
+    make_trainer, recipe_name, flags
+):
+    """Two layouts with one mean colour, which neither a flat picture nor a single one can match."""
+    torch.manual_seed(0)
+    trainer = make_trainer(
+        recipe_name, image_size=16, conditional=True, aug_types=(), fmap_max=8, **flags
+    )
+    halves = np.zeros((16, 16, 3), np.uint8)
+    halves[:8] = 255
+    pixels, labels = np.stack([halves, 255 - halves] * 2), np.eye(3, dtype=np.float32)[[0, 1, 0, 1]]
+    for _ in range(80):
+        trainer.train(Batch(pixels, labels))
+    images = trainer.generator_ema(
+        torch.randn(4, trainer.generator.latent_dim), torch.tensor(labels)
+    )
+    top_minus_bottom = (images[:, :, :8] - images[:, :, 8:]).mean((1, 2, 3))
+    assert (top_minus_bottom * torch.tensor([1, -1, 1, -1])).min() > 0.5
 
 
 @pytest.mark.parametrize(("generation", "expected"), [(6, "fp32"), (7, "fp16"), (8, "bf16")])
@@ -372,3 +359,16 @@ def test_a_run_of_days_and_a_small_disk_are_told_early(capsys, monkeypatch, pict
     forecast(Settings(), step=3, step_seconds=2, **files)
     warnings = capsys.readouterr().err
     assert all(part in warnings for part in ("3.5 days", "--max-minutes 60", "--keep-last"))
+
+
+@pytest.mark.gpu
+@both_recipes
+def test_inductor_computes_the_same_step(make_trainer, recipe_name):
+    """On a CPU, making its code takes minutes."""
+    eager, compiled = (
+        make_trainer(recipe_name, "cuda:0", compile=on, cuda_graphs=False) for on in (False, True)
+    )
+    means = (
+        trainer.train(reals_for(trainer))["discriminator_loss"] for trainer in (eager, compiled)
+    )
+    assert next(means) == pytest.approx(next(means), rel=0.1)

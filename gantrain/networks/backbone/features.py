@@ -49,12 +49,19 @@ class Backbone(nn.Module):
         fuse_resnet(self.network)
         self.shapes = [tuple(tap.shape[1:]) for tap in self(torch.zeros(1, 3, 8, 8))]
 
+    def cast_convolutions(self, dtype: torch.dtype) -> None:
+        """For training in 16 bits. Autocast would cast the frozen weights again in every pass."""
+        for layer in self.network.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(dtype)
+
     def forward(self, images: Tensor) -> Features:
         if images.shape[2:] != self.input_shape:
             if (factor := images.shape[-1] // self.input_shape[1]) >= 2:
                 images = F.avg_pool2d(images, factor)
             images = F.interpolate(images, self.input_shape, mode=self.upsampling)
-        taps = self.network(channels_last(torch.addcmul(self.shift, images, self.scale)))
+        x = channels_last(torch.addcmul(self.shift, images, self.scale))
+        taps = self.network(x)
         if getattr(self.network, "output_fmt", None) == "NHWC":
             taps = [tap.permute(0, 3, 1, 2) for tap in taps]
         return list(taps[-_MAX_TAPS:])

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from gantrain.networks.ops.convolve import is_eager_fp32_on_a_cpu
+from gantrain.networks.ops.platform import is_eager_fp32_on_a_cpu
 
 # Winograd's transforms cost in proportion to the map, and save in proportion to the channels.
 _MIN_WINOGRAD_CHANNELS, _MAX_WINOGRAD_SIDE = 256, 16

@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from gantrain.config.method import BACKBONE_FLAG, backbone_cures
 from gantrain.config.resolve import names_a_file
 from gantrain.errors import UsageError
 from gantrain.runtime.downloads import from_hub
@@ -65,8 +66,10 @@ def _fits(model: str, weights: dict[str, Tensor]) -> bool:
     return shapes[0] == shapes[1]
 
 
-def read_weights(path: Path, flag: str = "--backbone") -> tuple[dict[str, Tensor], dict[str, str]]:
-    """A file's tensors and metadata. Errors name the `flag` that gave it."""
+def read_weights(
+    path: Path, origin: str = BACKBONE_FLAG
+) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A file's tensors and metadata. Errors begin with `origin`: where its path came from."""
     try:
         with path.open("rb") as file:
             is_safetensors = file.read(9)[8:] == b"{"
@@ -77,23 +80,18 @@ def read_weights(path: Path, flag: str = "--backbone") -> tuple[dict[str, Tensor
         state = loaded.get("state_dict", loaded)
         return {name: tensor.detach() for name, tensor in state.items()}, {}
     except OSError as error:
-        raise UsageError(f"{flag}: cannot read {path}: {error.strerror}.") from None
+        raise UsageError(f"{origin}: cannot read {path}: {error.strerror}.") from None
     except (
         *(safetensors.SafetensorError, pickle.UnpicklingError),
         *(AttributeError, EOFError, IndexError, KeyError, RuntimeError, ValueError),
     ):
         raise UsageError(
-            f"{flag}: {path} is damaged, or holds something other than weights. Fetch it again."
+            f"{origin}: {path} is damaged, or holds something other than weights. Fetch it again."
         ) from None
 
 
 def _from_hub(model: str) -> Path:
-    cures = (
-        f"  on another machine, run `gantrain fetch --backbone {model} --out FILE`, "
-        "copy FILE here, and pass --backbone FILE;\n"
-        "  pass --backbone none, which needs no download but learns more slowly."
-    )
-    return from_hub(_repository(model), f"the backbone {model}", cures)
+    return from_hub(_repository(model), f"the backbone {model}", backbone_cures(model))
 
 
 def _repository(model: str) -> str:
@@ -105,7 +103,7 @@ def _repository(model: str) -> str:
     if config is None or not config.hf_hub_id:
         close = difflib.get_close_matches(model, timm.list_pretrained(), n=1)
         raise UsageError(
-            f"--backbone {model} is no pretrained timm model, no file, and not none."
+            f"{BACKBONE_FLAG} {model} is no pretrained timm model, no file, and not none."
             + (f" Did you mean {close[0]}?" if close else "")
         )
     return config.hf_hub_id

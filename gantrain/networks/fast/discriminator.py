@@ -1,7 +1,7 @@
 """Small patch discriminators on a frozen backbone's feature maps, and one on the pixels."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self
 
 import torch
@@ -12,11 +12,15 @@ from gantrain.config.data import Size
 from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.base import Discriminator, Features, Logits
 from gantrain.networks.ops.layers import LEAKY_SLOPE, channels_last
-from gantrain.networks.ops.shapes import area_resized, resized
-from gantrain.networks.ops.spectral import SpectralConv
+from gantrain.networks.ops.platform import compute_dtype, constant, safe_for_batch_norm
+from gantrain.networks.ops.shapes import area_resized, resizing_matrix
+from gantrain.networks.ops.spectral import SpectralConv, normalized_parameters, power_iteration
 
 
 class FastDiscriminator(Discriminator):
+    can_join_batches = True
+    _spectral_norms: Sequence[Tensor] | None = None
+
     def __init__(
         self,
         *,
@@ -64,22 +68,29 @@ class FastDiscriminator(Discriminator):
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
         class_weights = None if labels is None else F.pad(labels, (1, 0), value=1)[:, :, None, None]
         embeddings = [None, *self.position_embeddings]
+        convs = _convs_in(self)
+        # Frozen, as in the generator's update, the weights still have the last update's norms.
+        known_norms = None if convs[-1].weight.requires_grad else self._spectral_norms
+        pairs = normalized_parameters(convs, compute_dtype(features[0]), known_norms)
+        parameters = dict(zip(convs, pairs, strict=True))
         all_logits = []
         for head, x, embedding in itertools.zip_longest(self.heads, features, embeddings):
-            *hidden, output = head.children()
-            for layer in hidden:
-                x = layer(x)
-            logits = output(x)
+            *hidden, output = _convs_in(head)
+            for conv in hidden:
+                x = F.leaky_relu(
+                    F.conv2d(x, *parameters[conv], conv.stride, conv.padding), LEAKY_SLOPE
+                )
+            logits = F.conv2d(x, *parameters[output])
             if class_weights is not None:
                 logits = (logits * class_weights).sum(1, keepdim=True)
             if embedding is not None:
-                logits = logits + (x * resized(embedding, x.shape[2:])).sum(1, keepdim=True)
+                logits = logits + _projected(x, embedding)
             all_logits.append(logits)
         return all_logits
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
         """A layer is the convolutions at one depth, across all heads."""
-        hidden = [list(head.children())[:-1:2] for head in self.heads]
+        hidden = [_convs_in(head)[:-1] for head in self.heads]
         return [
             [parameter for conv in layer if conv for parameter in conv.parameters()]
             for layer in itertools.zip_longest(*hidden)
@@ -93,18 +104,31 @@ class FastDiscriminator(Discriminator):
                 assert isinstance(standardizer, Standardizer)
                 standardizer.fit(*torch.stack(own).mean(0))
 
+    def cast_frozen_weights(self, dtype: torch.dtype) -> None:
+        for backbone in self._backbone:
+            backbone.cast_convolutions(dtype)
+
     def normalized_weights(self) -> list[nn.Parameter]:
-        return [conv.weight for conv in self._convs()]  # type: ignore[misc]
+        return [conv.weight for conv in _convs_in(self)]  # type: ignore[misc]
 
     def after_update(self) -> None:
-        for conv in self._convs():
-            conv.refine_norm()
-
-    def _convs(self) -> list[SpectralConv]:
-        return [module for module in self.modules() if isinstance(module, SpectralConv)]
+        self._spectral_norms = power_iteration(_convs_in(self))
 
     def _backbone_maps(self, images: Tensor) -> Features:
         return self._backbone[0](as_rgb(images)) if self._backbone else []
+
+
+def _convs_in(module: nn.Module) -> list[SpectralConv]:
+    return [layer for layer in module.modules() if isinstance(layer, SpectralConv)]
+
+
+def _projected(x: Tensor, embedding: Tensor) -> Tensor:
+    """[N, 1, H, W]: each position's features, projected on that position's embedding."""
+    matrix = resizing_matrix(embedding.shape[2:], x.shape[2:], "bilinear", x.dtype, x.device)
+    vectors = matrix.T @ embedding.flatten(2).squeeze(0).T  # [positions, width]
+    return (x * vectors.unflatten(0, x.shape[2:]).permute(2, 0, 1)).sum(
+        1, keepdim=True, dtype=x.dtype
+    )
 
 
 def as_rgb(images: Tensor) -> Tensor:
@@ -116,7 +140,7 @@ def as_rgb(images: Tensor) -> Tensor:
 
 
 def _moments(x: Tensor) -> Tensor:
-    return torch.stack([x.mean((0, 2, 3)), x.square().mean((0, 2, 3))])
+    return torch.stack([x.float().mean((0, 2, 3)), x.float().square().mean((0, 2, 3))])
 
 
 class Standardizer(nn.Module):
@@ -137,25 +161,31 @@ class Standardizer(nn.Module):
         self.shift.copy_(-mean * self.scale)
 
     def forward(self, x: Tensor) -> Tensor:
-        scale, shift = (part.to(x.dtype)[:, None, None] for part in (self.scale, self.shift))
-        return x * scale + shift
+        # One kernel each way, also for 16-bit features.
+        zeros, ones = (constant((value,) * x.shape[1], x.device) for value in (0.0, 1.0))
+        return F.batch_norm(safe_for_batch_norm(x), zeros, ones, self.scale, self.shift, eps=1e-12)
 
 
-def patch_head(inputs: int, outputs: int, width: int, level: int) -> nn.Sequential:
+def patch_head(inputs: int, outputs: int, width: int, level: int) -> nn.Module:
     """A logit for each position. The finest map is strided, and the coarsest needs no 3x3."""
     size, stride = (1 if level == 3 else 3), (2 if level == 0 else 1)
-    return nn.Sequential(
-        *(SpectralConv(inputs, width, 1), nn.LeakyReLU(LEAKY_SLOPE)),
-        *(SpectralConv(width, width, size, stride, size // 2), nn.LeakyReLU(LEAKY_SLOPE)),
+    return _head(
+        SpectralConv(inputs, width, 1),
+        SpectralConv(width, width, size, stride, size // 2),
         SpectralConv(width, outputs, 1),
     )
 
 
-def pixel_head(inputs: int, outputs: int, size: Size, width: int, max_width: int) -> nn.Sequential:
+def pixel_head(inputs: int, outputs: int, size: Size, width: int, max_width: int) -> nn.Module:
     """Halves the image until its shorter side is about 4, so it sees colour and layout."""
-    head, side = nn.Sequential(), min(size)
+    hidden, side = [], min(size)
     while side >= 6:
         width = min(width, max_width)
-        head.extend([SpectralConv(inputs, width, 4, 2, 1), nn.LeakyReLU(LEAKY_SLOPE)])
+        hidden.append(SpectralConv(inputs, width, 4, 2, 1))
         inputs, side, width = width, side // 2, 2 * width
-    return head.append(SpectralConv(inputs, outputs, 3))
+    return _head(*hidden, SpectralConv(inputs, outputs, 3))
+
+
+def _head(*convs: SpectralConv) -> nn.Module:
+    """Checkpoints number the convolutions 0, 2, 4, as if the activations were layers too."""
+    return nn.ModuleDict({str(2 * index): conv for index, conv in enumerate(convs)})

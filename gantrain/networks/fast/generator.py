@@ -10,11 +10,23 @@ from torch import Tensor, nn
 
 from gantrain.networks.base import Generator, Inputs
 from gantrain.networks.ops.guidance import Guidance
-from gantrain.networks.ops.layers import channels_last, unit_rms
+from gantrain.networks.ops.layers import unit_rms
+from gantrain.networks.ops.platform import (
+    compute_dtype,
+    constant,
+    is_launch_bound,
+    safe_for_batch_norm,
+)
 from gantrain.networks.ops.shapes import Pyramid, area_resized, wrapped
+from gantrain.runtime.devices import full_precision
 
 _GATE_DISTANCE = 4  # A map gates the channels of the one that is this many levels above it.
 _CLASS_DIM = 32
+# Which of a row's three taps each of the transposed kernel's four sums up; and the same in 2D.
+_ROW_TAPS = ((0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
+_FOLDED_TAPS = tuple(
+    tuple(a * b for a in down for b in across) for down in _ROW_TAPS for across in _ROW_TAPS
+)
 
 
 class FastGenerator(Generator):
@@ -32,6 +44,8 @@ class FastGenerator(Generator):
         pyramid = Pyramid.of(len(widths), image_size, first_map)
         super().__init__(image_size=str(pyramid.image), **spec)
         self.pyramid, self.resize, self.class_gain = pyramid, resize, class_gain
+        if coarse_outputs and pyramid.image.area <= 256**2:
+            self.calibration_batch_size = 32  # as before it grew, so that its pictures are the same
         class_dim = _CLASS_DIM if self.classes else 0
         self.embedding = nn.Parameter(torch.randn(self.classes, class_dim)) if class_dim else None
         # The stem never sees the class. If it did, it could collapse to one picture per class.
@@ -83,6 +97,7 @@ class FastGenerator(Generator):
         x = self.stem(z).unflatten(1, (*self.pyramid.shape_at(0), -1)).permute(0, 3, 1, 2)
         maps = [self.stem_activation(x)]
         for block in self.blocks:
+            assert isinstance(block, Block)
             noise = None if block.noise_strength is None else self.noise(block.noise, x.shape[0])
             x = block(maps[-1], embedded_class, guides, noise)
             if (source := len(maps) - _GATE_DISTANCE) >= 0:
@@ -107,9 +122,10 @@ class FastGenerator(Generator):
         for block in self.blocks:  # What is added before a norm must be scaled along.
             assert isinstance(block, Block)
             factor = rms / block.conv.weight.square().mean().sqrt()
-            for added in (block.noise_strength, block.guidance and block.guidance.conv.weight):
-                if added is not None:
-                    added *= factor
+            if block.noise_strength is not None:
+                block.noise_strength.mul_(factor)
+            if block.guidance:
+                block.guidance.conv.weight.mul_(factor)
         super().rescale_normalized_weights(rms)
 
 
@@ -160,10 +176,9 @@ def upsample_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
 
     Taps that would meet the same repeated pixel are summed first, which gives a 4x4 kernel.
     """
-    weight = F.pad(weight, (1, 1, 1, 1))
-    weight = weight[:, :, 1:] + weight[:, :, :-1]
-    weight = weight[..., 1:] + weight[..., :-1]
-    return F.conv_transpose2d(x, channels_last(weight.flip(2, 3).transpose(0, 1)), None, 2, 1)
+    taps = constant(_FOLDED_TAPS, weight.device, compute_dtype(weight))  # [16, 9]
+    folded = taps @ weight.permute(1, 2, 3, 0).flatten(1, 2)  # [inputs, 16, outputs]
+    return F.conv_transpose2d(x, folded.unflatten(1, (4, 4)).permute(0, 3, 1, 2), None, 2, 1)
 
 
 class GatedNorm(nn.Module):
@@ -188,19 +203,22 @@ class GatedNorm(nn.Module):
         mean, variance = (None, None) if self.training else (self.mean, self.variance)
         uses_batch = self.training or self.momentum > 0
         x = F.batch_norm(
-            _safe_layout(x), mean, variance, self.weight, self.bias, uses_batch, self.momentum
+            safe_for_batch_norm(x),
+            mean,
+            variance,
+            self.weight,
+            self.bias,
+            uses_batch,
+            self.momentum,
         )
         if shift is not None:
             x = x + shift[:, :, None, None]
+        if is_launch_bound(x):
+            return F.glu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         # Splitting the last axis keeps the gradient channels-last. F.glu would take the sigmoid
         # of a strided half, which is several times slower on a CPU.
         values, gates = x.permute(0, 2, 3, 1).chunk(2, 3)
         return (values * gates.contiguous().sigmoid()).permute(0, 3, 1, 2)
-
-
-def _safe_layout(x: Tensor) -> Tensor:
-    # Before torch 2.14, MPS gets batch norm's gradient wrong on channels-last input.
-    return x.contiguous() if x.is_mps else x
 
 
 class Gate(nn.Module):
@@ -212,5 +230,7 @@ class Gate(nn.Module):
         self.excite = nn.Linear(outputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = area_resized(x, (4, 4)).permute(0, 2, 3, 1).flatten(1)
-        return self.excite(F.silu(self.squeeze(x))).sigmoid()[:, :, None, None]
+        pooled = area_resized(x, (4, 4)).permute(0, 2, 3, 1).flatten(1)
+        with full_precision(x.device):  # Casting these small weights would cost more kernels.
+            factors = self.excite(F.silu(self.squeeze(pooled.float()))).sigmoid()
+        return factors.to(x.dtype)[:, :, None, None]

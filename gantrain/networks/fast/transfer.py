@@ -5,6 +5,7 @@ import copy
 import torch
 import torch.nn.functional as F
 
+from gantrain.networks.build import build_generator
 from gantrain.networks.fast.discriminator import FastDiscriminator
 from gantrain.networks.fast.generator import FastGenerator
 from gantrain.networks.ops.shapes import resized
@@ -44,9 +45,8 @@ def _fitted_output(
     old: Weights, weights: Weights, generator: FastGenerator, change: Change
 ) -> Weights:
     """An output layer for a level that had none, by least squares against the old pictures."""
-    arguments = {name: value for name, value in change.old.items() if name != "kind"}
     with seeded("fitting an output layer"):
-        teacher = FastGenerator(**arguments | {"palette": None})
+        teacher = build_generator({"generator": change.old})
         student = copy.deepcopy(generator).cpu()
         load_matching(teacher, old)
         load_matching(student, weights)
@@ -80,7 +80,7 @@ def discriminator_weights(
 ) -> Weights:
     fresh, weights = discriminator.state_dict(), dict(old)
     for number, head in enumerate(discriminator.heads):
-        first, last = (f"heads.{number}.{n}" for n in (0, len(list(head.children())) - 1))
+        first, last = (f"heads.{number}.{n}" for n in (0, 2 * len(list(head.children())) - 2))
         weight, wanted = old[f"{first}.weight"], fresh[f"{first}.weight"].shape[1]
         weights[f"{first}.weight"] = (
             with_length(weight, 1, wanted) if number else change.input_channels(weight)

@@ -1,15 +1,32 @@
 """A convolution whose kernel is scaled as it is used."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gantrain.networks.ops.platform import compute_dtype, is_eager_fp32_on_a_cpu
+
 _MAX_UNFOLDED_SIDE = 4
 
 
-def is_eager_fp32_on_a_cpu(x: Tensor) -> bool:
-    """Where our CPU kernels are faster. GPUs, 16 bits and the compiler have their own."""
-    return x.is_cpu and not (torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling())
+def scaled(x: Tensor, gain: float, dtype: torch.dtype) -> Tensor:
+    """`(x * gain).to(dtype)`, by one kernel."""
+    if x.dtype == dtype or torch.compiler.is_compiling():
+        return (x * gain).to(dtype)
+    return _Scaled.apply(x, gain, dtype)
+
+
+class _Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, gain: float, dtype: torch.dtype) -> Tensor:
+        context.arguments = gain, x.dtype
+        return torch.mul(x, gain, out=torch.empty_like(x, dtype=dtype))
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _Scaled.apply(grad, *context.arguments), None, None
 
 
 def plain_convolve(
@@ -21,7 +38,7 @@ def plain_convolve(
     stride: int = 1,
     padding: int = 0,
 ) -> Tensor:
-    return F.conv2d(x, weight * gain, bias, stride, padding)
+    return F.conv2d(x, scaled(weight, gain, compute_dtype(x)), bias, stride, padding)
 
 
 def convolve(
@@ -40,7 +57,9 @@ def convolve(
     side = weight.shape[-1]
     spans = [length + 2 * padding - side + 1 for length in x.shape[2:]]
     # Only in training: an exported graph is better off with the convolution.
-    is_small = max(spans) <= _MAX_UNFOLDED_SIDE * stride and weight.requires_grad
+    is_small = max(spans) <= _MAX_UNFOLDED_SIDE * stride and (
+        weight.requires_grad or x.requires_grad
+    )
     if not (is_small and is_eager_fp32_on_a_cpu(x)):
         return plain_convolve(x, weight, bias, gain=gain, stride=stride, padding=padding)
     x = F.pad(x.permute(0, 2, 3, 1) * gain, (0, 0, *[padding] * 4))  # [N, H, W, C]

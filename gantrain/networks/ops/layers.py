@@ -1,13 +1,15 @@
 """Layers with an equalised learning rate: stored at unit variance, and scaled when used."""
 
 import math
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gantrain.networks.ops.convolve import convolve
+from gantrain.networks.ops.convolve import convolve, scaled
+from gantrain.networks.ops.platform import compute_dtype
 
 LEAKY_SLOPE = 0.2
 ACTIVATION_GAIN = math.sqrt(2)
@@ -32,7 +34,7 @@ class _Activation(torch.autograd.Function):
         F.leaky_relu_(x, LEAKY_SLOPE)
         if clamp is not None:
             x.clamp_(-clamp, clamp)
-            clamp = torch.tensor(clamp, dtype=x.dtype).item()  # as 16 bits have rounded it
+            clamp = _rounded(clamp, x.dtype)
         context.mark_dirty(x)
         context.save_for_backward(x)
         context.clamp = clamp
@@ -44,6 +46,11 @@ class _Activation(torch.autograd.Function):
         if clamp is not None:
             gradient = torch.ops.aten.hardtanh_backward(gradient, output, -clamp, clamp)
         return torch.ops.aten.leaky_relu_backward(gradient, output, LEAKY_SLOPE, True), None
+
+
+@cache
+def _rounded(value: float, dtype: torch.dtype) -> float:
+    return torch.tensor(value, dtype=dtype).item()
 
 
 def unit_rms(x: Tensor) -> Tensor:
@@ -72,7 +79,9 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor, *, gain: float = 1) -> Tensor:
         gain *= self.rate
-        return F.linear(x * (gain / math.sqrt(x.shape[1])), self.weight, self.bias * gain)
+        return torch.addmm(
+            self.bias, x, self.weight.T, beta=gain, alpha=gain / math.sqrt(x.shape[1])
+        )
 
 
 class Conv(nn.Module):
@@ -83,5 +92,5 @@ class Conv(nn.Module):
         self.gain = 1 / math.sqrt(inputs * size**2)
 
     def forward(self, x: Tensor, *, stride: int = 1, padding: int = 0, gain: float = 1) -> Tensor:
-        bias = None if self.bias is None else self.bias * gain
+        bias = None if self.bias is None else scaled(self.bias, gain, compute_dtype(x))
         return convolve(x, self.weight, bias, gain=self.gain * gain, stride=stride, padding=padding)

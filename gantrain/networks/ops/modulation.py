@@ -4,30 +4,37 @@ output channel's kernel is then brought back to unit length.
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gantrain.networks.ops import resample
-from gantrain.networks.ops.convolve import convolve
+from gantrain.networks.ops.convolve import convolve, scaled
 from gantrain.networks.ops.layers import channels_last
+from gantrain.networks.ops.platform import compute_dtype
 from gantrain.runtime.devices import full_precision
 
 
 def modulated_conv(x: Tensor, weight: Tensor, style: Tensor, upsample: bool, gain: float) -> Tensor:
     """Scales the input and the output, not the kernel, so one convolution serves the batch."""
+    fan_in_root, is_fp16 = math.sqrt(weight[0].numel()), compute_dtype(x) == torch.float16
     with full_precision(x.device):
-        energy = style.square() @ weight.square().sum((2, 3)).T  # [N, outputs]
-        # These two factors cancel in the end. They keep the sums within the range of fp16.
-        peak = style.detach().abs().amax(1, keepdim=True) + 1e-8
-        fan_in_root = math.sqrt(weight[0].numel())
-        demodulation = (energy + 1e-8).rsqrt() * (peak * fan_in_root * gain)
-    x = x * (style / peak).to(x.dtype)[:, :, None, None]
+        energy = (style * style) @ (weight * weight).sum((2, 3)).T  # [N, outputs]
+        demodulation = (energy + 1e-8).rsqrt()
+        if is_fp16:  # This factor cancels in the end, and keeps the sums within range.
+            peak = style.detach().abs().amax(1, keepdim=True) + 1e-8
+            style, demodulation = style / peak, demodulation * peak
+    x = x * style.to(x.dtype)[:, :, None, None]
     if upsample:
-        x = F.conv_transpose2d(x, channels_last(weight.transpose(0, 1) / fan_in_root), stride=2)
+        x = F.conv_transpose2d(
+            x,
+            channels_last(scaled(weight.transpose(0, 1), 1 / fan_in_root, compute_dtype(x))),
+            stride=2,
+        )
         x = resample.correlate(x, resample.SMOOTH_UPSAMPLING, (1, 1))
     else:
         x = convolve(x, weight, gain=1 / fan_in_root, padding=1)
-    return x * demodulation.to(x.dtype)[:, :, None, None]
+    return x * scaled(demodulation, fan_in_root * gain, x.dtype)[:, :, None, None]
 
 
 def plain_modulated_conv(

@@ -67,9 +67,18 @@ def resized(x: Tensor, shape: Sequence[int], mode: str = "bilinear") -> Tensor:
     """
     if tuple(x.shape[2:]) == tuple(shape):
         return x
-    matrix = _resizing.__wrapped__ if torch.compiler.is_compiling() else _resizing
-    rows, columns = (matrix(x.shape[2 + n], shape[n], mode, x.dtype, x.device) for n in (0, 1))
+    rows, columns = (
+        resizing_matrix([x.shape[2 + n]], [shape[n]], mode, x.dtype, x.device) for n in (0, 1)
+    )
     return channels_last(rows.T @ x @ columns)
+
+
+def resizing_matrix(
+    old: Sequence[int], new: Sequence[int], mode: str, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """[old positions, new positions], for one axis or for a flattened map."""
+    make = _resizing.__wrapped__ if torch.compiler.is_compiling() else _resizing
+    return make(tuple(old), tuple(new), mode, dtype, device)
 
 
 def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -80,10 +89,15 @@ def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 @cache
-def _resizing(old: int, new: int, mode: str, dtype: torch.dtype, device: torch.device) -> Tensor:
-    identity = torch.eye(old)[None, None]
-    matrix = F.interpolate(identity, (old, new), mode=mode, antialias=mode == "bilinear")
-    return matrix[0, 0].to(device, dtype)
+def _resizing(
+    old: tuple[int, ...], new: tuple[int, ...], mode: str, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    matrix = torch.ones(1, 1)
+    for before, after in zip(old, new, strict=True):
+        identity = torch.eye(before)[None, None]
+        axis = F.interpolate(identity, (before, after), mode=mode, antialias=mode == "bilinear")
+        matrix = torch.kron(matrix, axis[0, 0].contiguous())
+    return matrix.to(device, dtype)
 
 
 def wrapped(layer: Callable[[Tensor], Tensor], x: Tensor, wrap: bool) -> Tensor:

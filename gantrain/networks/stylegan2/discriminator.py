@@ -40,6 +40,7 @@ class ResidualDiscriminator(Discriminator):
     ) -> None:
         super().__init__()
         self.pyramid, self.resize = Pyramid.of(len(widths), image_size, first_map), resize
+        self.can_join_batches = not quantized_layers
         self._blocks = []
         for number, level in enumerate(range(len(widths) - 1, 0, -1), 1):
             block = Block(
@@ -60,11 +61,16 @@ class ResidualDiscriminator(Discriminator):
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
         return self.logits_and_loss(features, labels)[0]
 
-    def logits_and_loss(
+    def joint_logits_and_loss(
         self, features: Features, labels: Tensor | None
     ) -> tuple[Logits, Tensor | float]:
+        return self.logits_and_loss(features, labels, parts=2)
+
+    def logits_and_loss(
+        self, features: Features, labels: Tensor | None, parts: int = 1
+    ) -> tuple[Logits, Tensor | float]:
         x, auxiliary_loss = self._run_blocks(features[0])
-        x = self.b4(x)
+        x = self.b4(x, parts)
         if self.mapping:
             x = (x * self.projection(labels)).sum(1, keepdim=True)
         return [x], auxiliary_loss
@@ -146,20 +152,24 @@ class Epilogue(nn.Module):
         self.out = Linear(width, outputs)
         self.deviation_group, self.clamp = deviation_group, clamp
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, parts: int) -> Tensor:
         with full_precision(x.device):
-            x = with_minibatch_deviation(x.float(), self.deviation_group)
+            x = with_minibatch_deviation(x.float(), self.deviation_group, parts)
             x = activate(self.conv(x, padding=1, gain=ACTIVATION_GAIN), self.clamp)
             return self.out(activate(self.fc(x.flatten(1), gain=ACTIVATION_GAIN)))
 
 
-def with_minibatch_deviation(x: Tensor, preferred_group: int) -> Tensor:
-    """Append a channel that says how much the images of a group differ, which exposes collapse."""
-    count = len(x)
-    # A group of one shows nothing, so a count such as 5 or 7 forms one larger group.
+def with_minibatch_deviation(x: Tensor, preferred_group: int, parts: int = 1) -> Tensor:
+    """Append a channel with the standard deviation within a group of images, to expose collapse.
+
+    The batch is `parts` batches in a row, and no group spans two of them.
+    """
+    count = len(x) // parts
+    # A group of one has no deviation, so a count such as 5 or 7 forms one larger group.
     sizes = (size for size in range(preferred_group, 1, -1) if count % size == 0)
     group = next(sizes, count)
-    grouped = x.unflatten(0, (group, -1))  # [group, groups, C, H, W]
-    deviation = ((grouped - grouped.mean(0)).square().mean(0) + 1e-8).sqrt().mean((1, 2, 3))
-    channel = deviation.repeat(group)[:, None, None, None].expand(-1, 1, *x.shape[2:])
+    grouped = x.unflatten(0, (parts, group, -1))  # [parts, group, groups, C, H, W]
+    variance = (grouped - grouped.mean(1, keepdim=True)).square().mean(1, keepdim=True)
+    deviation = (variance + 1e-8).sqrt().mean((3, 4, 5))
+    channel = deviation.expand(-1, group, -1).reshape(-1, 1, 1, 1).expand(-1, 1, *x.shape[2:])
     return torch.cat([x, channel], 1)

@@ -164,8 +164,8 @@ class StyledConv(nn.Module):
             x,
             self.spec.wrap,
         )
-        x = x.add_((noise * (self.noise_strength * ACTIVATION_GAIN)).to(x.dtype))
-        x = x.add_((self.bias * ACTIVATION_GAIN).to(x.dtype)[:, None, None])
+        x = x.add_((noise * self.noise_strength).to(x.dtype), alpha=ACTIVATION_GAIN)
+        x = x.add_(self.bias.to(x.dtype)[:, None, None], alpha=ACTIVATION_GAIN)
         return activate(x, self.spec.clamp)
 
 
@@ -179,7 +179,7 @@ class ToImage(nn.Module):
 
     def forward(self, x: Tensor, w: Tensor) -> Tensor:
         # With so few outputs, a kernel for each image is cheaper than scaling the input.
-        style = self.affine(w) / math.sqrt(x.shape[1])
+        style = self.affine(w, gain=1 / math.sqrt(x.shape[1]))
         kernels = style[:, :, None] * self.weight.flatten(1).T  # [N, inputs, channels]
         pixels = x.permute(0, 2, 3, 1).flatten(1, 2) @ kernels + self.bias  # [N, H*W, channels]
         image = pixels.unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)

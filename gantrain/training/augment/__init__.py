@@ -1,20 +1,22 @@
 """Differentiable augmentation of all that the discriminator sees, and the control of its strength.
 
-Every transform takes images and a probability, and fires for each image alone. Its few random
-numbers are drawn on the CPU, where they can steer the work without waiting for the device.
+Every transform takes images and a probability, and fires for each image independently.
 """
 
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gantrain.networks.ops.platform import is_launch_bound
 from gantrain.runtime.devices import full_precision
 from gantrain.training.augment import color, geometry, texture
+from gantrain.training.augment.random import Probability
 
 # In the order in which they are applied.
-TRANSFORMS: dict[str, Callable[[Tensor, float], Tensor]] = {
+TRANSFORMS: dict[str, Callable[[Tensor, Probability], Tensor]] = {
     "blit": geometry.blit,
     "geometry": geometry.warp,
     "recolor": color.recolor,
@@ -23,9 +25,9 @@ TRANSFORMS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "saturation": color.saturation,
     "contrast": color.contrast,
     "lightcolor": partial(color.color, light=True),
-    "lightbrightness": partial(color.brightness, reach=0.325),
-    "lightsaturation": partial(color.saturation, reach=0.5),
-    "lightcontrast": partial(color.contrast, reach=0.25),
+    "lightbrightness": partial(color.brightness, amount=0.325),
+    "lightsaturation": partial(color.saturation, amount=0.5),
+    "lightcontrast": partial(color.contrast, amount=0.25),
     "offset": geometry.offset,
     "offset_h": partial(geometry.offset, down=False),
     "offset_v": partial(geometry.offset, across=False),
@@ -39,10 +41,11 @@ _MOVING = {"blit", "geometry", "offset", "offset_h", "offset_v", "translation"}
 
 
 class Augmentation(nn.Module):
-    """With no fixed probability, it follows ADA (Karras et al., 2020): rising while the
-    discriminator is too sure of the real images, and falling otherwise.
+    """With no fixed probability, this is ADA (Karras et al., 2020): the probability rises while
+    the discriminator overfits the real images, and falls otherwise.
     """
 
+    # The controller's state stays on the host.
     adapted_prob: Tensor
     sign_sum: Tensor
     steps_summed: Tensor
@@ -62,31 +65,50 @@ class Augmentation(nn.Module):
         self.target, self.every, self.ramp_images = target, every, ramp_images
         for name in ("adapted_prob", "sign_sum", "steps_summed"):
             self.register_buffer(name, torch.zeros((), dtype=torch.float64))
+        self._device_prob: Tensor | None = None
 
     @property
     def prob(self) -> float:
-        return self.adapted_prob.item() if self.fixed_prob is None else self.fixed_prob
+        return float(self.adapted_prob.numpy()) if self.fixed_prob is None else self.fixed_prob
+
+    def send_prob_to(self, device: torch.device) -> None:
+        """Before each step. A CUDA graph must read the probability from a tensor."""
+        if self._device_prob is None:
+            self._device_prob = torch.zeros((), device=device)
+        self._device_prob.fill_(self.prob)
 
     def forward(self, images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        images, prob = images.float(), self.prob
+        images = images.float()
+        prob: Probability = self.prob
+        if is_launch_bound(images) and self._device_prob is not None and self.fixed_prob is None:
+            prob = self._device_prob
+        elif not prob:
+            return images, guides
         with full_precision(images.device):
-            for name in self.types if prob else ():
-                if guides is not None and name in _MOVING:
-                    both = TRANSFORMS[name](torch.cat([images, guides], 1), prob)
-                    images, guides = both[:, :-1], both[:, -1:].detach()
-                else:
-                    images = TRANSFORMS[name](images, prob)
+            for name in self.types:
+                images, guides = apply_transform(name, images, guides, prob)
         return images, guides
 
     def observe(self, real_sign: float, images: int) -> None:
-        """Take in a step's mean sign of the verdicts on real images."""
+        """Take in a step's mean sign of the real logits."""
         if self.fixed_prob is not None or not self.types:
             return
-        self.sign_sum += real_sign
-        self.steps_summed += 1
-        if self.steps_summed >= self.every:
-            direction = torch.sign(self.sign_sum / self.steps_summed - self.target)
-            self.adapted_prob += direction * self.every * images / self.ramp_images
-            self.adapted_prob.clamp_(0, 1)
-            self.sign_sum.zero_()
-            self.steps_summed.zero_()
+        prob, sign_sum, steps = (
+            x.numpy() for x in (self.adapted_prob, self.sign_sum, self.steps_summed)
+        )
+        sign_sum += real_sign
+        steps += 1
+        if steps >= self.every:
+            change = (
+                np.sign(sign_sum / steps - self.target) * self.every * images / self.ramp_images
+            )
+            prob[()], sign_sum[()], steps[()] = np.clip(prob + change, 0, 1), 0, 0
+
+
+def apply_transform(
+    name: str, images: Tensor, guides: Tensor | None, prob: Probability
+) -> tuple[Tensor, Tensor | None]:
+    if guides is None or name not in _MOVING:
+        return TRANSFORMS[name](images, prob), guides
+    both = TRANSFORMS[name](torch.cat([images, guides], 1), prob)
+    return both[:, :-1], both[:, -1:].detach()

@@ -7,62 +7,64 @@ from functools import wraps
 import torch
 from torch import Tensor
 
-from gantrain.training.augment.random import per_image, sometimes, uniform
+from gantrain.training.augment.random import PerImage, Probability, broadcast
 
 Transform = Callable[..., Tensor]
 
 
-def _sparing_alpha(transform: Transform) -> Transform:
+def _on_color_channels(transform: Transform) -> Transform:
     @wraps(transform)
-    def spare(images: Tensor, prob: float, **strength: float) -> Tensor:
+    def apply(images: Tensor, prob: Probability, **strength: float) -> Tensor:
         if images.shape[1] in (1, 3):
             return transform(images, prob, **strength)
         return torch.cat([transform(images[:, :-1], prob, **strength), images[:, -1:]], 1)
 
-    return spare
+    return apply
 
 
-@_sparing_alpha
-def brightness(images: Tensor, prob: float, reach: float = 0.5) -> Tensor:
-    return images + per_image(images, sometimes(prob, uniform(len(images), -reach, reach)))
+@_on_color_channels
+def brightness(images: Tensor, prob: Probability, amount: float = 0.5) -> Tensor:
+    return images + _jitter(images, prob, 0, amount)
 
 
-@_sparing_alpha
-def saturation(images: Tensor, prob: float, reach: float = 1.0) -> Tensor:
-    factor = per_image(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
-    return images * factor + images.mean(1, keepdim=True) * (1 - factor)
+@_on_color_channels
+def saturation(images: Tensor, prob: Probability, amount: float = 1.0) -> Tensor:
+    return torch.lerp(images.mean(1, keepdim=True), images, _jitter(images, prob, 1, amount))
 
 
-@_sparing_alpha
-def contrast(images: Tensor, prob: float, reach: float = 0.5) -> Tensor:
-    factor = per_image(images, sometimes(prob, uniform(len(images), 1 - reach, 1 + reach), 1))
-    return images * factor + images.mean((1, 2, 3), keepdim=True) * (1 - factor)
+@_on_color_channels
+def contrast(images: Tensor, prob: Probability, amount: float = 0.5) -> Tensor:
+    return torch.lerp(
+        images.mean((1, 2, 3), keepdim=True), images, _jitter(images, prob, 1, amount)
+    )
 
 
-def color(images: Tensor, prob: float, light: bool = False) -> Tensor:
-    images = brightness(images, prob, reach=0.325 if light else 0.5)
-    return contrast(saturation(images, prob, reach=0.5 if light else 1.0), prob)
+def color(images: Tensor, prob: Probability, light: bool = False) -> Tensor:
+    images = brightness(images, prob, amount=0.325 if light else 0.5)
+    return contrast(saturation(images, prob, amount=0.5 if light else 1.0), prob)
 
 
-@_sparing_alpha
-def recolor(images: Tensor, prob: float) -> Tensor:
+def _jitter(images: Tensor, prob: Probability, neutral: float, amount: float) -> Tensor:
+    sample = PerImage(images, prob)
+    values = sample.sometimes(sample.uniform(neutral - amount, neutral + amount), neutral)
+    return broadcast(values).to(images.dtype)
+
+
+@_on_color_channels
+def recolor(images: Tensor, prob: Probability) -> Tensor:
     """ADA's brightness, contrast, luma flip, hue and saturation.
 
-    The first three act along the grey axis or on everything, and the last two across that axis,
-    so a colour is split into those two parts.
+    A colour is split into its grey part and its chroma. Hue and saturation act on the chroma alone.
     """
-    count = len(images)
-    shift = sometimes(prob, 0.2 * torch.randn(count))
-    gain = sometimes(prob, 2 ** (0.5 * torch.randn(count)), 1)
-    flip = sometimes(prob, 1 - 2.0 * torch.randint(2, [count]), 1)
-    hue = sometimes(prob, uniform(count, -math.pi, math.pi))
-    vividness = gain * sometimes(prob, 2 ** torch.randn(count), 1)
+    sample = PerImage(images, prob)
+    shift = sample.sometimes(0.2 * sample.normal())
+    gain = sample.sometimes((0.5 * sample.normal()).exp2(), 1)
+    flip = sample.sometimes(1 - 2.0 * sample.integers(2), 1)
+    hue = sample.sometimes(sample.uniform(-math.pi, math.pi))
+    chroma_gain = gain * sample.sometimes(sample.normal().exp2(), 1)
 
     grey = images.mean(1, keepdim=True)
-    chroma = images - grey
-    quarter_turned = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)  # grey axis x colour
-    return (
-        chroma * per_image(images, vividness * hue.cos())
-        + quarter_turned * per_image(images, vividness * hue.sin())
-        + (grey + per_image(images, shift)) * per_image(images, gain * flip)
-    )
+    rotated = images.roll(1, 1) - images.roll(-1, 1)  # sqrt(3) x the chroma, a quarter turn on
+    result = (grey + broadcast(shift)) * broadcast(gain * flip)
+    result = torch.addcmul(result, images - grey, broadcast(chroma_gain * hue.cos()))
+    return torch.addcmul(result, rotated, broadcast(chroma_gain * hue.sin()), value=3**-0.5)

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gantrain.networks.ops import resample
-from gantrain.training.augment.random import sometimes, uniform
+from gantrain.networks.ops.platform import constant, is_launch_bound
+from gantrain.training.augment.random import PerImage, Probability, broadcast
 
 _MAX_SHIFT = 0.125  # of the side
 # The symlet 6 low-pass filter. It is orthogonal, so up- and downsampling loses nothing.
@@ -25,25 +26,26 @@ _OVERHANG = len(_SYM6) // 2 - 1  # Upsampled pixels that the filter reaches beyo
 _MAX_DENSE_SIDE = 256
 
 
-def translation(images: Tensor, prob: float) -> Tensor:
+def translation(images: Tensor, prob: Probability) -> Tensor:
     """Shift by whole pixels, filling in zeros."""
     sources = _shifted(images, _shifts(images, prob))
     padded = [source.clamp(-1, source.shape[1]) + 1 for source in sources]
     return _pick(F.pad(images, (1, 1, 1, 1)), *padded)
 
 
-def offset(images: Tensor, prob: float, down: bool = True, across: bool = True) -> Tensor:
+def offset(images: Tensor, prob: Probability, down: bool = True, across: bool = True) -> Tensor:
     """Shift by any number of pixels, wrapping around."""
-    shifts = sometimes(prob, _integers(len(images), images.shape[2:]))
-    sources = _shifted(images, shifts * torch.tensor([down, across]))
+    sample = PerImage(images, prob)
+    shifts = sample.sometimes(_integer_pairs(sample, images.shape[2:]))
+    sources = _shifted(images, shifts * constant((down, across), images.device, torch.long))
     return _pick(images, *(source % source.shape[1] for source in sources))
 
 
-def blit(images: Tensor, prob: float) -> Tensor:
+def blit(images: Tensor, prob: Probability) -> Tensor:
     """Mirror, rotate by quarter turns, and shift by whole pixels, reflecting at the edges."""
-    count, _, height, width = images.shape
-    mirrored = sometimes(prob, torch.randint(2, [count])) == 1
-    quarters = sometimes(prob, torch.randint(4, [count]))
+    (height, width), sample = images.shape[2:], PerImage(images, prob)
+    mirrored = sample.sometimes(sample.integers(2)) == 1
+    quarters = sample.sometimes(sample.integers(4))
     if height != width:
         quarters = quarters // 2 * 2  # Only half turns keep the shape.
     rows, columns = (_reflected(s, s.shape[1]) for s in _shifted(images, _shifts(images, prob)))
@@ -51,49 +53,61 @@ def blit(images: Tensor, prob: float) -> Tensor:
     rows = torch.where(((quarters == 1) | (quarters == 2))[:, None], height - 1 - rows, rows)
     columns = torch.where(((quarters >= 2) ^ mirrored)[:, None], width - 1 - columns, columns)
     if height == width:
-        swapped = (quarters % 2 == 1).to(images.device)[:, None, None, None]
-        images = torch.where(swapped, images.transpose(2, 3), images)
+        images = torch.where(broadcast(quarters % 2 == 1), images.transpose(2, 3), images)
     return _pick(images, rows, columns)
 
 
-def warp(images: Tensor, prob: float) -> Tensor:
+def warp(images: Tensor, prob: Probability) -> Tensor:
     """ADA's scale, rotation, stretch, second rotation and shift, as one filtered resampling."""
-    count, _, height, width = images.shape
-    turn_prob = 1 - math.sqrt(1 - prob)  # so that at least one of the two fires with `prob`
-    scale = sometimes(prob, 2 ** (0.2 * torch.randn(count)), 1)
-    stretch = sometimes(prob, 2 ** (0.2 * torch.randn(count)), 1)
-    before, after = (
-        _rotation(sometimes(turn_prob, uniform(count, -math.pi, math.pi))) for _ in range(2)
-    )
-    shift = sometimes(prob, _MAX_SHIFT * torch.tensor([width, height]) * torch.randn(count, 2))
-    linear = before @ torch.diag_embed(torch.stack([scale * stretch, scale / stretch], 1)) @ after
-    if not shift.any() and (linear == torch.eye(2)).all():
+    (height, width), sample = images.shape[2:], PerImage(images, prob)
+    scale, stretch = (sample.sometimes((0.2 * sample.normal()).exp2(), 1) for _ in range(2))
+    turns = PerImage(images, 1 - (1 - prob) ** 0.5)  # so that at least one fires with `prob`
+    before, after = (_rotation(turns.sometimes(turns.uniform(-math.pi, math.pi))) for _ in range(2))
+    extent = constant((_MAX_SHIFT * width, _MAX_SHIFT * height), images.device)
+    shift = sample.sometimes(extent * sample.normal(2))
+    linear = (before * torch.stack([scale * stretch, scale / stretch], 1)[:, None]) @ after
+    if not is_launch_bound(images) and not shift.any() and (linear == torch.eye(2)).all():
         return images
     return affine(images, linear, (linear @ shift[:, :, None])[:, :, 0])
 
 
 def affine(images: Tensor, linear: Tensor, offset: Tensor) -> Tensor:
-    """Output pixel (x, y), counted from the centre, shows the input at linear @ (x, y) + offset."""
-    sides = torch.tensor([images.shape[3], images.shape[2]])  # x, y
-    reach = (linear.abs() @ ((sides + _OVERHANG) / 2) + offset.abs()).amax(0)
-    side = int(sides.max())
-    # Rounded up to sixteenths, because every new shape costs new kernels and matrices.
-    sixteenths = math.ceil(16 * max(0, (reach - sides / 2).max().item() + _OVERHANG) / side)
-    margin = min(side - 1, math.ceil(sixteenths * side / 16))
-    is_small = side <= _MAX_DENSE_SIDE
+    """Output pixel (x, y), counted from the centre, shows the input at linear @ (x, y) + offset.
+
+    Beyond its edges, the input is mirrored. A CPU pads it by as much as this batch needs. A GPU
+    mirrors the coordinates, because its shapes must not depend on the data.
+    """
+    (height, width), device = images.shape[2:], images.device
+    margin = _OVERHANG if is_launch_bound(images) else _margin(images, linear, offset)
+    is_small = max(height, width) <= _MAX_DENSE_SIDE
     x = (upsample if is_small else plain_upsample)(images, margin)
 
-    # Sample at twice the resolution, in units where the padded image spans [-1, 1].
-    half = sides / 2 + margin
-    linear, offset = (linear / half[:, None]).to(x.device), (offset / half).to(x.device)
-    counts = (2 * (length + _OVERHANG) for length in images.shape[2:])
-    ys, xs = ((torch.arange(n, device=x.device) - (n - 1) / 2)[:, None] / 2 for n in counts)
-    across = xs * linear[:, None, :, 0] + offset[:, None]  # [N, samples, 2]
-    down = ys * linear[:, None, :, 1]
-    grid = across[:, None] + down[:, :, None]
+    ys, xs = (_sample_positions(side, device) for side in (height, width))
+    across = torch.addcmul(offset[:, None], xs, linear[:, None, :, 0])  # [N, samples, 2]
+    grid = across[:, None] + (ys * linear[:, None, :, 1])[:, :, None]
+    if is_launch_bound(images):
+        edge = constant(((width - 1) / 2, (height - 1) / 2), device)
+        grid = ((grid - edge) % constant((2 * width - 2, 2 * height - 2), device)).sub_(
+            edge, alpha=2
+        ).abs_() - edge
+    grid = grid / constant((width / 2 + margin, height / 2 + margin), device)
     has_fast_adjoint = x.is_cpu or (x.is_cuda and not torch.are_deterministic_algorithms_enabled())
     x = sample(x, grid) if has_fast_adjoint else plain_sample(x, grid)
     return (downsample if is_small else plain_downsample)(x)
+
+
+def _margin(images: Tensor, linear: Tensor, offset: Tensor) -> int:
+    sides, side = torch.tensor(images.shape[:1:-1]), max(images.shape[2:])
+    reach = (linear.abs() * (sides + _OVERHANG) / 2).sum(2) + offset.abs()
+    # Rounded up to sixteenths, because every new shape costs new kernels and matrices.
+    sixteenths = math.ceil(16 * max(0, (reach - sides / 2).max().item() + _OVERHANG) / side)
+    return min(side - 1, math.ceil(sixteenths * side / 16))
+
+
+def _sample_positions(side: int, device: torch.device) -> Tensor:
+    """[samples, 1]: at twice the resolution, in pixels from the centre."""
+    count = 2 * (side + _OVERHANG)
+    return constant(tuple(((n - (count - 1) / 2) / 2,) for n in range(count)), device)
 
 
 def plain_upsample(images: Tensor, margin: int) -> Tensor:
@@ -122,14 +136,17 @@ def _upsampling(size: int, margin: int, dtype: torch.dtype, device: torch.device
     return resample.spread(rows[None, None], _ALONG_ROWS, (0, _OVERHANG), (1, 2))[0, 0].to(device)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _downsampling(size: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     rows = torch.eye(size, dtype=dtype)
     return resample.correlate(rows[None, None], _ALONG_ROWS, (0, 0), (1, 2))[0, 0].to(device)
 
 
 def reflect_pad(images: Tensor, margin: int) -> Tensor:
-    sources = (_reflected(torch.arange(-margin, n + margin), n) for n in images.shape[2:])
+    sources = (
+        _reflected(torch.arange(-margin, n + margin, device=images.device), n)
+        for n in images.shape[2:]
+    )
     return _pick(images, *(source.expand(len(images), -1) for source in sources))
 
 
@@ -173,26 +190,33 @@ class _Sample(torch.autograd.Function):
         return _Sample.apply(gradient, *context.arguments), None, None, None
 
 
-def _shifts(images: Tensor, prob: float) -> Tensor:
-    reach = [round(_MAX_SHIFT * side) for side in images.shape[2:]]
-    shifts = _integers(len(images), [2 * most + 1 for most in reach]) - torch.tensor(reach)
-    return sometimes(prob, shifts)
+def _shifts(images: Tensor, prob: Probability) -> Tensor:
+    sample, most = PerImage(images, prob), tuple(round(_MAX_SHIFT * n) for n in images.shape[2:])
+    shifts = _integer_pairs(sample, [2 * n + 1 for n in most]) - constant(
+        most, images.device, torch.long
+    )
+    return sample.sometimes(shifts)
 
 
-def _integers(count: int, highs: Sequence[int]) -> Tensor:
-    """[count, 2]: uniform from 0, and below each of the two `highs`."""
-    return torch.randint(math.lcm(*highs), [count, 2]) % torch.tensor(highs)
+def _integer_pairs(sample: PerImage, highs: Sequence[int]) -> Tensor:
+    """[N, 2]: uniform from 0, and below each of the two `highs`."""
+    values = sample.integers(math.lcm(*highs), 2)
+    return (
+        values
+        if highs[0] == highs[1]
+        else values % constant(tuple(highs), values.device, torch.long)
+    )
 
 
 def _shifted(images: Tensor, shifts: Tensor) -> list[Tensor]:
     """For each image, the source of each row [N, H] and of each column [N, W]."""
-    return [
-        torch.arange(side) - shifts[:, axis, None] for axis, side in enumerate(images.shape[2:])
-    ]
+    ranges = (constant(range(side), images.device, torch.long) for side in images.shape[2:])
+    return [positions - shifts[:, axis, None] for axis, positions in enumerate(ranges)]
 
 
 def _rotation(angle: Tensor) -> Tensor:
-    return torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
+    cos, sin = angle.cos(), angle.sin()
+    return torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
 
 
 def _reflected(positions: Tensor, size: int) -> Tensor:
@@ -201,8 +225,7 @@ def _reflected(positions: Tensor, size: int) -> Tensor:
 
 def _pick(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Image n's pixel (i, j) comes from row rows[n, i] and column columns[n, j]."""
-    rows, columns = rows.to(images.device), columns.to(images.device)
-    index = (rows[:, :, None] * images.shape[-1] + columns[:, None]).flatten(1)
+    index = columns[:, None].add(rows[:, :, None], alpha=images.shape[3]).flatten(1)
     pixels = images.permute(0, 2, 3, 1).flatten(1, 2)  # [N, H*W, C]
     picked = pixels.gather(1, index[:, :, None].expand(-1, -1, images.shape[1]))
     return picked.unflatten(1, (rows.shape[1], -1)).permute(0, 3, 1, 2)

@@ -1,21 +1,42 @@
-"""Random numbers, one for each image."""
+"""Random numbers, one for each image, sampled on the images' device."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gantrain.training.batches import to_device
+from gantrain.networks.ops.platform import constant
+
+Probability = float | Tensor  # a tensor where it changes between replays of a CUDA graph
 
 
-def uniform(count: int, low: float, high: float) -> Tensor:
-    return low + (high - low) * torch.rand(count)
+class PerImage(NamedTuple):
+    images: Tensor
+    prob: Probability
+
+    def uniform(self, low: float, high: float, *shape: int) -> Tensor:
+        return self.images.new_empty(len(self.images), *shape, dtype=torch.float32).uniform_(
+            low, high
+        )
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(len(self.images), *shape, device=self.images.device)
+
+    def integers(self, high: int, *shape: int) -> Tensor:
+        return torch.randint(high, [len(self.images), *shape], device=self.images.device)
+
+    def fires(self, *shape: int) -> Tensor:
+        return torch.rand(len(self.images), *shape, device=self.images.device) < self.prob
+
+    def sometimes(self, values: Tensor, otherwise: float = 0) -> Tensor:
+        """Each row of `values` with probability `prob`, and the neutral value in the other rows."""
+        return torch.where(
+            self.fires(*[1] * (values.ndim - 1)),
+            values,
+            constant(otherwise, values.device, values.dtype),
+        )
 
 
-def sometimes(prob: float, values: Tensor, otherwise: float = 0) -> Tensor:
-    """Each row of `values` with probability `prob`, and the neutral value in the other rows."""
-    fires = torch.rand(len(values), *[1] * (values.ndim - 1)) < prob
-    return torch.where(fires, values, otherwise)
-
-
-def per_image(images: Tensor, values: Tensor) -> Tensor:
-    """`values` on the device of `images`, with trailing axes to broadcast against them."""
-    return to_device(values, images.device).view(*values.shape, *[1] * (4 - values.ndim))
+def broadcast(values: Tensor) -> Tensor:
+    """With trailing axes, to broadcast against images."""
+    return values.view(*values.shape, *[1] * (4 - values.ndim))

@@ -1,0 +1,157 @@
+"""What each update minimises: the forward passes of one micro-batch, and their losses."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gantrain.networks.ops.platform import is_launch_bound
+from gantrain.networks.ops.second_order import SecondOrderConvolutions
+from gantrain.runtime.devices import autocast, compiled
+from gantrain.training.augment import apply_transform
+from gantrain.training.batches import MicroBatch
+from gantrain.training.method import Method
+from gantrain.training.regularizers import Metrics, Networks, Pass, Regularizer
+
+Objective = Callable[[MicroBatch], tuple[Tensor, Metrics]]  # gives the loss, and what to log
+
+
+class Objectives:
+    def __init__(
+        self,
+        method: Method,
+        reseed: Callable[[MicroBatch, str], None],  # seeds torch for one purpose in this step
+        *,
+        precision: str,
+        compile: bool,
+    ) -> None:
+        self._method, self._reseed, self._precision = method, reseed, precision
+        self._penalized = {penalty.network for penalty in method.penalties.values()}
+        maybe_compiled: Callable[..., Any] = compiled if compile else lambda function: function
+        self._generate = maybe_compiled(method.generator)
+        self._extract_features = maybe_compiled(method.discriminator.extract_features)
+        self._joint_logits = maybe_compiled(method.discriminator.joint_logits_and_loss)
+        self._logits = method.discriminator.logits_and_loss
+        if "discriminator" not in self._penalized:  # Compiled graphs have no double backward.
+            self._logits = maybe_compiled(self._logits)
+
+    def discriminator(self, batch: MicroBatch, shared: list[Pass] | None) -> tuple[Tensor, Metrics]:
+        """If there is a `shared` list, the passes are left in it for the generator's update."""
+        real = self.reals(batch)
+        with torch.set_grad_enabled(shared is not None):
+            fake = self.fakes(batch, real)
+        if shared is not None:
+            shared += [real, fake]
+        real, fake, auxiliary_loss = self._detached_with_logits(real, fake, batch)
+        loss = self._method.loss.discriminator(real.logits, fake.logits)
+        sign = self._method.loss.real_sign(real.logits, fake.logits)
+        penalties = self._penalties("discriminator", real, fake)
+        metrics = {"discriminator_loss": loss, "real_sign": sign} | penalties
+        return sum(penalties.values(), loss + auxiliary_loss), metrics
+
+    def generator(
+        self, batch: MicroBatch, shared: list[Pass] | None, epochs: float
+    ) -> tuple[Tensor, Metrics]:
+        needs_real_logits = self._method.loss.terms.relativistic
+        if shared:
+            real, fake = shared
+        else:
+            needs_reals = needs_real_logits or "generator" in self._penalized
+            real = self.reals(batch) if needs_reals else Pass(batch.reals, [], [])
+            fake = self.fakes(batch, real)
+        with _frozen(self._method.discriminator):
+            fake, _ = self.with_logits(fake, batch)
+            if needs_real_logits:
+                real, _ = self.with_logits(real, batch)
+        loss = self._method.loss.generator(real.logits, fake.logits, epochs)
+        penalties = self._penalties("generator", real, fake)
+        return sum(penalties.values(), loss), {"generator_loss": loss} | penalties
+
+    def lazy(
+        self, batch: MicroBatch, regularizer: Regularizer, step: int
+    ) -> tuple[Tensor, Metrics]:
+        method = self._method
+        networks = Networks(method.generator, method.discriminator, method.augmentation)
+        self._reseed(batch, type(regularizer).__name__)
+        # Squared gradients overflow fp16, and lazy penalties are rare enough to afford fp32.
+        precision = "fp32" if self._precision == "fp16" else self._precision
+        with autocast(batch.reals.device, precision), SecondOrderConvolutions():
+            penalty, metrics = regularizer(networks, batch, step)
+        return penalty * regularizer.every, metrics
+
+    @torch.no_grad()
+    def reals(self, batch: MicroBatch) -> Pass:
+        self._reseed(batch, "reals")
+        return self._augmented_features(batch.reals, batch.guides)
+
+    def fakes(self, batch: MicroBatch, real: Pass) -> Pass:
+        generator, pairing = self._method.generator, self._method.pairing
+        self._reseed(batch, "fakes")
+        z, guides = generator.random_latents(len(batch.reals)), batch.guides
+        if pairing:
+            z = pairing.latents(z, real, batch.labels)
+        with autocast(z.device, self._precision):
+            images = self._generate(z, batch.labels, guides)
+        if generator.tileable:  # Shifted with wrap-around, so that the seams can be seen.
+            images, guides = apply_transform("offset", images.float(), guides, 1.0)
+        if pairing:
+            self._reseed(
+                batch, "reals"
+            )  # The same seed gives both of a pair the same augmentation.
+        return self._augmented_features(images, guides)
+
+    def with_logits(self, side: Pass, batch: MicroBatch) -> tuple[Pass, Tensor | float]:
+        """Also returns any auxiliary loss of the discriminator's own layers."""
+        with autocast(side.images.device, self._precision):
+            logits, auxiliary_loss = self._logits(side.features, batch.labels)
+        return side._replace(logits=logits), auxiliary_loss
+
+    def _augmented_features(self, images: Tensor, guides: Tensor | None) -> Pass:
+        with autocast(images.device, self._precision):
+            features = self._extract_features(*self._method.augmentation(images, guides))
+        return Pass(images, features, [])
+
+    def _detached_with_logits(
+        self, real: Pass, fake: Pass, batch: MicroBatch
+    ) -> tuple[Pass, Pass, Tensor | float]:
+        needs_grad = "discriminator" in self._penalized
+        real, fake = (
+            side._replace(features=[x.detach().requires_grad_(needs_grad) for x in side.features])
+            for side in (real, fake)
+        )
+        can_join = self._method.discriminator.can_join_batches and not needs_grad
+        if can_join and is_launch_bound(batch.reals):
+            return self._with_joint_logits(real, fake, batch)
+        with SecondOrderConvolutions() if needs_grad else nullcontext():
+            real, real_loss = self.with_logits(real, batch)
+            fake, fake_loss = self.with_logits(fake, batch)
+        return real, fake, real_loss + fake_loss
+
+    def _with_joint_logits(
+        self, real: Pass, fake: Pass, batch: MicroBatch
+    ) -> tuple[Pass, Pass, Tensor | float]:
+        """One batch of both, which launches half as many kernels."""
+        features = [torch.cat(pair) for pair in zip(real.features, fake.features, strict=True)]
+        labels = None if batch.labels is None else batch.labels.repeat(2, 1)
+        with autocast(batch.reals.device, self._precision):
+            logits, mean_loss = self._joint_logits(features, labels)
+        real_logits, fake_logits = map(list, zip(*(head.chunk(2) for head in logits), strict=True))
+        return real._replace(logits=real_logits), fake._replace(logits=fake_logits), 2 * mean_loss
+
+    def _penalties(self, network: str, real: Pass, fake: Pass) -> Metrics:
+        penalties = self._method.penalties.items()
+        return {name: term(real, fake) for name, term in penalties if term.network == network}
+
+
+@contextmanager
+def _frozen(network: nn.Module) -> Iterator[None]:
+    """For a forward pass whose backward pass needs no gradients for this network's weights."""
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    network.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in trained:
+            weight.requires_grad_(True)

@@ -1,0 +1,103 @@
+"""Recipes from outside the package, by the files in examples/; and the presets."""
+
+from importlib.metadata import EntryPoint, EntryPoints
+from pathlib import Path
+
+import pytest
+
+import gantrain as package
+from gantrain.recipes import Fast, registry
+from gantrain.recipes.registry import resolve
+from tests.support import differing, log_rows, saved
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+QUICKLY = ["--extractor", "none", "--num-image-tiles", 1, "--log-every", 1]
+
+
+@pytest.fixture(autouse=True)
+def _examples_are_importable(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+
+def test_each_example_is_under_40_lines():
+    lengths = [len(path.read_text().splitlines()) for path in EXAMPLES.glob("*.py")]
+    assert len(lengths) >= 4 and max(lengths) < 40
+
+
+def test_ones_own_loss_penalty_and_flag_change_the_run_and_are_stored(train):
+    own = ["--recipe", "loss:LeastSquares", *QUICKLY]
+    train(1, "--name", "plain", *QUICKLY)
+    train(1, "--name", "without", *own, "--smoothness", 0)
+    train(1, *own, "--smoothness", 50)
+    train(2, *own)
+    plain, without, smooth = (
+        saved(name, 1).part("generator") for name in ("plain", "without", "default")
+    )
+    assert differing(plain, without) and differing(without, smooth)
+    assert saved().header.settings["smoothness"] == 50 and log_rows()[-1]["total_variation"] > 1
+
+
+def test_ones_own_generator_resumes_exactly_and_opens_once_its_recipe_is_named(
+    gantrain, train, monkeypatch
+):
+    own = ["--recipe", "generator:DCGAN", *QUICKLY]
+    train(2, *own, "--name", "unbroken")
+    train(1, *own)
+    train(2, *own)
+    assert differing(saved(), saved("unbroken")) == []
+    assert "--recipe module:Class" in gantrain("generate", status=2).err
+    generator = package.load_generator("checkpoints/default", recipe="generator:DCGAN")
+    assert generator.pictures([0, 1])[1].tobytes() == generator.pictures([1])[0].tobytes()
+
+    installed = EntryPoints([EntryPoint("dc", "generator:DCGAN", registry.ENTRY_POINT_GROUP)])
+    monkeypatch.setattr(registry, "entry_points", installed.select)
+    gantrain("generate", "--seeds", 0)
+    assert registry.find_recipe("dc").name == "DCGAN"
+
+
+def test_a_checkpoint_never_causes_an_import(monkeypatch):
+    Path("planted.py").write_text("raise SystemExit('imported')")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(package.UsageError, match="not installed"):
+        registry.stored_recipe({"recipe": "planted:Recipe"})
+
+
+@pytest.mark.parametrize(
+    ("choice", "said"),
+    [
+        ("fats", "one of fast, stylegan2, r3gan"),
+        ("gone:X", "Cannot import"),
+        ("loss:Gone", "Cannot import"),
+        ("json:loads", "not a subclass"),
+    ],
+)
+def test_a_wrong_recipe_names_the_cause(train, choice, said):
+    assert said in train(0, "--recipe", choice, status=2).err
+
+
+def test_a_bug_in_ones_own_module_keeps_its_traceback(monkeypatch):
+    Path("buggy.py").write_text("import a_module_that_is_missing")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(ModuleNotFoundError):
+        registry.find_recipe("buggy:Recipe")
+
+
+def test_a_preset_sets_defaults_that_flags_override_and_is_stored(train):
+    settings = resolve({"data": ("x",), "preset": "quality", "ttur_mult": 2}, None, 1)
+    assert (settings.batch_size, settings.learning_rate, settings.ttur_mult) == (64, 2e-4, 2)
+    assert Fast.widths(settings, 6) == [2048, 1024, 512, 256, 128, 128]
+    train(1, "--preset", "gpu", *QUICKLY)
+    assert saved().header.architecture["generator"]["latent_dim"] == 256
+    assert "cannot change to laptop" in train(2, "--preset", "laptop", status=2).err
+
+
+def test_a_large_gpu_is_told_which_preset_to_try(make_trainer, monkeypatch, capsys):
+    trainer = make_trainer("fast", backbone="none")
+    trainer.device = type("Device", (), {"type": "cuda"})
+    for size, named in ((80e9, "--preset quality"), (16e9, "--preset gpu"), (6e9, None)):
+        monkeypatch.setattr(
+            "gantrain.training.memory.total_memory_bytes", lambda _, size=size: size
+        )
+        Fast(trainer.settings).start(trainer)
+        said = capsys.readouterr().out
+        assert named in said if named else "--preset" not in said

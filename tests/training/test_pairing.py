@@ -1,0 +1,127 @@
+"""Pairing, the weight schedule and Muon's update."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from gantrain.training.muon import orthogonalized
+from gantrain.training.pairing import Pairing
+from gantrain.training.regularizers import Pass
+from gantrain.training.schedule import WeightSchedule
+from tests.training.test_step import make_trainer, reals_for  # noqa: F401
+
+
+def reals(count, seed=0):
+    """Whose features vary along a few directions, by very different amounts."""
+    torch.manual_seed(99)
+    mixing = torch.randn(12, 48 + 20) * torch.logspace(0, -1, 12)[:, None]
+    torch.manual_seed(seed)
+    pixels, features = (torch.randn(count, 12) @ mixing + 3).split([48, 20], 1)
+    images = F.interpolate(pixels.view(-1, 3, 4, 4), 16)
+    return Pass(images, [images, features[:, :, None, None].expand(-1, -1, 2, 2)], [])
+
+
+def calibrated(data_size, labels=None, sample=None):
+    classes = 0 if labels is None else labels.shape[1]
+    pairing = Pairing(
+        feature_channels=[20],
+        classes=classes,
+        codes=8,
+        noise=0.5,
+        feature_weight=1,
+        pixel_weight=1,
+        grid=2,
+    )
+    pairing.calibrate([sample or reals(400)], labels, data_size)
+    return pairing
+
+
+def test_paired_latents_are_standard_normal_and_tell_of_their_real():
+    pairing, fresh = calibrated(400), reals(4000, seed=1)
+    z, again = (pairing.latents(torch.randn(4000, 10), fresh, None) for _ in range(2))
+    torch.testing.assert_close(z.T.cov(), torch.eye(10), atol=0.15, rtol=0)
+    expected = torch.tensor([0.75] * 8 + [0.0] * 2)
+    torch.testing.assert_close((z * again).mean(0), expected, atol=0.07, rtol=0)
+
+
+@pytest.mark.parametrize(("data_size", "codes"), [(1, 0), (24, 3), (1000, 8)])
+def test_a_small_data_set_gets_a_short_code(data_size, codes):
+    assert calibrated(data_size).signal.count_nonzero() == codes
+
+
+def test_a_code_does_not_give_the_class_away():
+    labels = torch.eye(2).repeat(200, 1)
+    sample = reals(400)
+    sample.images.add_(5 * labels[:, :1, None, None])
+    z = calibrated(400, labels, sample).latents(torch.randn(400, 8), sample, labels)
+    assert (z[0::2].mean(0) - z[1::2].mean(0)).abs().max() < 0.4
+
+
+def test_aligned_codes_agree_with_those_of_other_axes():
+    pairing, sample = calibrated(400), reals(400)
+    theirs = pairing.axes @ torch.linalg.qr(torch.randn(8, 8)).Q
+    pairing.align_to(theirs)
+    offsets = pairing._describe(sample) - pairing.center[0]
+    torch.testing.assert_close(offsets @ pairing.axes, offsets @ theirs, atol=1e-3, rtol=0)
+
+
+def test_the_pull_is_towards_ones_own_real():
+    pairing, real = calibrated(400), reals(8)
+    assert pairing(real, real) == 0 and pairing(real, reals(8, seed=1)) > 1
+
+
+def test_a_pair_is_augmented_alike(make_trainer):  # noqa: F811
+    trainer = make_trainer("fast", aug_prob=1.0)
+    [batch] = trainer.micro_batches(reals_for(trainer))
+    trainer.objectives._generate = lambda *inputs: batch.reals
+    real = trainer.objectives.reals(batch)
+    assert torch.equal(trainer.objectives.fakes(batch, real).features[0], real.features[0])
+    assert not torch.equal(real.features[0], batch.reals)
+
+
+def test_normalised_weights_keep_their_norm_while_their_steps_decay(make_trainer):  # noqa: F811
+    def change_at(step):
+        trainer = make_trainer("fast", backbone="none")
+        trainer.progress.step, weight = step, trainer.generator.blocks[0].conv.weight
+        before = weight.detach().clone()
+        trainer.train(reals_for(trainer))
+        for network in (trainer.generator, trainer.discriminator):
+            rms = [w.square().mean().sqrt().item() for w in network.normalized_weights()]
+            assert rms == pytest.approx([0.1] * len(rms))
+        return (weight - before).norm().item()
+
+    assert change_at(990) / change_at(3990) == pytest.approx(2, rel=0.02)
+    assert WeightSchedule(0.1, {}, 10, 1000).decay(10**6) == 0.1
+
+
+def test_rescaling_changes_no_output(make_trainer):  # noqa: F811
+    trainer = make_trainer("fast", attn_data="maps")
+    trainer.train(reals_for(trainer))
+    generator, z = trainer.generator, torch.randn(4, 64)
+    before = torch.manual_seed(0) and generator(z, None, generator.example_guides[:4] + 1)
+    generator.rescale_normalized_weights(3.0)
+    after = torch.manual_seed(0) and generator(z, None, generator.example_guides[:4] + 1)
+    torch.testing.assert_close(after, before, atol=1e-3, rtol=0)
+
+
+def test_muons_update_keeps_the_directions_and_levels_their_sizes():
+    torch.manual_seed(0)
+    left, right = (torch.linalg.qr(torch.randn(rows, 8)).Q for rows in (8, 45))
+    grad = (left * torch.logspace(0, -1.3, 8) @ right.T).view(8, 3, 3, 5).permute(0, 3, 1, 2)
+    [update] = orthogonalized([grad])
+    singular = left.T @ update.permute(0, 2, 3, 1).flatten(1) @ right
+    torch.testing.assert_close(singular, singular.diag().diag(), atol=1e-2, rtol=0)
+    assert singular.diag().min() > 0.5 * singular.max()
+    assert np.isclose(update.square().mean(), 1)
+
+
+def test_position_embeddings_tell_the_same_patch_in_two_places_apart(make_trainer):  # noqa: F811
+    trainer = make_trainer("fast")
+    discriminator = trainer.discriminator
+    features = [
+        torch.ones_like(x) for x in discriminator.extract_features(torch.zeros(1, 3, 32, 32))
+    ]
+    assert discriminator(features)[-1].std() < 1e-6
+    trainer.train(reals_for(trainer))
+    assert discriminator(features)[-1].std() > 1e-4
