@@ -1,178 +1,248 @@
-"""Score against minutes of training, by an independent scorer, with a plot.
+"""Scores against minutes of training, each minute being one core's CPU time.
 
-python -m benchmarks.learning --data DIR --yardstick DIR --out DIR [fast=5,10,30 baseline=5,15 ...]
+python -m benchmarks.learning --data-root DIR --yardstick DIR --out DIR [CASE:TRAINER=5,20 ...]
 
-Results gather in OUT/scores.jsonl. A contender that is there already is not run again.
+Results gather in OUT/scores.jsonl, with a grid for each. A run that is there already is skipped,
+so several of these may work side by side.
 """
 
 import argparse
 import json
 import os
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import psutil
+from PIL import Image
 
+from benchmarks import judging
 from benchmarks.common import machine, table
+from gantrain.data.demo_pictures import draw_demo_pictures
+from gantrain.data.resize import on_white
 
-PLAN = ["fast=5,10,30", "baseline=5,15,30,60,90", "stylegan2=5,15,30", "stylegan2_pytorch=15"]
+RELEASE = "7c5d1b2"
 # What gantrain sets for itself, and the baseline asks for.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+ROOT = Path(__file__).parents[1]
 
 
-def run(*command, **environment) -> tuple[list[str], dict]:
-    """Its output; its peak megabytes, and their growth from its middle third to its last."""
-    words, sizes = list(map(str, command)), [0, 0, 0]
-    with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen(words, stdout=output, env=os.environ | environment)
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            sizes.append(process.memory_info().rss >> 20)
-            time.sleep(0.25)
-        output.seek(0)
-        lines = output.read().splitlines()
-    _, status, usage = ended
-    if status:
-        raise SystemExit(f"This failed: {' '.join(words)}")
-    _, middle, last = (np.median(third) for third in np.array_split(sizes, 3))
-    return lines, {"peak_rss_mb": usage.ru_maxrss // 1024, "growth_mb": last - middle}
+class Case(NamedTuple):
+    data: str
+    size: int = 64
+    flags: tuple[str, ...] = ()
+    limit: int | None = None  # Train on so many, and hold the others out.
 
 
-def training(program, arguments) -> list:
-    """The words that start a trainer, on the clock that was asked for."""
-    if arguments.one_core:
-        return ["env", "OMP_NUM_THREADS=1", sys.executable, "-m", "benchmarks.core_clock", program]
-    return [sys.executable, *(["-m"] if program == "gantrain" else []), program]
-
-
-def train_gantrain(recipe, marks, folder, arguments):
-    program = [sys.executable, "-m", "gantrain"]
-    place = ["--models-dir", folder / "checkpoints", "--results-dir", folder / "samples"]
-    flags = [
-        "--data",
-        arguments.data,
-        "--image-size",
-        arguments.image_size,
-        "--seed",
-        arguments.seed,
-    ]
-    for before, minutes in zip([0, *marks], marks, strict=False):
-        more = ["--recipe", recipe, "--max-minutes", minutes - before, "--new", not before]
-        _, memory = run(*training("gantrain", arguments), *place, *flags, *more)
-        facts = json.loads("".join(run(*program, "info", "--json", *place)[0]))
-        drawn = folder / f"{minutes:g}-{int(time.time())}"
-        seeds = ["--seeds", f"0-{arguments.count - 1}", "--trunc-psi", 1, "--out", drawn]
-        run(*program, "generate", *place, *seeds)
-        speed = facts["images_seen"] / (60 * minutes)
-        overhead = max(0, 1 - facts["seconds"] / (60 * minutes))
-        yield drawn, {"images_per_second": speed, **memory, "overhead": overhead}
-
-
-def train_baseline(_, marks, folder, arguments):
-    seconds = [60 * minutes for minutes in marks]
-    flags = ["--seed", arguments.seed, "--seconds", *seconds]
-    program = training(arguments.yardstick / "baseline.py", arguments)
-    lines, memory = run(*program, arguments.data, folder, *flags, **KEEP_MEMORY)
-    for mark, line in zip(seconds, lines, strict=True):
-        speed = json.loads(line)["images_per_second"]
-        yield folder / f"{mark:g}", {"images_per_second": speed, **memory}
-
-
-def train_peer(_, marks, folder, arguments):
-    for minutes in marks:
-        script, drawn = arguments.yardstick / "run_peer.py", folder / f"{minutes:g}"
-        flags = ["--seed", arguments.seed, "--seconds", 60 * minutes]
-        lines, memory = run(
-            arguments.peer_python, script, "stylegan2", arguments.data, drawn, *flags
-        )
-        speed = json.loads(lines[-1])["images_per_second"]
-        yield drawn, {"images_per_second": speed, **memory}
-
-
-TRAINERS = {
-    "fast": train_gantrain,
-    "stylegan2": train_gantrain,
-    "baseline": train_baseline,
-    "stylegan2_pytorch": train_peer,
+CASES = {
+    **{name: Case(name) for name in ("flowers", "motorbikes", "emoji")},
+    "demo": Case("demo", 32),
+    "flowers-128": Case("flowers", 128),
+    "flowers-classes": Case("flowers", flags=("--conditional",)),
+    "motorbikes-100": Case("motorbikes", limit=100),
 }
+# `grown` spends the first half of its first stretch at half the size. `released` is RELEASE.
+TRAINERS = {
+    **dict.fromkeys(("fast", "grown", "released"), ()),
+    "random": ("--init-from", "none"),
+    "stylegan2": ("--recipe", "stylegan2"),
+}
+PLAN = [
+    "flowers:fast=1,5,20,30,60,120",
+    *(f"{name}:fast=5,20" for name in ("motorbikes", "emoji")),
+    *(f"{name}:random=5,20" for name in ("flowers", "motorbikes", "emoji")),
+    *(f"{name}:released=5,20,80" for name in ("flowers", "motorbikes", "emoji")),
+    "flowers:baseline=5,15,30,60,90",
+    *("flowers-128:fast=10,20,40", "flowers-128:grown=20", "flowers-128:released=40"),
+    *("motorbikes-100:fast=15", "flowers-classes:fast=15", "demo:fast=2", "demo:random=2"),
+]
 
 
-def is_absent(name: str, arguments) -> bool:
-    if name == "stylegan2_pytorch":
-        return not arguments.peer_python or not (arguments.yardstick / "run_peer.py").exists()
-    return name == "baseline" and not (arguments.yardstick / "baseline.py").exists()
+def run(*command, tree: Path, **environment) -> tuple[float, float]:
+    """On one thread, with the gantrain in `tree`. Returns its CPU minutes and peak gigabytes."""
+    environment |= {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(tree)}
+    words = [sys.executable, "-m", *map(str, command)]
+    with tempfile.TemporaryFile("w+") as output:
+        process, peak = (
+            psutil.Popen(words, stdout=output, stderr=output, env=environment, cwd=tree),
+            0,
+        )
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            peak = max(peak, process.memory_info().rss)
+            time.sleep(0.1)
+        if ended[1]:
+            output.seek(0)
+            raise SystemExit(f"This failed: {' '.join(words)}\n{output.read()[-2000:]}")
+    return (ended[2].ru_utime + ended[2].ru_stime) / 60, peak / 1e9
 
 
-def measure(name: str, marks: list[float], arguments) -> list[dict]:
-    folder = arguments.out / f"{name}-{arguments.seed}"
-    trained = list(TRAINERS[name](name, marks, folder, arguments))
-    scorer = arguments.yardstick / "score.py"
-    folders = [arguments.data, *(drawn for drawn, _ in trained)]
-    flags = ["--image-size", arguments.image_size, "--count", arguments.count]
-    scores, _ = run(sys.executable, scorer, *folders, *flags)
-    return [
-        {"name": name, "seed": arguments.seed, "minutes": minutes, **facts, **json.loads(score)}
-        for minutes, (_, facts), score in zip(marks, trained, scores, strict=True)
-    ]
+def folders_for(case: Case, arguments) -> tuple[Path, Path]:
+    """The pictures to train on and to score against, as plain folders of opaque pictures."""
+    folder = arguments.data_root / case.data
+    if case.data in ("demo", "emoji"):
+        folder = arguments.out / "data" / case.data
+    if case.data == "demo":
+        draw_demo_pictures(folder, 500, size=64)
+    elif case.data == "emoji" and not folder.exists():
+        folder.mkdir(parents=True)
+        with zipfile.ZipFile(arguments.data_root / "emoji.zip") as archive:
+            for name in filter(lambda name: name.endswith(".png"), archive.namelist()):
+                on_white(Image.open(archive.open(name)).convert("RGBA")).save(
+                    folder / Path(name).name
+                )
+    if not case.limit:
+        return folder, folder
+    parts = [arguments.out / "data" / f"{case.data}-{part}" for part in ("train", "held-out")]
+    paths = pictures_in(folder)
+    chosen = paths[:: len(paths) // case.limit][: case.limit]
+    for path in paths:
+        (part := parts[path not in chosen]).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, part / path.name)
+    return parts[0], parts[1]
 
 
-def plot(rows: list[dict], path: Path, *, one_core: bool) -> None:
-    from matplotlib.figure import Figure
+def pictures_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".png"))
 
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.subplots()
-    for name, seed in dict.fromkeys((row["name"], row["seed"]) for row in rows):
-        own = [row for row in rows if (row["name"], row["seed"]) == (name, seed)]
-        points = sorted((row["minutes"], row["fd"]) for row in own)
-        axes.plot(*zip(*points, strict=True), "o-", label=f"{name}, seed {seed}")
-    minutes = "Minutes of training" + " on one core" * one_core
-    axes.set(xlabel=minutes, ylabel="fd (lower is better)", xlim=0, ylim=0)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(path, dpi=130)
+
+def tree_of(trainer: str, out: Path) -> Path:
+    if trainer != "released":
+        return ROOT
+    if not (tree := out / RELEASE).exists():
+        archive = out / f"{RELEASE}.tar"
+        subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, tree)
+    return tree
+
+
+def trained(case: Case, trainer: str, marks: list[float], folder: Path, arguments):
+    """After each mark: how to generate from the run, and its peak memory."""
+    tree, (data, _) = tree_of(trainer, arguments.out), folders_for(case, arguments)
+    place = ["--models-dir", folder / "checkpoints", "--results-dir", folder / "samples"]
+    flags = [*place, "--data", data, "--seed", arguments.seed, *case.flags, *TRAINERS[trainer]]
+
+    def train(*more) -> tuple[float, float]:
+        return run("benchmarks.core_clock", "gantrain", *flags, *more, tree=tree)
+
+    def set_up(*more) -> float:
+        """What starting a run costs beyond resuming one, which counts as training."""
+        words = [*more, "--num-train-steps", 0, "--extractor", "none"]
+        return max(0, train(*words)[0] - train(*words)[0])
+
+    spent, size, endless = 0.0, ["--image-size", case.size], ["--num-train-steps", 10**6]
+    if trainer == "grown":
+        small, spent = ["--name", "small", "--image-size", case.size // 2], marks[0] / 2
+        train(*small, *endless, "--max-minutes", spent - set_up(*small))
+        size += ["--init-from", folder / "checkpoints" / "small"]
+    spent += set_up(*size)
+    for minutes in marks:
+        _, peak = train(*size, *endless, "--extractor", "dinov2", "--max-minutes", minutes - spent)
+        spent = minutes
+        yield (
+            lambda *more: run("gantrain", "generate", *place, "--trunc-psi", 1, *more, tree=tree),
+            peak,
+        )
+
+
+def baseline(case: Case, _: str, marks: list[float], folder: Path, arguments):
+    """The yardstick's plain Projected GAN, which writes its own samples."""
+    script, (data, _) = arguments.yardstick / "baseline.py", folders_for(case, arguments)
+    flags = ["--seed", arguments.seed, "--seconds", *(60 * minutes for minutes in marks)]
+    _, peak = run("benchmarks.core_clock", script, data, folder, *flags, tree=ROOT, **KEEP_MEMORY)
+    for minutes in marks:
+        yield (lambda *more, seconds=60 * minutes: (folder / f"{seconds:g}").rename(more[-1])), peak
+
+
+def measure(name: str, trainer: str, marks: list[float], judge: judging.Judge, arguments):
+    case, folder = CASES[name], arguments.out / f"{name}-{trainer}-{arguments.seed}"
+    shutil.rmtree(folder, ignore_errors=True)  # what is left of an attempt that gave no result
+    training, real_folder = folders_for(case, arguments)
+    count = min(arguments.count, len(pictures_in(real_folder)))
+    stages = (baseline if trainer == "baseline" else trained)(
+        case, trainer, marks, folder, arguments
+    )
+    for minutes, (generate, peak) in zip(marks, stages, strict=True):
+        samples = folder / f"{minutes:g}-minutes"
+        generate("--seeds", f"0-{count - 1}", "--out", samples)
+        grid = Image.new("RGB", (12 * case.size, 3 * case.size))
+        for place, path in enumerate(
+            sorted(pictures_in(samples), key=lambda p: (len(p.name), p))[:36]
+        ):
+            grid.paste(Image.open(path), (place % 12 * case.size, place // 12 * case.size))
+        grid.save(f"{samples}.png")
+        reals, fakes = (
+            judge.real_features(real_folder, case.size, count),
+            judge.features(samples, case.size, count),
+        )
+        row = {"minutes": minutes, "peak_gb": peak, **judge.scores(reals, fakes)}
+        if case.limit:
+            seen = judge.real_features(training, case.size, case.limit)
+            row["note"] = f"novelty {judging.novelty(seen, reals, fakes):.2f}"
+        if "--conditional" in case.flags:
+            row["note"] = class_note(real_folder, generate, samples, judge, case.size)
+        yield {"case": name, "trainer": trainer, "seed": arguments.seed, **row}
+
+
+def class_note(real_folder: Path, generate, samples: Path, judge: judging.Judge, size: int) -> str:
+    classes = sorted(path for path in real_folder.iterdir() if path.is_dir())
+    fakes = []
+    for path in classes:
+        generate("--seeds", "0-99", "--class", path.name, "--out", f"{samples}-{path.name}")
+        fakes.append(judge.features(Path(f"{samples}-{path.name}"), size, 100))
+    shares = judging.class_accuracies(
+        [judge.real_features(path, size, 100) for path in classes], fakes
+    )
+    worst = classes[shares.index(min(shares))].name
+    return f"{sum(shares) / len(shares):.0%} in their class; {worst} {min(shares):.0%}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("plan", nargs="*", default=PLAN, help="NAME=MINUTES,MINUTES,...")
-    for name in ("--data", "--yardstick", "--out"):
-        parser.add_argument(name, type=Path, required=True)
-    parser.add_argument("--peer-python", help="a Python that has the peers installed")
+    parser.add_argument("plan", nargs="*", default=PLAN, help="CASE:TRAINER=MINUTES,MINUTES,...")
+    for name in ("--data-root", "--yardstick", "--out"):
+        parser.add_argument(name, type=lambda text: Path(text).absolute(), required=True)
     parser.add_argument("--seed", type=int, default=42)
-    parser.add_argument("--image-size", type=int, default=64, help="the others know only 64")
     parser.add_argument("--count", type=int, default=1000, help="pictures to score on each side")
-    parser.add_argument("--one-core", action="store_true", help="one thread, by its CPU time")
     arguments = parser.parse_args()
-    if not (arguments.yardstick / "score.py").exists():
-        raise SystemExit(
-            f"There is no score.py in {arguments.yardstick}, so nothing can be scored."
-        )
-
+    if not (script := arguments.yardstick / "score.py").exists():
+        raise SystemExit(f"There is no {script}, so nothing can be scored.")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    record = arguments.out / "scores.jsonl"
-    rows = list(map(json.loads, record.read_text().splitlines())) if record.exists() else []
-    for name, _, marks in (part.partition("=") for part in arguments.plan):
-        if is_absent(name, arguments):
-            print(f"{name} is skipped: it is not on this machine.")
-        elif not any((row["name"], row["seed"]) == (name, arguments.seed) for row in rows):
-            rows += measure(name, sorted(map(float, marks.split(","))), arguments)
-            record.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (record := arguments.out / "scores.jsonl").touch()
+    judge = judging.Judge(script, arguments.out)
+
+    def rows() -> list[dict]:
+        return list(map(json.loads, record.read_text().splitlines()))
+
+    for item in arguments.plan:
+        name, trainer, marks = item.replace("=", ":").split(":")
+        if (name, trainer, arguments.seed) not in {
+            (r["case"], r["trainer"], r["seed"]) for r in rows()
+        }:
+            for row in measure(
+                name, trainer, sorted(map(float, marks.split(","))), judge, arguments
+            ):
+                with record.open("a") as file:
+                    print(json.dumps(row), file=file)
 
     cells = [
         [
-            *(row["name"], row["seed"], f"{row['minutes']:g}"),
-            *(f"{row['fd']:.0f}", f"{row['kd']:.0f}", f"{row['coverage']:.2f}"),
-            *(f"{row['images_per_second']:.1f}", f"{row['peak_rss_mb'] / 1000:.2f} GB"),
-            f"{row['growth_mb']:+.0f} MB" if "growth_mb" in row else "",
-            f"{row['overhead']:.1%}" if "overhead" in row else "",
+            *(row["case"], row["trainer"], row["seed"], f"{row['minutes']:g}", f"{row['fd']:.0f}"),
+            *(
+                f"{row['kd']:.0f}",
+                f"{row['coverage']:.2f}",
+                f"{row['peak_gb']:.2f} GB",
+                row.get("note", ""),
+            ),
         ]
-        for row in rows
+        for row in sorted(rows(), key=lambda row: (row["case"], row["trainer"]))
     ]
-    header = ["Trainer", "Seed", "Minutes", "fd", "kd", "Coverage", "Images a second"]
-    print(machine(), table([*header, "Peak memory", "Growth", "Not training"], cells), sep="\n\n")
-    plot(rows, arguments.out / "learning.png", one_core=arguments.one_core)
+    header = ["Data", "Trainer", "Seed", "Minutes", "fd", "kd", "Coverage", "Peak memory", ""]
+    print(machine(), table(header, cells), sep="\n\n")
 
 
 if __name__ == "__main__":

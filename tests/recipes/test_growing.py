@@ -127,3 +127,11 @@ def test_a_new_run_takes_the_starter_at_any_size_unless_it_is_unfit_or_unwanted(
     assert not begins_as_the_starter("c", "--init-from", "none")
     assert not begins_as_the_starter("d", "--fmap-max", 16)
     assert not begins_as_the_starter("e", "--backbone", "none")
+
+
+def test_the_shipped_starter_is_small_and_fits_the_defaults():
+    header = checkpoint.read(fast.STARTER).header
+    settings = fast.Fast.Settings(**fast.Fast.defaults)
+    assert header.architecture["generator"]["widths"] == fast.Fast.widths(settings, 5)
+    assert header.settings == {"recipe": "fast", "backbone": settings.backbone}
+    assert fast.STARTER.stat().st_size < 10e6

@@ -1,4 +1,4 @@
-"""`gantrain demo`: an ordinary run, on pictures that we draw, set to show results soon."""
+"""`gantrain demo`: an ordinary run, on synthetic pictures, set up to show results soon."""
 
 from pathlib import Path
 
@@ -12,7 +12,9 @@ from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 
 _PICTURES = 500
-_SETTINGS = {"name": "demo", "image_size": 32, "max_minutes": 1.0}
+_SETTINGS = {"name": "demo", "max_minutes": 2.0}
+# Scoring needs another download, and says little about these pictures.
+_NEW_RUN_SETTINGS = {"image_size": 64, "extractor": "none"}
 
 Options = Settings
 
@@ -21,23 +23,30 @@ def run(overrides: Overrides) -> None:
     launch(demo_settings(overrides))
 
 
-def demo_settings(overrides: Overrides) -> Overrides:
-    overrides = {**_SETTINGS, **overrides}
-    settings = select(Invocation, overrides)
+def demo_settings(given: Overrides) -> Overrides:
+    overrides = {**_SETTINGS, **given}
+    invocation = select(Invocation, overrides)
+    if not invocation.new and RunFolder(invocation).checkpoints.numbers():
+        return overrides  # The run has stored the rest.
+
+    overrides = _NEW_RUN_SETTINGS | overrides
     if not overrides.get("data"):
-        folder = Path(settings.results_dir) / "demo-pictures"
+        folder = Path(invocation.results_dir) / "demo-sunsets"
         draw_demo_pictures(folder, _PICTURES, size=64)
         overrides["data"] = (str(folder),)
-
-    is_fresh = settings.new or not RunFolder(settings).checkpoints.numbers()
-    backbone = choose_recipe(overrides, None).defaults.get("backbone")
-    if is_fresh and backbone and "backbone" not in overrides:
-        from gantrain.networks.backbone.pretrained import load_pretrained
-        from gantrain.runtime.downloads import Unreachable
-
-        try:
-            load_pretrained(backbone)
-        except Unreachable:
-            console.info("The backbone cannot be fetched, so the demo trains without one.")
-            overrides["backbone"] = "none"
+    backbone = choose_recipe(overrides, None).defaults_for(overrides).get("backbone")
+    if backbone and "backbone" not in overrides and not _can_fetch(backbone):
+        console.info("The backbone cannot be fetched, so the demo trains without one.")
+        overrides["backbone"] = "none"
     return overrides
+
+
+def _can_fetch(backbone: str) -> bool:
+    from gantrain.networks.backbone.pretrained import load_pretrained
+    from gantrain.runtime.downloads import Unreachable
+
+    try:
+        load_pretrained(backbone)
+    except Unreachable:
+        return False
+    return True
