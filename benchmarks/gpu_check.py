@@ -6,7 +6,6 @@ Each part runs in a child process. One that fails, crashes or hangs is recorded,
 """
 
 import argparse
-import importlib
 import json
 import os
 import tempfile
@@ -21,7 +20,7 @@ import torch
 from benchmarks import speed
 from benchmarks.common import machine, table
 from gantrain.doctor import diagnose
-from gantrain.doctor.isolation import call_in_child
+from gantrain.doctor.isolation import call_in_child, preload
 from gantrain.errors import GantrainError
 from gantrain.runtime.files import unused_path, write_atomically
 
@@ -139,13 +138,10 @@ def main(arguments: list[str] | None = None) -> int:
     deadline, out, results = time.monotonic() + TOTAL_SECONDS, unused_path(options.out), {}
 
     os.environ["HF_HUB_OFFLINE"] = "1"
-    # The children inherit these imports. This process must never initialise CUDA.
-    importlib.import_module("gantrain.loop.run")
+    preload("gantrain.loop.run", "timm")  # This process must never initialise CUDA.
     if options.dry_run:
         torch.compiler.set_stance("force_eager")  # Compiling takes a minute on a CPU.
         speed.STEPS = 1
-    else:
-        importlib.import_module("timm")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for part in parts(options.dry_run, options.data, Path(scratch)):
             log = Path(scratch, f"{part.name}.log")

@@ -1,10 +1,9 @@
 """Which checks there are, in which order they run, and what each failure's cure is.
 
-A check returns a line about what it found. To fail it raises, best a GantrainError whose first line
-is the cause and whose other lines are the cure. This process never initialises a device.
+A check returns a line about what it found. To fail it raises, ideally a GantrainError whose first
+line is the cause and whose other lines are the cure. This process never initialises a device.
 """
 
-import importlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,11 +16,11 @@ from gantrain.config.flags import flag
 from gantrain.config.location import RunLocation
 from gantrain.config.machine import device_choice
 from gantrain.doctor import installation
-from gantrain.doctor.isolation import call_in_child
+from gantrain.doctor.isolation import call_in_child, preload
 from gantrain.errors import GantrainError
 from gantrain.recipes.registry import RECIPES
 
-GROUPS = ("versions", "disk", "downloads", "device", "step", "resume", "collective")
+GROUPS = ("versions", "disk", "downloads", "device", "step", "resume", "graphs", "collective")
 REINSTALL = "Install gantrain in a new virtual environment."
 _OTHER_TORCH = "Update torch and the device's driver, or try an earlier torch."
 
@@ -82,10 +81,9 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
         return
 
     # Only now, so that the results above survive a crash in these imports.
+    preload("gantrain.doctor.hardware", "gantrain.doctor.training", "gantrain.loop.run", "timm")
     from gantrain.doctor import hardware, training
 
-    if groups & {"downloads", "step", "resume"}:
-        importlib.import_module("timm")  # once, and not in each child
     yield Check("downloads backbone", installation.check_backbone, REINSTALL)
     yield Check("downloads extractor", installation.check_extractor, REINSTALL)
 
@@ -96,7 +94,7 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
         devices, precisions = call_in_child(find_devices, scratch / "check.log")
     except GantrainError:
         # Training could not start either, so each group that was asked for has failed.
-        for group in ("step", "resume", "collective"):
+        for group in ("step", "resume", "graphs", "collective"):
             yield Check(group, partial(hardware.check_device, options.device), on_cpu)
         return
 
@@ -112,6 +110,13 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
             f"resume {recipe}",
             partial(training.check_resume, recipe, devices[0], scratch),
             _OTHER_TORCH,
+        )
+    for recipe in RECIPES:
+        check_graphs = partial(training.check_graphs, recipe, devices[0], scratch)
+        yield Check(
+            f"graphs {recipe}",
+            check_graphs if devices[0].startswith("cuda") else "CUDA graphs need a CUDA GPU.",
+            f"Training still works with --cuda-graphs false, but slower. {_OTHER_TORCH}",
         )
     yield Check(
         "collective",

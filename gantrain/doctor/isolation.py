@@ -1,5 +1,6 @@
 """Calling a function in a child process, so that a crash or a hang becomes an exception."""
 
+import importlib
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -39,6 +40,18 @@ def call_in_child(function: Callable[[], T], log: Path, timeout_seconds: float =
     if error:
         raise GantrainError(error)
     return value
+
+
+def preload(*modules: str) -> None:
+    """Import `modules` once for all children, leaving CUDA usable in them."""
+    # Should one of them call torch.cuda.is_available(), this keeps it from initialising the driver.
+    name = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    was_set = name in os.environ
+    os.environ.setdefault(name, "1")
+    for module in modules:
+        importlib.import_module(module)
+    if not was_set:
+        del os.environ[name]
 
 
 def describe_crash(status: int, log: Path) -> str:

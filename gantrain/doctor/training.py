@@ -1,5 +1,6 @@
 """Checks that train a small model of each recipe for a few steps."""
 
+import math
 import re
 import tempfile
 from collections import Counter
@@ -139,6 +140,20 @@ def check_resume(recipe: str, device: str, scratch: Path) -> str:
             "and the device's driver, and test the hardware if that does not help."
         )
     return f"a run on {device} resumes to the same bits"
+
+
+def check_graphs(recipe: str, device_name: str, scratch: Path) -> str:
+    """Every kind of step is captured as a CUDA graph, and its replay agrees with an eager step."""
+    device = torch.device(device_name)
+    precision = devices.choose_precision("auto", device)
+    trainer, batch = _trainer_and_batch(_settings(recipe, scratch), device, precision)
+    # The trainer compares a replay with an eager step the third time that it meets a kind of step.
+    cycle = math.lcm(*(regularizer.every for regularizer in trainer.regularizers))
+    for _ in range(3 * cycle):
+        trainer.train(batch)
+    if trainer.graph_status != "replaying":
+        raise GantrainError(f"Steps on {device} run without CUDA graphs: {trainer.graph_status}.")
+    return f"steps on {device} replay as CUDA graphs in {precision}"
 
 
 def _trainer_and_batch(

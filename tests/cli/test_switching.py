@@ -9,8 +9,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from gantrain.cli.commands import train as train_command
-from gantrain.config.flags import flags_of
+from gantrain.cli.commands import flags_of_command
 from gantrain.recipes.fast import Fast
 from gantrain.recipes.registry import resolve
 from gantrain.training.augment import TRANSFORMS
@@ -35,7 +34,7 @@ EVERY_LOSS = [
 
 
 def test_every_flag_of_version_1_9_exists():
-    assert set(STYLEGAN2_PYTORCH_FLAGS.split()) <= set(flags_of(train_command.Options))
+    assert set(STYLEGAN2_PYTORCH_FLAGS.split()) <= flags_of_command("train").keys()
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.recipes.registry import RECIPES
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.training.state import State
+from gantrain.training.trainer import Trainer
 
 TINY = {"network_capacity": 2, "fmap_max": 8}
 needs_fork = pytest.mark.skipif(isolation.START_METHOD != "fork", reason="plants a fault by fork")
@@ -41,7 +42,13 @@ def on_path(monkeypatch, tmp_path):
 
 
 SEGFAULT_IN_FAST = f"""
-import ctypes
+import ctypes, os, torch
+
+def device_count(count=getattr(torch._C, "_cuda_getDeviceCount", int), pid=os.getpid()):
+    assert os.getpid() != pid, "A process that forks must not initialise the CUDA driver."
+    return count()
+
+torch._C._cuda_getDeviceCount = device_count
 from gantrain.doctor import training
 from gantrain.recipes.fast import Fast
 
@@ -54,7 +61,7 @@ Fast.discriminator = lambda self: print("last words", flush=True) or ctypes.stri
 @needs_fork
 def test_a_native_crash_fails_its_check_and_the_others_go_on(gantrain, on_path):
     on_path("sitecustomize.py", SEGFAULT_IN_FAST)
-    only = ["--only", "device,downloads,step,collective"]
+    only = ["--only", "device,downloads,step,graphs,collective"]
     outcome = gantrain("doctor", "--device", "cpu", *only, "--json", status=1)
     report = json.loads(outcome.out)
     checks = {check["name"]: check for check in report["checks"]}
@@ -65,7 +72,7 @@ def test_a_native_crash_fails_its_check_and_the_others_go_on(gantrain, on_path):
     assert "crashed with SIGSEGV. Its last output: last words" in crashed["detail"]
     for name in ["device", *(f"step {recipe} fp32" for recipe in RECIPES.keys() - {"fast"})]:
         assert checks[name]["status"] == "ok", checks[name]
-    assert checks["collective"]["status"] == "skipped"
+    assert checks["collective"]["status"] == checks["graphs fast"]["status"] == "skipped"
     for network in ("backbone", "extractor"):  # Tests have no network.
         assert "gantrain fetch" in checks[f"downloads {network}"]["cure"]
 
@@ -168,6 +175,13 @@ def test_a_resume_that_forgets_the_optimizers_fails(tiny_models, monkeypatch, tm
     monkeypatch.setattr(State, "load", lambda self, arrays, *_: load(self, arrays, networks))
     with pytest.raises(GantrainError, match="A resumed run differs"):
         training.check_resume("fast", "cpu", tmp_path)
+
+
+def test_the_graphs_check_reports_why_steps_run_eagerly(tiny_models, monkeypatch, tmp_path):
+    with pytest.raises(GantrainError, match=r"without CUDA graphs: .*no CUDA device"):
+        training.check_graphs("fast", "cpu", tmp_path)
+    monkeypatch.setattr(Trainer, "graph_status", "replaying")
+    assert "replay as CUDA graphs" in training.check_graphs("fast", "cpu", tmp_path)
 
 
 @needs_fork
