@@ -27,10 +27,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     _open_closed_streams()
     status = run(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except OSError as error:
-        console.error(f"Cannot write to standard output: {error.strerror}.")
+    if console.stdout_error:
+        console.error(f"Cannot write to standard output: {console.stdout_error.strerror}.")
         os._exit(status or 1)
     if status and "torch.distributed" in sys.modules:
         # Everything is saved. Tearing down a failed process group can hang or abort.

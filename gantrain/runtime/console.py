@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _muted = False
+stdout_error: OSError | None = None  # the last write that failed while a reader was still there
 
 
 @contextmanager
@@ -42,6 +43,7 @@ def error(message: str) -> None:
 
 def _write(message: str, stream: TextIO | None) -> None:
     """Never raises: a run must still be saved after its terminal or `tee` has gone."""
+    global stdout_error
     if stream is None or stream.closed:
         return
     # File names may contain escape sequences, or bytes that are invalid in the encoding.
@@ -54,6 +56,8 @@ def _write(message: str, stream: TextIO | None) -> None:
     except OSError as error:
         if error.errno in (errno.EPIPE, errno.EIO, errno.EINVAL):  # EINVAL is Windows' EPIPE.
             _discard_output(stream)
+        elif stream is sys.stdout:
+            stdout_error = error
 
 
 def _discard_output(stream: TextIO) -> None:

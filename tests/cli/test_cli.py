@@ -144,6 +144,14 @@ def test_a_closed_stream_does_not_change_the_status(flag, redirection, status):
     assert int(Path("status").read_text()) == status
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_output_that_is_lost_to_a_full_disk_is_an_error():
+    with Path("/dev/full").open("w") as full:
+        program = [sys.executable, "-m", "gantrain", "--version"]
+        done = subprocess.run(program, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1 and done.stderr.startswith("error: Cannot write to standard output")
+
+
 def test_help_info_and_usage_errors_do_not_import_torch(processes, train):
     train(0)
     program = (
