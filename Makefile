@@ -2,10 +2,10 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 
 # For `make bench` and `make gpu-check`: see docs/benchmarks.md and docs/doctor.md.
-DATA ?= ../shared/data/flowers
+DATA_ROOT ?= ../shared/data
+DATA ?= $(DATA_ROOT)/flowers
 YARDSTICK ?= ../shared/yardstick
 OUT ?= build
-BENCH_FLAGS = --data "$(DATA)" --yardstick "$(YARDSTICK)" $(if $(PEER_PYTHON),--peer-python "$(PEER_PYTHON)")
 
 # The web export's browser test needs this package, and is skipped without it.
 WEB_VERSION := 1.31.1
@@ -31,8 +31,11 @@ lint: .venv/all-installed
 	$(BIN)/lint-imports
 
 bench: .venv/all-installed
-	$(BIN)/python -m benchmarks.speed $(BENCH_FLAGS)
-	$(BIN)/python -m benchmarks.learning $(BENCH_FLAGS) --out "build/bench/$(notdir $(DATA))" $(PLAN)
+	$(BIN)/python -m benchmarks.operations
+	$(BIN)/python -m benchmarks.speed --data "$(DATA)" --yardstick "$(YARDSTICK)" \
+		$(if $(PEER_PYTHON),--peer-python "$(PEER_PYTHON)")
+	$(BIN)/python -m benchmarks.learning --data-root "$(DATA_ROOT)" --yardstick "$(YARDSTICK)" \
+		--out build/bench $(PLAN)
 
 gpu-prepare: .venv/weights-fetched
 

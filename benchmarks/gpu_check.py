@@ -56,7 +56,9 @@ def parts(dry_run: bool, data: Path | None, scratch: Path) -> Iterator[Part]:
         for recipe, size in MODELS.items():
             overrides = {"recipe": recipe, "image_size": size, **MODES[mode], **settings}
             overrides["aug_prob"] = 0.25  # Augmentation is on in most of a long run.
-            yield Part(f"speed {recipe} {mode}", max_seconds, partial(measure_speed, overrides))
+            yield Part(
+                f"speed {recipe} {mode}", max_seconds, partial(measure_speed, overrides, dry_run)
+            )
 
     yield Part("machine", 30, lambda: {"description": machine()})
     yield Part("doctor", 150, partial(run_doctor, dry_run))
@@ -72,8 +74,11 @@ def run_doctor(dry_run: bool) -> dict:
     return {"passed": all(check["status"] != "failed" for check in checks), "checks": checks}
 
 
-def measure_speed(overrides: dict) -> dict:
-    return {"overrides": overrides, **speed.measure(**overrides)}
+def measure_speed(overrides: dict, dry_run: bool) -> dict:
+    result = {"overrides": overrides, **speed.measure(steps=1 if dry_run else 64, **overrides)}
+    if overrides.get("cuda_graphs") and not dry_run and result["graphs"] != "replaying":
+        return result | {"passed": False, "error": f"It ran eagerly: {result['graphs']}."}
+    return result
 
 
 def train(settings: dict, data: Path | None, scratch: Path, dry_run: bool) -> dict:
@@ -141,7 +146,6 @@ def main(arguments: list[str] | None = None) -> int:
     preload("gantrain.loop.run", "timm")  # This process must never initialise CUDA.
     if options.dry_run:
         torch.compiler.set_stance("force_eager")  # Compiling takes a minute on a CPU.
-        speed.STEPS = 1
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         for part in parts(options.dry_run, options.data, Path(scratch)):
             log = Path(scratch, f"{part.name}.log")

@@ -37,3 +37,10 @@ def test_the_dry_run_records_a_part_that_crashes_and_runs_the_others(processes):
 def test_a_part_is_not_started_after_the_deadline():
     part = gpu_check.Part("late", 10, dict)
     assert not gpu_check.run_part(part, 0, Path("log"))["passed"]
+
+
+def test_an_eager_speed_is_not_reported_as_that_of_graphs(monkeypatch):
+    measured = {"images_per_second": 9, "graphs": "the capture failed"}
+    monkeypatch.setattr(gpu_check.speed, "measure", lambda **_: measured)
+    result = gpu_check.measure_speed(gpu_check.MODES["graphs"], dry_run=False)
+    assert not result["passed"] and "the capture failed" in result["error"]

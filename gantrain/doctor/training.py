@@ -4,13 +4,15 @@ import math
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -19,6 +21,7 @@ from gantrain.data.loader import Batch
 from gantrain.errors import GantrainError
 from gantrain.loop.train import train
 from gantrain.networks.backbone.pretrained import Pretrained, as_file
+from gantrain.networks.ops.platform import as_on_a_gpu
 from gantrain.recipes.registry import RECIPES, resolve, training_flags
 from gantrain.runs import checkpoint
 from gantrain.runtime import devices
@@ -44,21 +47,30 @@ _TOLERANCES = {"fp32": 0.2, "fp16": 0.2, "bf16": 0.5}
 def check_step(recipe: str, device: str, precision: str, scratch: Path) -> str:
     """The gradients agree with those of the CPU's plain fp32 kernels."""
     settings = _settings(recipe, scratch)
-    reference = scratch / f"{recipe}.npz"  # shared by the checks of this recipe's precisions
+    reference = scratch / f"{recipe}.safetensors"  # shared by the checks of each precision
     if not reference.exists():
-        torch.backends.mkldnn.enabled = False
-        np.savez(reference, **_gradients(settings, devices.CPU, "fp32"))
-        torch.backends.mkldnn.enabled = True
-    gradients = _gradients(settings, torch.device(device), precision)
-    with np.load(reference) as expected:
-        errors = {
-            name: np.linalg.norm(gradient - expected[name]) / np.linalg.norm(expected[name])
-            for name, gradient in gradients.items()
-        }
+        # A GPU takes other branches of our code, which sample other random numbers.
+        with as_on_a_gpu(device != "cpu"), _without_onednn():
+            save_file(_gradients(settings, devices.CPU, "fp32"), reference)
+    expected = load_file(reference)
+    errors = {
+        name: float(np.linalg.norm(gradient - expected[name]) / np.linalg.norm(expected[name]))
+        for name, gradient in _gradients(settings, torch.device(device), precision).items()
+    }
     for name, error in errors.items():
         if not error <= _TOLERANCES[precision]:
             raise GantrainError(f"On {device}, the gradient of the {name} is off by {error:.0%}.")
     return f"the gradients on {device} are within {max(errors.values()):.2%} of the reference"
+
+
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    backend: Any = torch.backends.mkldnn
+    before, backend.enabled = backend.enabled, False
+    try:
+        yield
+    finally:
+        backend.enabled = before
 
 
 def _gradients(
@@ -119,7 +131,8 @@ def check_resume(recipe: str, device: str, scratch: Path) -> str:
     pictures.mkdir()
     for index, pixels in enumerate(_pictures(8)):
         Image.fromarray(pixels).save(pictures / f"{index}.png")
-    settings = _settings(recipe, scratch) | {"device": device, "deterministic": True}
+    settings = _settings(recipe, scratch)
+    settings |= {"device": device, "deterministic": True}
     settings |= {name: folder / name for name in ("models_dir", "results_dir", "cache_dir")}
     settings |= {"num_workers": 0, "extractor": "none", "num_image_tiles": 1}
 
