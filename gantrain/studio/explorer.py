@@ -53,9 +53,10 @@ class Explorer:
         self._open_data = ExitStack()
 
     def close(self) -> None:
-        for executor in (self._generating, self._searching):
-            executor.shutdown(cancel_futures=True)
-        self._open_data.close()
+        self._generating.shutdown(cancel_futures=True)
+        # Ctrl-C must not wait for a first search, which can take minutes.
+        self._searching.submit(self._open_data.close)
+        self._searching.shutdown(wait=False)
 
     def with_model(self, query: ModelQuery, work: Callable[[Model], T]) -> T:
         return self._generating.submit(lambda: work(self._load(query))).result()

@@ -1,6 +1,6 @@
 // Requests to the studio's server. Each rejects with an Error whose message is fit to show.
 
-const POLL_MS = 2000;
+const POLL_MS = 3000;
 const JOB_POLL_MS = 250;
 
 export function query(params) {

@@ -11,7 +11,8 @@ export function chart(title, note, lines, lastStep, { fromZero } = {}) {
   const [low, high] = [fromZero ? 0 : Math.min(...values), Math.max(...values)];
   const span = high - low;
   const x = (step) => (100 * step) / Math.max(1, lastStep);
-  const y = (value) => (span ? (100 * (high + MARGIN * span - value)) / (span * (1 + 2 * MARGIN)) : 50);
+  const y = (value) =>
+    span ? (100 * (high + MARGIN * span - value)) / (span * (1 + 2 * MARGIN)) : 50;
   const path = (points, join) => points.map(([step, value]) => join(`${x(step)} ${y(value)}`));
 
   const cursor = svg("line", { class: "cursor", y1: 0, y2: 100 });
@@ -34,7 +35,9 @@ export function chart(title, note, lines, lastStep, { fromZero } = {}) {
 
   function read(step, isPointed) {
     const distance = (point) => Math.abs(point[0] - step);
-    const nearest = lines.map((line) => line.reduce((a, b) => (distance(b) <= distance(a) ? b : a)));
+    const nearest = lines.map((line) =>
+      line.reduce((a, b) => (distance(b) <= distance(a) ? b : a)),
+    );
     const text = ([, value], index) => h("b", { class: `series-${index}` }, figure(value));
     fill(readout, nearest.map(text));
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, x(nearest[0][0]));

@@ -10,7 +10,13 @@ export function slider(label, { min, max, step, format = String, hint }, onInput
   return {
     input,
     output,
-    element: h("label", { class: "field slider", title: hint }, h("span", {}, label), input, output),
+    element: h(
+      "label",
+      { class: "field slider", title: hint },
+      h("span", {}, label),
+      input,
+      output,
+    ),
     set(value) {
       input.value = value;
       output.textContent = input.ariaValueText = format(Number(value));
@@ -26,7 +32,10 @@ export function select(label, onChange) {
     /** `options` are pairs of a value and its text. */
     set(options, value) {
       if (shown !== (shown = JSON.stringify(options))) {
-        fill(input, options.map(([key, text]) => h("option", { value: key }, text)));
+        fill(
+          input,
+          options.map(([key, text]) => h("option", { value: key }, text)),
+        );
       }
       input.value = value ?? "";
     },
@@ -44,7 +53,11 @@ export function checkpointOptions(run) {
 export function commandBar(text = "", label = "") {
   const code = h("code", { tabindex: 0 });
   // Each word is its own box, so that no line breaks inside a flag.
-  const set = (command) => fill(code, command.split(/( )/).map((word) => (word === " " ? word : h("span", {}, word))));
+  const set = (command) =>
+    fill(
+      code,
+      command.split(/( )/).map((word) => (word === " " ? word : h("span", {}, word))),
+    );
   set(text);
   const action = h("span", {}, "Copy");
   async function copy() {
@@ -70,7 +83,12 @@ export function generateCommand() {
   let shown = null;
   const request = newestOnly(async (spec) => {
     // The picture itself reports a failure.
-    set(await get("command", spec).then(({ command }) => command, () => ""));
+    set(
+      await get("command", spec).then(
+        ({ command }) => command,
+        () => "",
+      ),
+    );
   });
   return { element, show: (spec) => shown !== (shown = JSON.stringify(spec)) && request(spec) };
 }

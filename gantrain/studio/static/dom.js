@@ -14,7 +14,8 @@ const ICONS = {
 function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    else if (value != null && value !== false)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, children);
 }
@@ -55,7 +56,12 @@ export function iconButton(name, label, action) {
 }
 
 export function loading(text) {
-  return h("div", { class: "state loading", role: "status" }, h("span", { class: "spinner" }), text);
+  return h(
+    "div",
+    { class: "state loading", role: "status" },
+    h("span", { class: "spinner" }),
+    text,
+  );
 }
 
 export function empty(title, ...advice) {

@@ -5,7 +5,15 @@ import { arrowKeys, generateCommand, slider } from "./controls.js";
 import { button, fill, h, iconButton, loading, range } from "./dom.js";
 import { frame, MAIN, Picture, THUMBNAIL } from "./pictures.js";
 import { address, push, replace } from "./router.js";
-import { DEFAULT_SPREAD, NO_SELECTION, parseEdits, signed, specOf, titleOf, withEdit } from "./spec.js";
+import {
+  DEFAULT_SPREAD,
+  NO_SELECTION,
+  parseEdits,
+  signed,
+  specOf,
+  titleOf,
+  withEdit,
+} from "./spec.js";
 
 const THUMBNAIL_COUNT = 7; // and the picture that they start from
 const EDIT_LIMIT = 3; // standard deviations
@@ -28,7 +36,9 @@ export function inspector(model, stars, signal, onClose) {
   const title = h("h2", { tabindex: -1 });
   const star = iconButton("star", "Star (S)", () => stars.toggle(address.params));
   star.classList.add("star-toggle");
-  const save = iconButton("download", "Download as PNG", () => download("picture", specOf(address.params)));
+  const save = iconButton("download", "Download as PNG", () =>
+    download("picture", specOf(address.params)),
+  );
   const body = h("div", { class: "tool", role: "tabpanel" });
   const command = generateCommand();
   picture.element.style.setProperty("--aspect", model.width / model.height);
@@ -53,7 +63,8 @@ export function inspector(model, stars, signal, onClose) {
       star.ariaPressed = String(stars.has(spec));
       photo.hidden = !spec.latent?.startsWith("photo");
       if (source !== (source = spec.latent ?? spec.seed)) {
-        if (!photo.hidden) photo.src = url(`saved/${encodeURIComponent(spec.latent)}`, { run: spec.run });
+        if (!photo.hidden)
+          photo.src = url(`saved/${encodeURIComponent(spec.latent)}`, { run: spec.run });
         title.focus({ preventScroll: true });
       }
 
@@ -72,15 +83,25 @@ export function inspector(model, stars, signal, onClose) {
 
 /** A page of thumbnails that differ in the parameter `key`. The first is without it. */
 function choices(model, key, labelOf, changesOf = () => ({})) {
-  const valueAt = (index, params) => (index ? Number(params.page ?? 0) * THUMBNAIL_COUNT + index - 1 : null);
+  const valueAt = (index, params) =>
+    index ? Number(params.page ?? 0) * THUMBNAIL_COUNT + index - 1 : null;
   const items = range(THUMBNAIL_COUNT + 1).map((index) => {
     const picture = new Picture(model, THUMBNAIL);
     const choose = () => push({ [key]: valueAt(index, address.params) });
     const caption = h("span", { class: "caption" });
-    const element = button({ class: "tile", tabindex: index ? -1 : 0 }, choose, picture.element, caption);
+    const element = button(
+      { class: "tile", tabindex: index ? -1 : 0 },
+      choose,
+      picture.element,
+      caption,
+    );
     return { picture, caption, element };
   });
-  const element = h("div", { class: "tiles choices" }, items.map((item) => item.element));
+  const element = h(
+    "div",
+    { class: "tiles choices" },
+    items.map((item) => item.element),
+  );
   arrowKeys(element, ".tile");
   return {
     element,
@@ -88,7 +109,9 @@ function choices(model, key, labelOf, changesOf = () => ({})) {
     update(params) {
       items.forEach((item, index) => {
         const value = valueAt(index, params);
-        item.picture.show(specOf({ ...params, [key]: value, ...(index && changesOf(value, params)) }));
+        item.picture.show(
+          specOf({ ...params, [key]: value, ...(index && changesOf(value, params)) }),
+        );
         item.caption.textContent = value ?? "original";
         item.element.ariaLabel = index ? labelOf(value) : "Original";
         item.element.ariaCurrent = `${params[key] ?? null}` === `${value}` ? "true" : null;
@@ -111,7 +134,12 @@ function variations(model) {
   const title = "Save the picture as it is now, and show variations of that.";
   const again = button({ title }, startHere, "More like this");
   return {
-    element: h("div", {}, h("div", { class: "row" }, spread.element, grid.more, again), grid.element),
+    element: h(
+      "div",
+      {},
+      h("div", { class: "row" }, spread.element, grid.more, again),
+      grid.element,
+    ),
     update(params) {
       spread.set(params.spread ?? DEFAULT_SPREAD);
       again.disabled = params.variation == null && !params.edit && params.mix == null;
@@ -121,20 +149,36 @@ function variations(model) {
 }
 
 function directions(model, signal) {
-  const element = h("div", { class: "directions" }, loading("Finding the model's main directions…"));
+  const element = h(
+    "div",
+    { class: "directions" },
+    loading("Finding the model's main directions…"),
+  );
   const reset = button({}, () => push({ edit: null }), "Reset");
   let rows = [];
 
   function row(direction) {
-    const set = (amount, navigate) => navigate({ edit: withEdit(address.params.edit, direction, amount) });
+    const set = (amount, navigate) =>
+      navigate({ edit: withEdit(address.params.edit, direction, amount) });
     const limits = { min: -EDIT_LIMIT, max: EDIT_LIMIT, step: 0.1, format: signed };
     const control = slider(`Direction ${direction}`, limits, (amount) => set(amount, replace));
     control.input.addEventListener("dblclick", () => set(0, push));
     // The two ends show what the direction does to this very picture.
-    const ends = [-EDIT_LIMIT, EDIT_LIMIT].map((amount) => ({ amount, picture: new Picture(model, THUMBNAIL) }));
+    const ends = [-EDIT_LIMIT, EDIT_LIMIT].map((amount) => ({
+      amount,
+      picture: new Picture(model, THUMBNAIL),
+    }));
     const [low, high] = ends.map(({ picture }) => picture.element);
     return {
-      element: h("div", { class: "direction" }, h("span", {}, direction), low, control.input, high, control.output),
+      element: h(
+        "div",
+        { class: "direction" },
+        h("span", {}, direction),
+        low,
+        control.input,
+        high,
+        control.output,
+      ),
       update(params) {
         control.set(parseEdits(params.edit).get(direction) ?? 0);
         for (const { amount, picture } of ends) {
@@ -153,7 +197,11 @@ function directions(model, signal) {
     ({ count }) => {
       rows = range(count).map(row);
       const note = h("p", { class: "muted" }, "The strongest come first.");
-      fill(element, rows.map((each) => each.element), h("div", { class: "row" }, note, reset));
+      fill(
+        element,
+        rows.map((each) => each.element),
+        h("div", { class: "row" }, note, reset),
+      );
       update(address.params);
     },
     (error) => fill(element, h("p", { class: "message", role: "alert" }, error.message)),
@@ -166,9 +214,17 @@ function mixing(model) {
   const limits = { min: 1, max: model.num_ws - 1, step: 1, hint };
   const layer = slider("From layer", limits, (value) => replace({ mix_from: value }));
   // The thumbnails show the seeds themselves. A saved latent mixes with their default pictures.
-  const unmixed = (seed, { latent }) => ({ ...NO_SELECTION, ...(latent && { class: null, truncation: null }), seed });
+  const unmixed = (seed, { latent }) => ({
+    ...NO_SELECTION,
+    ...(latent && { class: null, truncation: null }),
+    seed,
+  });
   const grid = choices(model, "mix", (seed) => `Mix with seed ${seed}`, unmixed);
-  const note = h("p", { class: "muted" }, "Keep this picture's shape, and take a seed's fine styles.");
+  const note = h(
+    "p",
+    { class: "muted" },
+    "Keep this picture's shape, and take a seed's fine styles.",
+  );
   return {
     element: h("div", {}, h("div", { class: "row" }, layer.element, grid.more), grid.element, note),
     update(params) {
@@ -190,7 +246,10 @@ function nearestReal(model, signal) {
         : "This training picture is the closest to it.";
       fill(
         element,
-        frame({ ...model, tileable: false }, h("img", { src: picture, alt: "The nearest real picture" })),
+        frame(
+          { ...model, tileable: false },
+          h("img", { src: picture, alt: "The nearest real picture" }),
+        ),
         h(
           "div",
           {},

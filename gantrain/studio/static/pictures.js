@@ -75,7 +75,10 @@ export class Picture {
 
   show(spec) {
     // The version keeps the browser's cache apart from an earlier run of the same name.
-    this.#wanted = url(this.priority === GRID ? "tile" : "picture", { ...spec, v: this.#model.version });
+    this.#wanted = url(this.priority === GRID ? "tile" : "picture", {
+      ...spec,
+      v: this.#model.version,
+    });
     if (this.element.classList.contains("failed") && !this.#isLoading) this.#requested = null;
     this.element.ariaBusy = String(this.#isLoading || this.isWaiting);
     if (this.isWaiting && inView.has(this)) queueMicrotask(loadNext);

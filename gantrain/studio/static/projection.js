@@ -7,7 +7,11 @@ import { address, push, replace } from "./router.js";
 import { NO_SELECTION } from "./spec.js";
 
 export function projection(model, signal) {
-  const element = h("aside", { class: "inspector projection", "aria-label": "Projection", hidden: true });
+  const element = h("aside", {
+    class: "inspector projection",
+    "aria-label": "Projection",
+    hidden: true,
+  });
   let following = null;
 
   async function show(id) {
@@ -30,7 +34,8 @@ export function projection(model, signal) {
       });
       // The result is shown even if the user has looked at other pictures meanwhile.
       if (address.params.job === id) replace({ job: null, latent: job.latent });
-      else if (job.latent && job.latent !== address.params.latent) push({ ...NO_SELECTION, latent: job.latent });
+      else if (job.latent && job.latent !== address.params.latent)
+        push({ ...NO_SELECTION, latent: job.latent });
     } catch (error) {
       heading.textContent = "The photo could not be projected";
       stage.hidden = bar.hidden = true;

@@ -29,9 +29,14 @@ async function loadGenerator() {
 
   const row = (values) => new ort.Tensor("float32", Float32Array.from(values), [1, values.length]);
   return async ({ seed, label, truncation, edits }) => {
-    const inputs = { z: row(latentOf(seed, MODEL.latent_dim)), truncation: row([truncation]), edits: row(edits) };
+    const inputs = {
+      z: row(latentOf(seed, MODEL.latent_dim)),
+      truncation: row([truncation]),
+      edits: row(edits),
+    };
     const chosen = label === "" ? seed % MODEL.classes.length : Number(label);
-    if (MODEL.classes.length) inputs.labels = row(MODEL.classes.map((_, index) => index === chosen));
+    if (MODEL.classes.length)
+      inputs.labels = row(MODEL.classes.map((_, index) => index === chosen));
     return toImageData((await session.run(inputs)).images);
   };
 }
@@ -46,7 +51,10 @@ function paint(canvas, image) {
 }
 
 function download(image, seed) {
-  const canvas = Object.assign(document.createElement("canvas"), { width: image.width, height: image.height });
+  const canvas = Object.assign(document.createElement("canvas"), {
+    width: image.width,
+    height: image.height,
+  });
   canvas.getContext("2d").putImageData(image, 0, 0);
   const link = { href: canvas.toDataURL(), download: `seed_${seed}.png` };
   Object.assign(document.createElement("a"), link).click();
@@ -99,13 +107,15 @@ function start(generate) {
   }
 
   const shown = new Map();
-  const nextStale = () => wanted().find(([canvas, spec]) => shown.get(canvas) !== JSON.stringify(spec));
+  const nextStale = () =>
+    wanted().find(([canvas, spec]) => shown.get(canvas) !== JSON.stringify(spec));
   let mainImage = null;
   async function refresh() {
-    for (const output of form.querySelectorAll("output")) output.value = output.previousSibling.value;
+    for (const output of form.querySelectorAll("output"))
+      output.value = output.previousSibling.value;
     if (document.body.ariaBusy === "true") return;
     document.body.ariaBusy = "true";
-    for (let stale; (stale = nextStale()); ) {
+    for (let stale; (stale = nextStale());) {
       const [canvas, spec] = stale;
       const image = await generate(spec);
       if (canvas === mainCanvas) mainImage = image;
@@ -118,7 +128,9 @@ function start(generate) {
 
   // The address holds the picture, so that it can be shared.
   function commit() {
-    const given = [...new FormData(form)].filter(([name, value]) => !(/^d\d/.test(name) && value === "0"));
+    const given = [...new FormData(form)].filter(
+      ([name, value]) => !(/^d\d/.test(name) && value === "0"),
+    );
     history.replaceState(null, "", `#${new URLSearchParams(given)}`);
     refresh().catch(fail);
   }

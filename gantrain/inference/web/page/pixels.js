@@ -4,7 +4,10 @@
 function toImageData({ data, dims: [, channels, height, width] }) {
   const image = new ImageData(width, height);
   const area = width * height;
-  const planes = [...(channels < 3 ? [0, 0, 0] : [0, 1, 2]), ...(channels % 2 ? [] : [channels - 1])];
+  const planes = [
+    ...(channels < 3 ? [0, 0, 0] : [0, 1, 2]),
+    ...(channels % 2 ? [] : [channels - 1]),
+  ];
   image.data.fill(255);
   planes.forEach((plane, channel) => {
     for (let i = 0; i < area; i++) {

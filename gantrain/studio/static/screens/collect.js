@@ -10,12 +10,20 @@ import { titleOf } from "../spec.js";
 export default async function collect(root, signal) {
   const { groups, video_formats } = await get("stars", {}, signal);
   if (!groups.length) {
-    const advice = h("p", {}, "Star pictures as you explore, with the star on a tile or the S key.");
+    const advice = h(
+      "p",
+      {},
+      "Star pictures as you explore, with the star on a tile or the S key.",
+    );
     const link = h("a", { class: "button primary", href: href("explore") }, "Explore");
     return void fill(root, empty("Nothing starred yet", advice, link));
   }
   const heading = h("div", { class: "heading" }, h("h1", {}, "Collect"));
-  fill(root, heading, groups.map((group) => section(group, video_formats, signal)));
+  fill(
+    root,
+    heading,
+    groups.map((group) => section(group, video_formats, signal)),
+  );
 }
 
 function section(group, videoFormats, signal) {
@@ -25,7 +33,10 @@ function section(group, videoFormats, signal) {
   const status = h("div", { class: "row rendering" });
   let format = videoFormats[0];
   const formats = select("Video format", (value) => (format = value));
-  formats.set(videoFormats.map((name) => [name, name.toUpperCase()]), format);
+  formats.set(
+    videoFormats.map((name) => [name, name.toUpperCase()]),
+    format,
+  );
 
   async function renderVideo() {
     const { id } = await send("POST", "videos", { ...place, format });
@@ -55,12 +66,21 @@ function section(group, videoFormats, signal) {
     sheet.disabled = !count || !group.has_checkpoint;
     video.disabled = count < 2 || !group.has_checkpoint;
     video.title = video.disabled ? "A video needs two or more pictures, and their checkpoint." : "";
-    const bars = Object.entries(current?.commands ?? {}).map(([purpose, text]) => commandBar(text, purpose));
-    fill(commands, bars.map((bar) => bar.element));
+    const bars = Object.entries(current?.commands ?? {}).map(([purpose, text]) =>
+      commandBar(text, purpose),
+    );
+    fill(
+      commands,
+      bars.map((bar) => bar.element),
+    );
   }
 
   function tile({ id, spec }) {
-    const image = h("img", { alt: titleOf(spec), src: url(`saved/${id}`, { run: group.run }), loading: "lazy" });
+    const image = h("img", {
+      alt: titleOf(spec),
+      src: url(`saved/${id}`, { run: group.run }),
+      loading: "lazy",
+    });
     // An unstarred picture stays until the screen is left, so that a slip can be undone.
     const star = iconButton("star", `Star ${titleOf(spec)}`, async () => {
       const starred = star.ariaPressed !== "true";

@@ -28,7 +28,11 @@ export default async function compare(root, signal) {
   fill(
     root,
     h("div", { class: "heading" }, h("h1", {}, "Compare"), h("span"), truncation.element, shuffle),
-    h("div", { class: "sides" }, sides.map(({ element }) => element)),
+    h(
+      "div",
+      { class: "sides" },
+      sides.map(({ element }) => element),
+    ),
     scores(runs),
   );
 
@@ -44,8 +48,13 @@ export default async function compare(root, signal) {
 
 function side(key, index, run, names, signal) {
   const checkpointKey = `${key}_checkpoint`;
-  const chooser = select(`Run ${key.toUpperCase()}`, (name) => push({ [key]: name, [checkpointKey]: null }));
-  chooser.set(names.map((name) => [name, name]), run.name);
+  const chooser = select(`Run ${key.toUpperCase()}`, (name) =>
+    push({ [key]: name, [checkpointKey]: null }),
+  );
+  chooser.set(
+    names.map((name) => [name, name]),
+    run.name,
+  );
   const format = (at) => {
     const { number, step, score } = run.checkpoints[at];
     return `${number} · step ${thousands(step)}${score ? ` · ${score.label} ${figure(score.fd)}` : ""}`;
@@ -62,13 +71,25 @@ function side(key, index, run, names, signal) {
   const show = newestOnly(async (params) => {
     const first = Number(params.from ?? 0);
     const spec = (seed) =>
-      specOf({ run: run.name, checkpoint: params[checkpointKey], truncation: params.truncation, seed });
+      specOf({
+        run: run.name,
+        checkpoint: params[checkpointKey],
+        truncation: params.truncation,
+        seed,
+      });
     try {
-      const latest = await get("model", { run: run.name, checkpoint: params[checkpointKey] }, signal);
+      const latest = await get(
+        "model",
+        { run: run.name, checkpoint: params[checkpointKey] },
+        signal,
+      );
       if (!model) {
         model = latest;
         tiles = range(SEED_COUNT).map(() => new Picture(model, GRID));
-        fill(grid, tiles.map((picture) => h("a", { class: "tile" }, picture.element)));
+        fill(
+          grid,
+          tiles.map((picture) => h("a", { class: "tile" }, picture.element)),
+        );
       }
       Object.assign(model, latest);
       tiles.forEach((picture, offset) => {
@@ -79,7 +100,10 @@ function side(key, index, run, names, signal) {
       command.show({ ...spec(first), count: SEED_COUNT });
     } catch (error) {
       model = null;
-      fill(grid, h("div", { class: "state", role: "alert" }, h("p", { class: "message" }, error.message)));
+      fill(
+        grid,
+        h("div", { class: "state", role: "alert" }, h("p", { class: "message" }, error.message)),
+      );
     }
   });
 
@@ -87,7 +111,9 @@ function side(key, index, run, names, signal) {
   return {
     element: h("section", { class: `side series-${index}` }, controls, grid, command.element),
     update() {
-      const at = run.checkpoints.findIndex(({ number }) => `${number}` === address.params[checkpointKey]);
+      const at = run.checkpoints.findIndex(
+        ({ number }) => `${number}` === address.params[checkpointKey],
+      );
       if (run.checkpoints.length) scrubber.set(at < 0 ? run.checkpoints.length - 1 : at);
       show(address.params);
     },
@@ -102,5 +128,10 @@ function scores([a, b]) {
   }
   const lines = [a.curves.fd, b.curves.fd];
   const lastStep = Math.max(...lines.map((line) => line.at(-1)[0]));
-  return chart(`Score (${a.score.label})`, "Distance from the data. Lower is better.", lines, lastStep);
+  return chart(
+    `Score (${a.score.label})`,
+    "Distance from the data. Lower is better.",
+    lines,
+    lastStep,
+  );
 }

@@ -1,7 +1,13 @@
 // An endless grid of seeds, with the chosen picture's inspector beside it.
 
 import { get, send, watch } from "../api.js";
-import { arrowKeys, checkpointOptions, generateCommand, select, truncationSlider } from "../controls.js";
+import {
+  arrowKeys,
+  checkpointOptions,
+  generateCommand,
+  select,
+  truncationSlider,
+} from "../controls.js";
 import { button, failure, fill, h, icon, iconButton, loading, range, toast } from "../dom.js";
 import { inspector } from "../inspector.js";
 import { DEFAULT_TRUNCATION, GRID, Picture } from "../pictures.js";
@@ -37,7 +43,10 @@ export default async function explore(root, signal) {
       Stars.load(run, signal, update),
     ]);
   } catch (error) {
-    fill(body, failure(error, () => replace({})));
+    fill(
+      body,
+      failure(error, () => replace({})),
+    );
     return () => false;
   }
 
@@ -59,7 +68,8 @@ export default async function explore(root, signal) {
     if (event.key === "Escape" && !panel.element.hidden) close();
     if (event.key === "r") push({ from: randomSeed() });
     if (event.key === "s") {
-      const holder = event.target.closest(".tile-frame") ?? (!panel.element.hidden && panel.element);
+      const holder =
+        event.target.closest(".tile-frame") ?? (!panel.element.hidden && panel.element);
       if (holder) holder.querySelector(".star-toggle").click();
     }
   }
@@ -77,12 +87,16 @@ async function modelChoosers(runs, run, signal) {
   const runChooser = select("Run", (name) =>
     push({ ...NO_SELECTION, run: name, checkpoint: null, class: null, mix_from: null }),
   );
-  runChooser.set(runs.map(({ name }) => [name, name]), run);
+  runChooser.set(
+    runs.map(({ name }) => [name, name]),
+    run,
+  );
   // A seed means something at every checkpoint, but a saved latent belongs to one.
   const checkpointChooser = select("Checkpoint", (checkpoint) =>
     push({ ...(address.params.latent && NO_SELECTION), job: null, checkpoint }),
   );
-  const list = (details) => checkpointChooser.set(checkpointOptions(details), address.params.checkpoint);
+  const list = (details) =>
+    checkpointChooser.set(checkpointOptions(details), address.params.checkpoint);
   await watch("run", { run }, signal, list, (error) => toast(error.message));
   return [runChooser.element, checkpointChooser.element];
 }
@@ -91,11 +105,19 @@ function gridControls(model, signal) {
   const classes = select("Class", (index) => push({ class: index }));
   const truncation = truncationSlider((value) => replace({ truncation: value }));
   const first = h("input", { type: "number", min: 0, max: MAX_SEED, required: true });
-  first.addEventListener("change", () => first.reportValidity() && push({ from: first.valueAsNumber }));
+  first.addEventListener(
+    "change",
+    () => first.reportValidity() && push({ from: first.valueAsNumber }),
+  );
 
   async function project(file) {
     const { run, checkpoint } = address.params;
-    const { id } = await send("POST", "projections", { run, checkpoint, class: address.params.class }, file);
+    const { id } = await send(
+      "POST",
+      "projections",
+      { run, checkpoint, class: address.params.class },
+      file,
+    );
     if (!signal.aborted) push({ ...NO_SELECTION, job: id });
   }
   const upload = (file) => file && project(file).catch((error) => toast(error.message));
@@ -117,8 +139,18 @@ function gridControls(model, signal) {
       ...(model.classes.length ? [classes.element] : []),
       truncation.element,
       h("label", { class: "field" }, h("span", {}, "First seed"), first),
-      button({ title: "Shuffle (R)" }, () => push({ from: randomSeed() }), icon("shuffle"), "Shuffle"),
-      button({ class: "last", title: hint }, () => picker.click(), icon("photo"), "Project a photo"),
+      button(
+        { title: "Shuffle (R)" },
+        () => push({ from: randomSeed() }),
+        icon("shuffle"),
+        "Shuffle",
+      ),
+      button(
+        { class: "last", title: hint },
+        () => picker.click(),
+        icon("photo"),
+        "Project a photo",
+      ),
       picker,
     ],
     update(params) {
@@ -179,9 +211,12 @@ function seedGrid(model, stars) {
     observer.unobserve(end);
     if (added.length) observer.observe(end);
   }
-  const observer = new IntersectionObserver((entries) => entries.at(-1).isIntersecting && extend(), {
-    rootMargin: "300px",
-  });
+  const observer = new IntersectionObserver(
+    (entries) => entries.at(-1).isIntersecting && extend(),
+    {
+      rootMargin: "300px",
+    },
+  );
 
   return {
     element: h("div", { class: "browser" }, grid, end, command.element),

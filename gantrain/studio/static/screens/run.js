@@ -19,9 +19,13 @@ export default async function runScreen(root, signal) {
   const name = address.params.run;
   const explore = h("a", { class: "button primary" });
   const compare = h("a", { class: "button", href: href("compare", { a: name }) }, "Compare");
-  const [state, facts, notices, curves, commands] = ["", "facts", "notices", "curves", "commands"].map(
-    (kind) => h("div", { class: kind }),
-  );
+  const [state, facts, notices, curves, commands] = [
+    "",
+    "facts",
+    "notices",
+    "curves",
+    "commands",
+  ].map((kind) => h("div", { class: kind }));
   const previews = previewScrubber(name);
   let run = null;
   let checkpoint = null;
@@ -43,7 +47,11 @@ export default async function runScreen(root, signal) {
     fill(state, badge(run));
     const speed = run.images_per_second && `${run.images_per_second.toFixed(1)} images/s`;
     const words = [position(run), timeLeft(run), speed, ...run.facts].filter(Boolean);
-    fill(facts, h("p", { class: "muted" }, words.join(" · ")), run.state === "training" && progress(run));
+    fill(
+      facts,
+      h("p", { class: "muted" }, words.join(" · ")),
+      run.state === "training" && progress(run),
+    );
     fill(
       notices,
       run.warnings.map(({ message, suggestion }) =>
@@ -55,13 +63,19 @@ export default async function runScreen(root, signal) {
     }
     if (hasChanged("commands")) {
       const bars = Object.entries(run.commands).map(([purpose, text]) => commandBar(text, purpose));
-      fill(commands, bars.map((bar) => bar.element));
+      fill(
+        commands,
+        bars.map((bar) => bar.element),
+      );
     }
     showPosition();
   }
 
   function showFailure(error) {
-    fill(notices, h("div", { class: "notice", role: "alert" }, h("p", { class: "message" }, error.message)));
+    fill(
+      notices,
+      h("div", { class: "notice", role: "alert" }, h("p", { class: "message" }, error.message)),
+    );
   }
 
   await watch("run", { run: name }, signal, render, showFailure);
@@ -79,8 +93,11 @@ function charts(run) {
   const score = ["fd", `Score (${run.score?.label})`, "Distance from the data. Lower is better."];
   const shown = [score, ...CURVES].filter(([key]) => run.curves[key]?.length);
   const lastStep = Math.max(...shown.map(([key]) => run.curves[key].at(-1)[0]));
-  if (!shown.length) return h("p", { class: "muted" }, "Curves appear once the run has logged a step.");
-  return shown.map(([key, title, note, options]) => chart(title, note, [run.curves[key]], lastStep, options));
+  if (!shown.length)
+    return h("p", { class: "muted" }, "Curves appear once the run has logged a step.");
+  return shown.map(([key, title, note, options]) =>
+    chart(title, note, [run.curves[key]], lastStep, options),
+  );
 }
 
 /** The run's grids, on a slider. At its right end it follows the run. */
@@ -110,10 +127,16 @@ function previewScrubber(name) {
       const content = frames.length ? image : none;
       if (view.firstChild !== content) fill(view, content);
       if (frames.length) {
-        const index = Math.max(0, frames.findLastIndex(({ step }) => step <= wanted));
+        const index = Math.max(
+          0,
+          frames.findLastIndex(({ step }) => step <= wanted),
+        );
         const { step, v } = frames[index];
         const showsReals = Boolean(address.params.reals && run.has_reals);
-        const source = url(showsReals ? "reals" : "grid", showsReals ? { run: name } : { run: name, step, v });
+        const source = url(
+          showsReals ? "reals" : "grid",
+          showsReals ? { run: name } : { run: name, step, v },
+        );
         if (source !== image.getAttribute("src")) image.src = source;
         view.classList.toggle("pixelated", run.pixel_art);
         reals.hidden = !run.has_reals;

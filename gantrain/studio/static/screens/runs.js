@@ -30,9 +30,9 @@ export default async function runs(root, signal) {
 export function noRuns(folder, command) {
   return empty(
     "No runs yet",
-    h("p", {}, `There is nothing in ${folder}. Start a run in another terminal:`),
+    h("p", {}, `The folder “${folder}” holds none. Start a run in another terminal:`),
     commandBar(command).element,
-    h("p", {}, "Or start the studio where your runs are, or with --models-dir and --results-dir."),
+    h("p", {}, "Or start the studio in the folder where you trained."),
   );
 }
 
@@ -59,7 +59,8 @@ function card(name) {
           "p",
           { class: "row muted" },
           h("span", {}, timeLeft(run)),
-          run.warning_count > 0 && h("span", { class: "caution" }, plural(run.warning_count, "warning")),
+          run.warning_count > 0 &&
+            h("span", { class: "caution" }, plural(run.warning_count, "warning")),
         ),
       );
     },
