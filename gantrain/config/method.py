@@ -27,7 +27,7 @@ AUGMENTATION_TYPES = (
 )
 
 
-def backbone_cures(model: str) -> str:
+def backbone_download_hints(model: str) -> str:
     """What a user can do when `model` cannot be downloaded."""
     return (
         f"  on another machine, run `gantrain fetch --backbone {model} --out FILE`, "
@@ -61,9 +61,11 @@ class MethodSettings:
     batch_size: int = flag(16, integer(1, 65536), "Images at a time, over all processes.", TRAINING)
     gradient_accumulate_every: int = flag(1, integer(1, 4096), "Batches in a step.", TRAINING)
     learning_rate: float = flag(1e-3, positive, "The generator's learning rate.", TRAINING)
-    ttur_mult: float = flag(1.0, positive, "The discriminator's, as a multiple of it.", TRAINING)
+    ttur_mult: float = flag(
+        1.0, positive, "The discriminator's learning rate, over the generator's.", TRAINING
+    )
     rel_disc_loss: bool = flag(
-        False, switch, "Take each side's logits relative to the other's mean.", TRAINING
+        False, switch, "Use the relativistic average discriminator loss.", TRAINING
     )
     dual_contrast_loss: bool = flag(False, switch, "Use the dual contrastive loss.", TRAINING)
     top_k_training: bool = flag(False, switch, "Learn only from the best fakes.", TRAINING)
@@ -73,7 +75,7 @@ class MethodSettings:
     generator_top_k_frac: float = flag(
         0.5,
         flags.number("a number above 0, up to 1", lambda value: 0 < value <= 1),
-        "Top-k: the least share kept.",
+        "Top-k: the minimum fraction of fakes kept.",
         TRAINING,
     )
     freeze_d: int = flag(0, integer(0), "Freeze the discriminator's first layers.", TRAINING)

@@ -39,7 +39,7 @@ CHANGEABLE_WITH_INIT_FROM = (
     *("image_size", "transparent", "greyscale", "conditional", "tileable", "pixel_art"),
 )
 _WEIGHTS_SETTINGS = ("backbone", "extractor")  # a model's name, or a file
-_OF_THE_DATA = (
+_DATA_SETTINGS = (
     "data",
     "attn_data",
     "fit",
@@ -76,12 +76,12 @@ def resolve(
 
     batch_size = settings.batch_size
     if "batch_size" in overrides:
-        check_batch_is_shareable(batch_size, world_size)
+        check_batch_is_divisible(batch_size, world_size)
     elif "batch_size" not in inherited:
         batch_size = max(batch_size, _NEW_RUN_MICRO_BATCH * world_size)
     settings = replace(settings, data=settings.data or (_DEFAULT_DATA,))
     return replace(
-        settings, batch_size=_nearest_shareable(batch_size, world_size), **_absolute_paths(settings)
+        settings, batch_size=_nearest_divisible(batch_size, world_size), **_absolute_paths(settings)
     )
 
 
@@ -131,7 +131,7 @@ def _init_from_command(changed: str, overrides: Overrides, inherited: Overrides)
     suffix = overrides[changed] if changed == "image_size" else changed.replace("_", "-")
     kept = {
         name: inherited[name]
-        for name in _OF_THE_DATA
+        for name in _DATA_SETTINGS
         if inherited.get(name) not in (None, getattr(Settings, name))
     }
     flags = {**kept, **overrides, "name": f"{run.name}-{suffix}"}
@@ -160,12 +160,12 @@ def changed_model_flag(
     return None
 
 
-def _nearest_shareable(batch_size: int, world_size: int) -> int:
+def _nearest_divisible(batch_size: int, world_size: int) -> int:
     return max(SMALLEST_MICRO_BATCH, int(batch_size / world_size + 0.5)) * world_size
 
 
-def check_batch_is_shareable(batch_size: int, world_size: int) -> None:
-    nearest = _nearest_shareable(batch_size, world_size)
+def check_batch_is_divisible(batch_size: int, world_size: int) -> None:
+    nearest = _nearest_divisible(batch_size, world_size)
     if nearest != batch_size:
         raise UsageError(
             f"--batch-size {batch_size} cannot be shared among {world_size} processes: each needs "

@@ -30,11 +30,12 @@ def begin_run(
 
     _record_events(checkpointer, origin)
     if origin.once:
-        restart.remember(folder, origin.applied_once)
+        restart.mark_unfinished(folder, origin.applied_once)
     elif not origin.skipped:
-        restart.forget(folder)
+        restart.clear_unfinished(folder)
 
-    # The log and previews are of the newest checkpoint's branch, unless a kill came mid-change.
+    # The log and previews are of the newest checkpoint's branch, unless a branch switch was
+    # interrupted.
     logged_branch = None if is_new else history.branch_being_left()
     logged_branch = origin.newest if logged_branch is None else logged_branch
     step = checkpointer.trainer.progress.step
@@ -67,7 +68,7 @@ def _announce(checkpointer: Checkpointer, origin: Origin) -> None:
                 console.info(change)
         if trainer.progress.micro_batch_limit:
             console.info(
-                f"Memory ran out earlier, so {trainer.micro_batch_size} images are taken at a "
+                f"Memory ran out earlier, so {trainer.micro_batch_size} images are processed at a "
                 "time. Another --batch-size lifts that limit."
             )
     if origin.donor:

@@ -36,7 +36,7 @@ class Checkpointer:
         self.has_written = True
 
     def load(self, loaded: LoadedCheckpoint) -> None:
-        if mismatch := self.trainer.state.misfit(loaded.checkpoint.arrays):
+        if mismatch := self.trainer.state.find_mismatch(loaded.checkpoint.arrays):
             raise UsageError(f"{loaded.path} does not fit the model that it describes: {mismatch}.")
         self._restore(loaded.checkpoint)
         self.number = loaded.number

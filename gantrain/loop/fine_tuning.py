@@ -21,7 +21,7 @@ _INHERITED = ("learning_rate", "ttur_mult", "r1_gamma")
 _CHOSEN_FROM_THE_DATA = ("palette", "value_range", "labels", "label_column", "cut", "video_fps")
 
 
-def as_start(found: LoadedCheckpoint) -> LoadedCheckpoint:
+def with_inherited_settings(found: LoadedCheckpoint) -> LoadedCheckpoint:
     """With only the settings that a new run inherits."""
     header, declared = found.checkpoint.header, training_flags()
     settings = {
@@ -93,7 +93,7 @@ def load_networks(
         ) from None
     _report(trainer, fresh)
     if known and known != classes:
-        console.info(f"Its classes give way to the data's: {short_list(classes) or 'none'}.")
+        console.info(f"Its classes are replaced by the data's: {short_list(classes) or 'none'}.")
     if known and (
         new := [name for name, old in zip(classes, class_map, strict=True) if old is None]
     ):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gantrain.config.flags import Overrides, select
 from gantrain.config.invocation import Invocation
 from gantrain.config.method import SMALLEST_MICRO_BATCH
-from gantrain.config.resolve import check_batch_is_shareable
+from gantrain.config.resolve import check_batch_is_divisible
 from gantrain.data.sources import open_source
 from gantrain.errors import UsageError
 from gantrain.loop.caller import COMMAND_LINE, Caller
@@ -36,7 +36,7 @@ def launch(overrides: Overrides, caller: Caller = COMMAND_LINE) -> None:
     usable = devices.usable_devices(settings.device)
     chosen = [device_for(rank_info, usable)] if rank_info else devices_to_train_on(settings, usable)
     if "batch_size" in overrides:
-        check_batch_is_shareable(
+        check_batch_is_divisible(
             overrides["batch_size"], rank_info.world_size if rank_info else len(chosen)
         )
     if len(chosen) > 1:
@@ -58,7 +58,7 @@ def _translate_peer_flags(overrides: Overrides) -> Overrides:
         size = next((size for size in candidates if images % size == 0), images)
         if size < SMALLEST_MICRO_BATCH:
             raise UsageError("--batch-size must be 2 or more: one image has no batch statistics.")
-        console.info(f"One image has no batch statistics, so a step takes {size} at a time.")
+        console.info(f"Batch statistics need 2 or more images, so the batch size is now {size}.")
         overrides = {**overrides, "batch_size": size, "gradient_accumulate_every": images // size}
     return overrides
 

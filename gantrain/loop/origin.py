@@ -40,7 +40,7 @@ class Origin:
     previous_settings: dict[str, Any]  # the run's, against which changes are announced
     once: dict[str, Any]  # the once-only flags to apply now
     skipped: dict[str, Any]  # those that this command applied before it was restarted
-    needs_same_data: bool  # With other data, this is no restart after all.
+    needs_same_data: bool  # It counts as a restart only if the data is unchanged.
     applied_once: dict[str, Any]  # for the checkpoints' headers
 
     @property
@@ -75,7 +75,7 @@ def find_origin(folder: RunFolder, overrides: Overrides, *, may_restart: bool = 
 
     pretrained = None
     if parent and is_import(parent.checkpoint):
-        parent = pretrained = fine_tuning.as_start(parent)
+        parent = pretrained = fine_tuning.with_inherited_settings(parent)
     if init_from and parent:
         console.info(f"The run {folder.name!r} has already begun, so --init-from does not apply.")
     elif init_from:
@@ -114,7 +114,7 @@ def _once_flags(overrides: Overrides) -> tuple[dict[str, Any], str | None]:
 def _read_pretrained(init_from: str, overrides: Overrides) -> LoadedCheckpoint:
     path = weights_file(init_from)
     weights = read_weights(path, overrides.get("recipe"))
-    return fine_tuning.as_start(LoadedCheckpoint(weights, None, path))
+    return fine_tuning.with_inherited_settings(LoadedCheckpoint(weights, None, path))
 
 
 def is_import(saved: Checkpoint) -> bool:

@@ -42,16 +42,16 @@ def is_interrupted_command(
     return (applied.get("id"), applied.get("command")) == (unfinished, _command_hash(overrides))
 
 
-def remember(folder: RunFolder, applied: dict[str, Any]) -> None:
+def mark_unfinished(folder: RunFolder, applied: dict[str, Any]) -> None:
     write_atomically(folder.checkpoints.folder / _MARKER, applied["id"].encode())
 
 
-def forget(folder: RunFolder) -> None:
+def clear_unfinished(folder: RunFolder) -> None:
     with suppress(OSError):
         (folder.checkpoints.folder / _MARKER).unlink()
 
 
 def _command_hash(overrides: Overrides) -> str:
-    # A restart may well meet at another address.
+    # The rendezvous address may change on a restart.
     flags = {name: format_value(value) for name, value in overrides.items() if name != "dist_url"}
     return hashlib.sha256(json.dumps(flags, sort_keys=True).encode()).hexdigest()[:16]

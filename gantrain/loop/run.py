@@ -43,7 +43,7 @@ def run_training(
         while True:
             started = time.monotonic()
             batch = _next_batch(run)
-            must_stop, must_save = _agree(run)
+            must_stop, must_save = _sync_stop_and_save(run)
             if (must_stop or must_save) and run.step != run.checkpointer.saved_step:
                 _save(run)
                 continue  # A callback or a signal may have asked to stop meanwhile.
@@ -89,7 +89,7 @@ def _next_batch(run: Run) -> Batch | None:
         return None
 
 
-def _agree(run: Run) -> tuple[bool, bool]:
+def _sync_stop_and_save(run: Run) -> tuple[bool, bool]:
     """Whether to stop, and whether to save. Signals and callbacks reach only some ranks."""
     signal_number, must_stop, must_save = run.trainer.group.all_reduce_max(
         [run.signal_number, int(run.is_ending), int(run.save_requested)],
@@ -151,7 +151,7 @@ def _end(run: Run) -> None:
     # After a scheduler's signal, or an error that says to try again, the same command continues.
     was_interrupted = run.signal_number or isinstance(run.error, GantrainError)
     if run.signal_number == signal.SIGINT or not was_interrupted:
-        restart.forget(run.folder)
+        restart.clear_unfinished(run.folder)
 
 
 def _announce_start(run: Run) -> None:

@@ -25,7 +25,12 @@ from gantrain.loop.caller import Caller
 from gantrain.loop.checkpointer import Checkpointer
 from gantrain.loop.origin import Origin, check_data, find_origin
 from gantrain.recipes.base import Recipe
-from gantrain.recipes.registry import choose_recipe, resolve, selectors, training_flags
+from gantrain.recipes.registry import (
+    choose_recipe,
+    flags_implying_stylegan2,
+    resolve,
+    training_flags,
+)
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoint import Checkpoint
 from gantrain.runs.folder import RunFolder
@@ -69,7 +74,7 @@ def set_up(overrides: Overrides, group: ProcessGroup, caller: Caller) -> Iterato
             plan = _make_plan(folder, overrides, group, may_restart=False)
             settings, loader = _open_data(plan, group, stack)
         loader.announce(is_new_run=not plan.stored or bool(plan.pretrained_path))
-        if not plan.stored and (chosen_by := selectors(overrides)):
+        if not plan.stored and (chosen_by := flags_implying_stylegan2(overrides)):
             console.info(f"{flag_name(chosen_by[0])} selects --recipe {settings.recipe}.")
 
         recipe = _build_recipe(plan, settings, loader, group)

@@ -24,7 +24,7 @@ def swap_discriminator(
     if is_import(donor.checkpoint):
         arrays = {**initial, **arrays}
     mismatch = _architecture_difference(recipe, donor.checkpoint)
-    if mismatch := mismatch or trainer.state.misfit(arrays, DISCRIMINATOR_PARTS):
+    if mismatch := mismatch or trainer.state.find_mismatch(arrays, DISCRIMINATOR_PARTS):
         raise UsageError(
             f"The discriminator of {donor.path} does not fit this run: {mismatch}.\n"
             "Choose a checkpoint of a run with the same model flags."
@@ -41,5 +41,5 @@ def _architecture_difference(recipe: Recipe, donor: Checkpoint) -> str | None:
     if ours["backbone"] != theirs["backbone"]:
         return "its backbone has other weights"
     if ours["discriminator"].get("kind") != theirs["discriminator"].get("kind"):
-        return "it is another trainer's"
+        return "it is a different kind of discriminator"
     return None

@@ -146,7 +146,9 @@ class Discriminator(Network):
         self, features: Features, labels: Tensor | None
     ) -> tuple[Logits, Tensor | float]:
         """The logits, and any auxiliary loss of the network's own layers."""
-        return self(features, labels), 0.0
+        logits = self(features, labels)
+        heads = [logits] if isinstance(logits, Tensor) else logits
+        return [head[:, None] if head.ndim == 1 else head for head in heads], 0.0
 
     def joint_logits_and_loss(
         self, features: Features, labels: Tensor | None

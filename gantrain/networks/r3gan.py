@@ -135,7 +135,7 @@ def _linear(inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
 
 
 def _upsample(x: Tensor) -> Tensor:
-    return resample.spread(x, resample.SMOOTH_UPSAMPLING, (1, 1), (2, 2))
+    return resample.correlate_transposed(x, resample.SMOOTH_UPSAMPLING, (1, 1), (2, 2))
 
 
 def _downsample(x: Tensor) -> Tensor:

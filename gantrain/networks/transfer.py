@@ -105,7 +105,7 @@ def _conversion(old: int, new: int) -> Tensor:
 
 @torch.no_grad()
 def load_matching(network: nn.Module, weights: Weights) -> list[str]:
-    """Load each tensor whose name and shape match. Returns the names of those that stay fresh."""
+    """Load each tensor whose name and shape match. Returns the names of the others."""
     fresh = []
     for name, tensor in network.state_dict().items():
         if name in weights and weights[name].shape == tensor.shape:

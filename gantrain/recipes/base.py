@@ -34,9 +34,7 @@ class Recipe:
     defaults: ClassVar[Mapping[str, Any]] = {}  # for the flags that all recipes share
     # Whether steps may be replayed as CUDA graphs, which skips all Python. It is not inherited.
     capturable: ClassVar[bool] = False
-    activations_per_feature: ClassVar[float] = (
-        10  # floats kept for each of the generator's, in a step
-    )
+    activations_per_feature: ClassVar[float] = 10  # for the memory estimate: floats per activation
 
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
@@ -122,7 +120,7 @@ class Recipe:
     def load_weights(
         self, trainer: Trainer, source: Checkpoint, class_map: Sequence[int | None]
     ) -> dict[str, list[str]]:
-        """Load what fits of another model. Returns each network's tensors that stay fresh."""
+        """Load what fits of another model. Returns each network's tensors that were not loaded."""
         import torch
 
         from gantrain.networks.transfer import Change, load_matching

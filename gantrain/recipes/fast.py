@@ -43,7 +43,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 _LARGE_GPU_BYTES = {"quality": 38e9, "gpu": 11e9}
 
-# Where on the learning rate's decay a run starts. The better its weights, the gentler the start.
+# Where on the learning rate's decay a run starts. Trained weights start at a lower rate.
 _FIRST_STEP = {"random": 10, "pretrained": 40, "resized": 400}
 
 

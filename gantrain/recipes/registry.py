@@ -82,7 +82,9 @@ def stored_recipe(stored: Mapping[str, Any], choice: RecipeChoice | None = None)
 def choose_recipe(overrides: Overrides, stored: Mapping[str, Any] | None) -> type[Recipe]:
     if stored and "recipe" in stored:
         return stored_recipe(stored, overrides.get("recipe"))
-    return find_recipe(overrides.get("recipe", StyleGAN2 if selectors(overrides) else Fast))
+    return find_recipe(
+        overrides.get("recipe", StyleGAN2 if flags_implying_stylegan2(overrides) else Fast)
+    )
 
 
 def own_flags(recipe: type[Recipe]) -> dict[str, Flag]:
@@ -101,7 +103,7 @@ def training_flags(choice: RecipeChoice | None = None) -> dict[str, Flag]:
     return flags_of(Settings) | builtin_flags() | (own_flags(find_recipe(choice)) if choice else {})
 
 
-def selectors(overrides: Overrides) -> list[str]:
+def flags_implying_stylegan2(overrides: Overrides) -> list[str]:
     """The flags that make a new run a `stylegan2` one, when no recipe is named."""
     given = [] if "recipe" in overrides else [n for n in own_flags(StyleGAN2) if n in overrides]
     return [n for n in given if overrides[n] not in ((), "auto") and overrides[n] is not False]

@@ -151,7 +151,9 @@ class StyleGAN2(Recipe):
         }
         # Disabled and not dropped: its running mean stays in the checkpoints, for later.
         regularizers["path_length"].enabled = not settings.no_pl_reg
-        return regularizers | ({"contrastive": Contrastive(every=1)} if settings.cl_reg else {})
+        return regularizers | (
+            {"contrastive": Contrastive("discriminator", every=1)} if settings.cl_reg else {}
+        )
 
     def inherited_architecture(self, source: Architecture) -> Architecture:
         # An imported model also keeps its own loss, betas and penalties.

@@ -32,7 +32,7 @@ def split_batch(batch: Batch, size: int, rank: int, device: torch.device) -> lis
     return list(map(MicroBatch, numbers, *parts, [batch.epoch_length] * count))
 
 
-def even_sizes(share: int) -> list[int]:
+def micro_batch_sizes(share: int) -> list[int]:
     """The micro-batch sizes that divide a rank's share of a batch, the largest first."""
     return [size for size in range(share, SMALLEST_MICRO_BATCH - 1, -1) if share % size == 0]
 

@@ -18,7 +18,6 @@ _SMALLEST_CROP_AREA = 0.2
 class Contrastive(Regularizer):
     """Trains the discriminator to match two views of each real, and later of each fake too."""
 
-    network = "discriminator"
     fakes_from_step = 20_000  # Before that, fakes are too much alike to be told apart.
 
     def variant(self, step: int) -> bool:
@@ -55,7 +54,7 @@ def another_view(images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor 
     """The same pictures in other colours, cropped at random, and half of them mirrored."""
     channels, sample = images.shape[1], PerImage(images, 0.5)
     side = sample.uniform(_SMALLEST_CROP_AREA, 1).sqrt()
-    mirror = torch.where(sample.fires(), -1, 1)
+    mirror = torch.where(sample.bernoulli(), -1, 1)
     centre = (1 - side)[:, None] * sample.uniform(-1, 1, 2)
     ys, xs = ((2 * torch.arange(n, device=images.device) + 1) / n - 1 for n in images.shape[2:])
     across = broadcast(side * mirror) * xs[:, None] + broadcast(centre[:, 0])

@@ -25,7 +25,7 @@ from gantrain.training.state import State
 Step = Callable[[list[MicroBatch]], Metrics]
 
 REPLAYING = "replaying"
-_TOLERANCE = 0.25  # as a share of what the step changes. Atomic adds make no two runs alike.
+_TOLERANCE = 0.25  # relative to the update's norm. Atomic adds are nondeterministic.
 
 
 class CudaGraphs:
@@ -89,7 +89,7 @@ class StepRunner:
         return self._capturing is not None
 
     def on_host(self, action: Callable[[], object]) -> None:
-        """Take `action` here in every step. It must read what changes anew each time."""
+        """Run `action` between graphs. Replays call it again, so it binds no per-step values."""
         if self._capturing:
             self._end_graph()
             self._capturing.actions.append(action)
@@ -106,16 +106,16 @@ class StepRunner:
             with self._backend.side_stream():
                 return step(batches)
         if (recording := self._recordings[kind]) is None:
-            self._agree(self._capture(step, kind, batches))
+            self._disable_if_any_rank_failed(self._capture(step, kind, batches))
             state.restore_snapshot()
             return step(batches)
         if recording.is_verified:
             return recording.replay(batches)
         return self._verify(step, recording, batches, state)
 
-    def give_up(self, reason: str) -> None:
+    def disable_graphs(self, reason: str) -> None:
         if self._backend:
-            self._backend, self.status = None, reason
+            self._backend, self._graph, self.status = None, None, reason  # This frees the pool.
             self._recordings.clear()
             console.warn(f"Training goes on without CUDA graphs: {reason}.")
 
@@ -147,24 +147,30 @@ class StepRunner:
         replayed = state.changes_since_snapshot()
         state.restore_snapshot()
         metrics = step(batches)
+        eager = state.changes_since_snapshot()
+        # A step that met a NaN or ran out of memory proves nothing, so the next one is checked.
+        has_failed = metrics.keys() != recording.outputs.keys() or not all(
+            change.isfinite().all() for change in eager.values()
+        )
+        if self._group.all_reduce_max([int(has_failed)], "the check of CUDA graphs")[0]:
+            return metrics
         tolerance = 0 if torch.are_deterministic_algorithms_enabled() else _TOLERANCE
         differing = [
             part
-            for part, eager in state.changes_since_snapshot().items()
-            if eager.isfinite().all()
-            and not (replayed[part] - eager).norm() <= tolerance * eager.norm()
+            for part, change in eager.items()
+            if not (replayed[part] - change).norm() <= tolerance * change.norm()
         ]
         recording.is_verified, self.status = True, REPLAYING
-        if metrics.keys() != recording.outputs.keys():
-            differing = []  # The eager step ran out of memory, which the trainer handles.
-        self._agree(f"a replayed step differs in the {differing[0]}" if differing else None)
+        self._disable_if_any_rank_failed(
+            f"a replayed step differs in the {differing[0]}" if differing else None
+        )
         return metrics
 
-    def _agree(self, problem: str | None) -> None:
+    def _disable_if_any_rank_failed(self, problem: str | None) -> None:
         """All ranks must take the same path, or their collectives would not match."""
         [anywhere] = self._group.all_reduce_max([int(bool(problem))], "the check of CUDA graphs")
         if anywhere:
-            self.give_up(problem or "they failed on another rank")
+            self.disable_graphs(problem or "they failed on another rank")
 
     def _begin_graph(self) -> None:
         assert self._backend

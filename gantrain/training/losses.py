@@ -20,7 +20,7 @@ class Loss(NamedTuple):
     generator: Callable[[Tensor, Tensor], Tensor]
     # Set this if the generator's loss reads `real`. Otherwise those logits are not computed.
     relativistic: bool = False
-    # Set this if each logit's loss depends on that position alone. All heads then go at once.
+    # Set this if each logit's loss depends on that position alone. Heads are then concatenated.
     elementwise: bool = False
 
 

@@ -26,6 +26,10 @@ class Method:
     ema: EmaSchedule
     capturable: bool  # as a CUDA graph
 
+    def __post_init__(self) -> None:
+        for name, regularizer in self.regularizers.items():
+            regularizer.name = name
+
     @property
     def pairing(self) -> Pairing | None:
         return next((p for p in self.penalties.values() if isinstance(p, Pairing)), None)

@@ -17,7 +17,7 @@ def orthogonalized(grads: list[Tensor]) -> list[Tensor]:
     """Each of `grads` [outputs, inputs, h, w] with about equal singular values, and an RMS of 1."""
     matrices = _unit_norm([grad.permute(0, 2, 3, 1).flatten(1) for grad in grads])
     grams = [x @ x.T for x in matrices]
-    if platform.is_launch_bound(grads[0]):  # One padded batch costs arithmetic, and saves launches.
+    if platform.uses_gpu_path(grads[0]):  # One padded batch costs arithmetic, and saves launches.
         side = max(map(len, grams))
         padded = grams[0].new_zeros(len(grams), side, side)
         torch._foreach_copy_(_corners(padded, grams), grams)

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gantrain.networks.ops.platform import is_launch_bound
+from gantrain.networks.ops.platform import uses_gpu_path
 from gantrain.networks.ops.second_order import SecondOrderConvolutions
 from gantrain.runtime.devices import autocast, compiled
 from gantrain.training.augment import apply_transform
 from gantrain.training.batches import MicroBatch
 from gantrain.training.method import Method
-from gantrain.training.regularizers import Metrics, Networks, Pass, Regularizer
+from gantrain.training.regularizers import ForwardPass, Metrics, Networks, Regularizer
 
 Objective = Callable[[MicroBatch], tuple[Tensor, Metrics]]  # gives the loss, and what to log
 
@@ -37,7 +37,9 @@ class Objectives:
         if "discriminator" not in self._penalized:  # Compiled graphs have no double backward.
             self._logits = maybe_compiled(self._logits)
 
-    def discriminator(self, batch: MicroBatch, shared: list[Pass] | None) -> tuple[Tensor, Metrics]:
+    def discriminator(
+        self, batch: MicroBatch, shared: list[ForwardPass] | None
+    ) -> tuple[Tensor, Metrics]:
         """If there is a `shared` list, the passes are left in it for the generator's update."""
         real = self.reals(batch)
         with torch.set_grad_enabled(shared is not None):
@@ -52,14 +54,14 @@ class Objectives:
         return sum(penalties.values(), loss + auxiliary_loss), metrics
 
     def generator(
-        self, batch: MicroBatch, shared: list[Pass] | None, epochs: float
+        self, batch: MicroBatch, shared: list[ForwardPass] | None, epochs: float
     ) -> tuple[Tensor, Metrics]:
         needs_real_logits = self._method.loss.terms.relativistic
         if shared:
             real, fake = shared
         else:
             needs_reals = needs_real_logits or "generator" in self._penalized
-            real = self.reals(batch) if needs_reals else Pass(batch.reals, [], [])
+            real = self.reals(batch) if needs_reals else ForwardPass(batch.reals, [], [])
             fake = self.fakes(batch, real)
         with _frozen(self._method.discriminator):
             fake, _ = self.with_logits(fake, batch)
@@ -82,11 +84,11 @@ class Objectives:
         return penalty * regularizer.every, metrics
 
     @torch.no_grad()
-    def reals(self, batch: MicroBatch) -> Pass:
+    def reals(self, batch: MicroBatch) -> ForwardPass:
         self._reseed(batch, "reals")
         return self._augmented_features(batch.reals, batch.guides)
 
-    def fakes(self, batch: MicroBatch, real: Pass) -> Pass:
+    def fakes(self, batch: MicroBatch, real: ForwardPass) -> ForwardPass:
         generator, pairing = self._method.generator, self._method.pairing
         self._reseed(batch, "fakes")
         z, guides = generator.random_latents(len(batch.reals)), batch.guides
@@ -102,27 +104,29 @@ class Objectives:
             )  # The same seed gives both of a pair the same augmentation.
         return self._augmented_features(images, guides)
 
-    def with_logits(self, side: Pass, batch: MicroBatch) -> tuple[Pass, Tensor | float]:
+    def with_logits(
+        self, side: ForwardPass, batch: MicroBatch
+    ) -> tuple[ForwardPass, Tensor | float]:
         """Also returns any auxiliary loss of the discriminator's own layers."""
         with autocast(side.images.device, self._precision):
             logits, auxiliary_loss = self._logits(side.features, batch.labels)
         return side._replace(logits=logits), auxiliary_loss
 
-    def _augmented_features(self, images: Tensor, guides: Tensor | None) -> Pass:
+    def _augmented_features(self, images: Tensor, guides: Tensor | None) -> ForwardPass:
         with autocast(images.device, self._precision):
             features = self._extract_features(*self._method.augmentation(images, guides))
-        return Pass(images, features, [])
+        return ForwardPass(images, features, [])
 
     def _detached_with_logits(
-        self, real: Pass, fake: Pass, batch: MicroBatch
-    ) -> tuple[Pass, Pass, Tensor | float]:
+        self, real: ForwardPass, fake: ForwardPass, batch: MicroBatch
+    ) -> tuple[ForwardPass, ForwardPass, Tensor | float]:
         needs_grad = "discriminator" in self._penalized
         real, fake = (
             side._replace(features=[x.detach().requires_grad_(needs_grad) for x in side.features])
             for side in (real, fake)
         )
         can_join = self._method.discriminator.can_join_batches and not needs_grad
-        if can_join and is_launch_bound(batch.reals):
+        if can_join and uses_gpu_path(batch.reals):
             return self._with_joint_logits(real, fake, batch)
         with SecondOrderConvolutions() if needs_grad else nullcontext():
             real, real_loss = self.with_logits(real, batch)
@@ -130,8 +134,8 @@ class Objectives:
         return real, fake, real_loss + fake_loss
 
     def _with_joint_logits(
-        self, real: Pass, fake: Pass, batch: MicroBatch
-    ) -> tuple[Pass, Pass, Tensor | float]:
+        self, real: ForwardPass, fake: ForwardPass, batch: MicroBatch
+    ) -> tuple[ForwardPass, ForwardPass, Tensor | float]:
         """One batch of both, which launches half as many kernels."""
         features = [torch.cat(pair) for pair in zip(real.features, fake.features, strict=True)]
         labels = None if batch.labels is None else batch.labels.repeat(2, 1)
@@ -140,7 +144,7 @@ class Objectives:
         real_logits, fake_logits = map(list, zip(*(head.chunk(2) for head in logits), strict=True))
         return real._replace(logits=real_logits), fake._replace(logits=fake_logits), 2 * mean_loss
 
-    def _penalties(self, network: str, real: Pass, fake: Pass) -> Metrics:
+    def _penalties(self, network: str, real: ForwardPass, fake: ForwardPass) -> Metrics:
         penalties = self._method.penalties.items()
         return {name: term(real, fake) for name, term in penalties if term.network == network}
 

@@ -15,17 +15,17 @@ from torch import Tensor
 from gantrain.networks.base import Features
 from gantrain.networks.ops.shapes import area_resized
 from gantrain.runtime.devices import full_precision
-from gantrain.training.regularizers import Pass, Penalty
+from gantrain.training.regularizers import ForwardPass, Penalty
 
 _THUMBNAIL = (4, 4)
-# A small data set gets a short code, which is too vague to let the generator memorise pictures.
+# A small data set gets a short code, so that the generator cannot memorise individual images.
 _PICTURES_PER_CODE = 8
 
 
 class Pairing(Penalty):
     center: Tensor  # [1 + classes, descriptor]: the mean descriptor, and each class's offset
     axes: Tensor  # [descriptor, codes]
-    signal: Tensor  # [codes]: how much of each of the latent's first numbers comes from the real
+    signal: Tensor  # [codes]: the code's weight in each leading latent dimension
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Pairing(Penalty):
         self.register_buffer("signal", torch.zeros(codes))
         self._loadings = torch.zeros(codes, size)  # the covariance of codes and descriptors
 
-    def latents(self, z: Tensor, real: Pass, labels: Tensor | None) -> Tensor:
+    def latents(self, z: Tensor, real: ForwardPass, labels: Tensor | None) -> Tensor:
         """`z`, with a code of each real mixed into its first numbers."""
         with full_precision(z.device):
             offsets = self._describe(real) - self.center[0]
@@ -61,7 +61,8 @@ class Pairing(Penalty):
         mixed = signal * codes[:, :count] + (1 - signal.square()).sqrt() * z[:, :count]
         return torch.cat([mixed, z[:, count:]], 1)
 
-    def forward(self, real: Pass, fake: Pass) -> Tensor:
+    def forward(self, real: ForwardPass, fake: ForwardPass) -> Tensor:
+        # 8x8 thumbnails, or the mean colour if the grid is 1.
         pixels = [area_resized(side.images.float(), (self.grid**3,) * 2) for side in (fake, real)]
         loss = self.pixel_weight * F.l1_loss(pixels[0], pixels[1])
         if not self.feature_channels:
@@ -73,15 +74,17 @@ class Pairing(Penalty):
             ]
             fakes, reals = (torch.cat(side, 1).float() for side in maps)
             mean_by_map = _segment_means(tuple(x.shape[1] for x in maps[0]), loss.device)
-            # Each map's error counts against how much the reals differ there.
+            # Each map's MSE is divided by the variance of the real features.
             errors = F.mse_loss(fakes, reals, reduction="none").mean(0) @ mean_by_map
             distances = errors / (reals.var(0) @ mean_by_map + 0.01)
         return loss.add(distances.mean(), alpha=self.feature_weight)
 
     @torch.no_grad()
-    def calibrate(self, sample: Iterable[Pass], labels: Tensor | None, data_size: int) -> None:
+    def calibrate(
+        self, sample: Iterable[ForwardPass], labels: Tensor | None, data_size: int
+    ) -> None:
         """Fit the principal components to a sample of the reals."""
-        x = torch.cat([self._describe(reals) for reals in sample]).cpu()
+        x = torch.cat([self._describe(reals) for reals in sample]).float().cpu()
         with full_precision(x.device):
             self._fit(x, labels, data_size)
 
@@ -111,7 +114,7 @@ class Pairing(Penalty):
             left, _, right = torch.linalg.svd(self._loadings @ axes[:, :count].float())
             self.axes[:, :count] = self.axes[:, :count] @ (left @ right).to(self.axes.device)
 
-    def _describe(self, reals: Pass) -> Tensor:
+    def _describe(self, reals: ForwardPass) -> Tensor:
         """[N, descriptor]: the two deepest feature maps, pooled, and an RGB thumbnail."""
         deepest: Features = reals.features[1:][-2:]
         counts = self.feature_channels[-2:]  # A guide, if there is one, comes after these.

@@ -14,7 +14,7 @@ from gantrain.training.batches import MicroBatch
 Metrics = dict[str, Tensor]
 
 
-class Pass(NamedTuple):
+class ForwardPass(NamedTuple):
     """A batch of reals or of fakes, on its way through the discriminator."""
 
     images: Tensor  # before augmentation
@@ -28,19 +28,25 @@ class Pass(NamedTuple):
         return grad.square().sum((1, 2, 3))
 
 
+def _checked_network(network: str) -> str:
+    if network not in ("generator", "discriminator"):
+        raise ValueError(f'network must be "generator" or "discriminator", not {network!r}.')
+    return network
+
+
 class Penalty(nn.Module):
     """A term of one network's loss, computed from the step's own forward passes."""
 
-    def __init__(self, network: str, compute: Callable[[Pass, Pass], Tensor] | None = None) -> None:
+    def __init__(
+        self, network: str, compute: Callable[[ForwardPass, ForwardPass], Tensor] | None = None
+    ) -> None:
         """`network` is "generator" or "discriminator". Pass `compute`, or override `forward`."""
         super().__init__()
-        if network not in ("generator", "discriminator"):
-            raise ValueError(f'network must be "generator" or "discriminator", not {network!r}.')
-        self.network, self._compute = network, compute
+        self.network, self._compute = _checked_network(network), compute
 
-    def forward(self, real: Pass, fake: Pass) -> Tensor:
+    def forward(self, real: ForwardPass, fake: ForwardPass) -> Tensor:
         assert self._compute, "A Penalty needs a function, or a `forward` of its own."
-        return self._compute(real, fake)
+        return self._compute(real, fake).mean()
 
 
 class Networks(NamedTuple):
@@ -54,16 +60,25 @@ class Networks(NamedTuple):
 class Regularizer(nn.Module):
     """A lazy penalty: its own optimiser update, once in `every` steps, weighted by `every`."""
 
-    network: str  # "generator" or "discriminator"
     enabled = True
+    name = "regularizer"  # in the log
 
-    def __init__(self, every: int) -> None:
+    def __init__(
+        self,
+        network: str,
+        compute: Callable[[Networks, MicroBatch], Tensor] | None = None,
+        *,
+        every: int,
+    ) -> None:
+        """`network` is "generator" or "discriminator". Pass `compute`, or override `forward`."""
         super().__init__()
-        self.every = every
+        self.network, self._compute, self.every = _checked_network(network), compute, every
 
     def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
         """The penalty on one micro-batch, and what to log."""
-        raise NotImplementedError
+        assert self._compute, "A Regularizer needs a function, or a `forward` of its own."
+        penalty = self._compute(networks, batch).mean()
+        return penalty, {self.name: penalty}
 
     def variant(self, step: int) -> Hashable:
         """Differs between steps that launch other kernels, for which CUDA needs other graphs."""
@@ -76,10 +91,8 @@ class Regularizer(nn.Module):
 class R1(Regularizer):
     """gamma / 2 x |grad D(real)|^2 (Mescheder et al., 2018)."""
 
-    network = "discriminator"
-
     def __init__(self, *, every: int, gamma: float) -> None:
-        super().__init__(every)
+        super().__init__("discriminator", every=every)
         self.gamma = gamma
 
     def forward(self, networks: Networks, batch: MicroBatch, step: int) -> tuple[Tensor, Metrics]:
@@ -95,11 +108,10 @@ class R1(Regularizer):
 class PathLength(Regularizer):
     """Makes a step in W change the image by the same amount everywhere (Karras et al., 2020)."""
 
-    network = "generator"
     mean_length: Tensor
 
     def __init__(self, *, every: int, weight: float, rate: float) -> None:
-        super().__init__(every)
+        super().__init__("generator", every=every)
         self.weight, self.rate = weight, rate
         self.register_buffer("mean_length", torch.zeros(()))
 

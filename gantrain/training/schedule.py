@@ -1,6 +1,6 @@
-"""The learning rate of weights that a normalisation follows.
+"""The learning rate of scale-invariant weights: those followed by a normalisation.
 
-Under Adam such weights grow, and their effective learning rate falls by as much, unseen. Here
+Under Adam such weights grow, and their effective learning rate falls in proportion. Here
 they are held at a fixed norm, as in EDM2 (Karras et al., 2024), and the decay is explicit.
 """
 

@@ -1,4 +1,4 @@
-"""Everything that a run must remember, listed once. Saving, loading and undoing all read it."""
+"""All tensors of the training state, for checkpoints and for undoing a step."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -37,7 +37,7 @@ class State:
         """Valid until the next step: on the CPU, the arrays may share the tensors' memory."""
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.tensors.items()}
 
-    def misfit(self, arrays: Arrays, parts: Collection[str] | None = None) -> str | None:
+    def find_mismatch(self, arrays: Arrays, parts: Collection[str] | None = None) -> str | None:
         """Describes the first tensor that `arrays` lacks, or has in another shape."""
         for name, tensor in self._of(parts).items():
             if name not in arrays:

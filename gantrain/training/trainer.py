@@ -20,13 +20,13 @@ from gantrain.runs.checkpoint import Arrays, Header
 from gantrain.runtime.devices import DTYPES, autocast, is_out_of_memory, out_of_memory
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.runtime.seeding import reseed, seeded
-from gantrain.training.batches import MicroBatch, as_images, even_sizes, split_batch
+from gantrain.training.batches import MicroBatch, as_images, micro_batch_sizes, split_batch
 from gantrain.training.ema import update_ema
 from gantrain.training.graphs import CudaGraphs, StepRunner
 from gantrain.training.method import BuildsMethod
 from gantrain.training.objectives import Objective, Objectives
 from gantrain.training.optimizer import NormalizedWeights, Optimizer
-from gantrain.training.regularizers import Metrics, Pass, Regularizer
+from gantrain.training.regularizers import ForwardPass, Metrics, Regularizer
 from gantrain.training.state import State
 
 # The parts of the state that go with a discriminator when it is swapped.
@@ -71,7 +71,7 @@ class Trainer:
         self.group, self.device, self.precision = group, group.device, precision
         self.seed, self.images_per_step = seed, batch_size * accumulate
         self.progress = Progress()
-        self._micro_batch_sizes = even_sizes(batch_size // group.size)
+        self._micro_batch_sizes = micro_batch_sizes(batch_size // group.size)
 
         with seeded(seed, "first weights"):
             self.method = method = recipe.build()
@@ -102,14 +102,14 @@ class Trainer:
         )
 
         self.objectives = Objectives(method, self._reseed, precision=precision, compile=compile)
-        # In fp16, lazy penalties run in fp32, and so need the weights as they are.
+        # In fp16, lazy penalties run in fp32, so the frozen weights must stay fp32.
         if precision == "bf16" or (precision == "fp16" and not self.regularizers):
             self.discriminator.cast_frozen_weights(DTYPES[precision])
         self._runner, self._ran_out_of_memory = self._step_runner(cuda_graphs), False
 
     def _step_runner(self, cuda_graphs: bool) -> StepRunner:
         if self.device.type != "cuda":
-            return StepRunner(self.group, None, "this is no CUDA device")
+            return StepRunner(self.group, None, "the device is not a CUDA GPU")
         if not cuda_graphs:
             return StepRunner(self.group, None, "they are turned off")
         if not self.method.capturable:
@@ -141,11 +141,14 @@ class Trainer:
     def calibrate(self, sample: Batch) -> None:
         """Fit the data-dependent parts of a new run to a sample of the data."""
         with seeded(self.seed, "calibration"), autocast(self.device, self.precision):
+            reseed(self.device, self.seed, "calibration")  # `seeded` covers only the CPU.
             parts = [sample.pixels[start : start + 8] for start in range(0, len(sample.pixels), 8)]
             self.discriminator.calibrate(as_images(part, self.device) for part in parts[:8])
             if self.method.pairing:
                 images = (as_images(part, self.device) for part in parts)
-                passes = (Pass(x, self.discriminator.extract_features(x), []) for x in images)
+                passes = (
+                    ForwardPass(x, self.discriminator.extract_features(x), []) for x in images
+                )
                 labels = None if sample.labels is None else torch.from_numpy(sample.labels)
                 self.method.pairing.calibrate(passes, labels, sample.epoch_length)
         for examples in (self.generator.example_guides, self.generator_ema.example_guides):
@@ -182,9 +185,9 @@ class Trainer:
         means, ran_out_of_memory = self._mean_over_ranks(metrics)
         if ran_out_of_memory:
             self.state.restore_snapshot()
-            if not had_graphs:
+            if not (had_graphs or self._runner.holds_memory):
                 raise out_of_memory(self.device)
-            self._runner.give_up("they take too much memory")
+            self._runner.disable_graphs("they take too much memory")
             return self.train(batch)
         if broken := [name for name, value in means.items() if not math.isfinite(value)]:
             self.state.restore_snapshot()
@@ -198,7 +201,7 @@ class Trainer:
         return self.update_networks(batches) | {"weights": self.state.norm()}
 
     def _mean_over_ranks(self, metrics: Metrics) -> tuple[dict[str, float], bool]:
-        """The step's only host sync. A NaN survives the sum, as does a rank's lack of memory."""
+        """One all-reduce averages the metrics, and tells every rank of any NaN or OOM."""
         # Padded, because a rank that ran out of memory has fewer metrics.
         totals = F.pad(torch.stack([*metrics.values()]), (0, _MAX_METRICS - len(metrics)))
         totals[-1].fill_(self._ran_out_of_memory)
@@ -210,7 +213,7 @@ class Trainer:
         """Update the discriminator and then the generator, both on the same fakes."""
         # With one micro-batch, both updates share its passes. With several, the generator's update
         # repeats them from the same seeds, because keeping them all would save no memory.
-        shared: list[Pass] | None = [] if len(batches) == 1 else None
+        shared: list[ForwardPass] | None = [] if len(batches) == 1 else None
         step, epochs = self.progress.step, self.progress.images_seen / batches[0].epoch_length
         objectives = {
             "discriminator": partial(self.objectives.discriminator, shared=shared),

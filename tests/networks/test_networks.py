@@ -37,7 +37,7 @@ def assert_twins(fast, plain, *shapes):
 @pytest.mark.parametrize("padding", [(0, 0), (1, 2)])
 def test_filters_agree_with_plain_convolutions(padding, stride, adjoint):
     lopsided = resample.outer((1, 2, 3, 5), (7, -1, 2, 0.5), 0.1)
-    fast = resample.spread if adjoint else resample.correlate
+    fast = resample.correlate_transposed if adjoint else resample.correlate
     assert_twins(
         lambda x: fast(x, lopsided, padding, stride),
         lambda x: resample.plain_filter(x, lopsided, padding, stride, adjoint),

@@ -4,6 +4,7 @@ from importlib.metadata import EntryPoint, EntryPoints
 from pathlib import Path
 
 import pytest
+import torch
 
 import gantrain as package
 from gantrain.recipes import Fast, registry
@@ -53,6 +54,19 @@ def test_ones_own_generator_resumes_exactly_and_opens_once_its_recipe_is_named(
     monkeypatch.setattr(registry, "entry_points", installed.select)
     gantrain("generate", "--seeds", 0)
     assert registry.find_recipe("dc").name == "DCGAN"
+
+
+def test_a_whole_recipe_of_ones_own_logs_its_penalties_and_its_lazy_one_when_due(train):
+    train(5, "--recipe", "recipe:Plain", "--image-size", 16, *QUICKLY)
+    assert all(row["r1"] > 0 for row in log_rows())
+    assert [row["step"] for row in log_rows() if "drift" in row] == [1, 5]
+
+
+@pytest.mark.parametrize("logits", [torch.zeros(4), [torch.zeros(4)], torch.zeros(4, 1)])
+def test_a_discriminator_may_return_bare_or_flat_logits(logits):
+    discriminator = package.Discriminator()
+    discriminator.forward = lambda features, labels: logits
+    assert [head.shape for head in discriminator.logits_and_loss([], None)[0]] == [(4, 1)]
 
 
 def test_a_checkpoint_never_causes_an_import(monkeypatch):

@@ -113,7 +113,7 @@ def test_a_planted_obstacle_is_found(small, obstacle):
 
 
 def test_the_cpus_own_warp_is_such_an_obstacle(small, monkeypatch):
-    monkeypatch.setattr("gantrain.training.augment.geometry.is_launch_bound", lambda x: False)
+    monkeypatch.setattr("gantrain.training.augment.geometry.uses_gpu_path", lambda x: False)
     with pytest.raises(AssertionError):
         assert_capturable(small(backbone="none", aug_types=("geometry",)))
 
@@ -177,9 +177,10 @@ def test_a_nan_in_a_replayed_step_is_undone_and_retried_with_other_noise(small):
     assert differing(before, state_of(trainer)) == [] and trainer.progress.retries == 1
 
 
-def test_graphs_are_dropped_before_the_batch_is_split_for_memory(small, monkeypatch):
+@pytest.mark.parametrize("steps", [1, 2], ids=["while capturing", "while verifying"])
+def test_graphs_are_dropped_before_the_batch_is_split_for_memory(small, monkeypatch, steps):
     trainer = small(graphs=True, backbone="none")
-    run_steps(trainer, 2)
+    run_steps(trainer, steps)
     honest = trainer.objectives.reals
     monkeypatch.setattr(
         trainer.objectives,
@@ -187,7 +188,21 @@ def test_graphs_are_dropped_before_the_batch_is_split_for_memory(small, monkeypa
         lambda batch: torch.empty(2**58) if trainer._runner.holds_memory else honest(batch),
     )
     trainer.train(reals_for(trainer))
-    assert "memory" in trainer.graph_status and trainer.progress.step == 3
+    assert "memory" in trainer.graph_status and trainer.progress.step == steps + 1
+
+
+def test_a_step_with_a_nan_does_not_count_as_the_check(small):
+    trainer = small(graphs=True, backbone="none")
+    run_steps(trainer, 2)
+    trainer.optimizers["generator"].learning_rate = torch.inf
+    with pytest.raises(trainer_module.NanException):
+        trainer.train(reals_for(trainer))
+    assert trainer.graph_status != REPLAYING
+
+
+def test_calibration_works_in_16_bits_at_any_size(small):
+    trainer = small(backbone="none", precision="bf16", image_size="18x17", batch_size=4)
+    assert trainer.method.pairing.signal.count_nonzero() == 3
 
 
 def test_graphs_need_the_flag_and_a_recipe_that_allows_them(small, monkeypatch):

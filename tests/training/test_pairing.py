@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from gantrain.training.muon import orthogonalized
 from gantrain.training.pairing import Pairing
-from gantrain.training.regularizers import Pass
+from gantrain.training.regularizers import ForwardPass
 from gantrain.training.schedule import WeightSchedule
 from tests.training.test_step import make_trainer, reals_for  # noqa: F401
 
@@ -19,7 +19,7 @@ def reals(count, seed=0):
     torch.manual_seed(seed)
     pixels, features = (torch.randn(count, 12) @ mixing + 3).split([48, 20], 1)
     images = F.interpolate(pixels.view(-1, 3, 4, 4), 16)
-    return Pass(images, [images, features[:, :, None, None].expand(-1, -1, 2, 2)], [])
+    return ForwardPass(images, [images, features[:, :, None, None].expand(-1, -1, 2, 2)], [])
 
 
 def calibrated(data_size, labels=None, sample=None):

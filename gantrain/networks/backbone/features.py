@@ -15,7 +15,7 @@ from gantrain.networks.base import Features
 from gantrain.networks.ops.layers import channels_last
 from gantrain.runs import checkpoint
 
-_MAX_TAPS = 4
+_MAX_FEATURE_MAPS = 4
 
 
 class Backbone(nn.Module):
@@ -47,7 +47,7 @@ class Backbone(nn.Module):
         self.register_buffer("shift", (0.5 - mean) / deviation)
         self.eval().requires_grad_(False)
         fuse_resnet(self.network)
-        self.shapes = [tuple(tap.shape[1:]) for tap in self(torch.zeros(1, 3, 8, 8))]
+        self.shapes = [tuple(x.shape[1:]) for x in self(torch.zeros(1, 3, 8, 8))]
 
     def cast_convolutions(self, dtype: torch.dtype) -> None:
         """For training in 16 bits. Autocast would cast the frozen weights again in every pass."""
@@ -61,10 +61,10 @@ class Backbone(nn.Module):
                 images = F.avg_pool2d(images, factor)
             images = F.interpolate(images, self.input_shape, mode=self.upsampling)
         x = channels_last(torch.addcmul(self.shift, images, self.scale))
-        taps = self.network(x)
+        maps = self.network(x)
         if getattr(self.network, "output_fmt", None) == "NHWC":
-            taps = [tap.permute(0, 3, 1, 2) for tap in taps]
-        return list(taps[-_MAX_TAPS:])
+            maps = [x.permute(0, 3, 1, 2) for x in maps]
+        return list(maps[-_MAX_FEATURE_MAPS:])
 
 
 def _feature_network(

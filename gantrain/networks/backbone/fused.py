@@ -28,7 +28,7 @@ def fuse_resnet(network: nn.Module) -> None:
                 part.add_module(name, _fastest(fuse_conv_bn_eval(layer, following)))
                 part.add_module(next_name, nn.Identity())
             elif type(layer) is nn.ReLU and type(following) is nn.MaxPool2d:
-                part.add_module(name, following)  # They commute, and pooling leaves a quarter.
+                part.add_module(name, following)  # They commute, and the ReLU gets 4x fewer values.
                 part.add_module(next_name, layer)
 
 

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from gantrain.config.method import BACKBONE_FLAG, backbone_cures
+from gantrain.config.method import BACKBONE_FLAG, backbone_download_hints
 from gantrain.config.resolve import names_a_file
 from gantrain.errors import UsageError
 from gantrain.runtime.downloads import from_hub
@@ -91,7 +91,7 @@ def read_weights(
 
 
 def _from_hub(model: str) -> Path:
-    return from_hub(_repository(model), f"the backbone {model}", backbone_cures(model))
+    return from_hub(_repository(model), f"the backbone {model}", backbone_download_hints(model))
 
 
 def _repository(model: str) -> str:
@@ -103,7 +103,7 @@ def _repository(model: str) -> str:
     if config is None or not config.hf_hub_id:
         close = difflib.get_close_matches(model, timm.list_pretrained(), n=1)
         raise UsageError(
-            f"{BACKBONE_FLAG} {model} is no pretrained timm model, no file, and not none."
+            f"{BACKBONE_FLAG} {model} must be a pretrained timm model, a weights file or none."
             + (f" Did you mean {close[0]}?" if close else "")
         )
     return config.hf_hub_id

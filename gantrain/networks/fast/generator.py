@@ -14,15 +14,15 @@ from gantrain.networks.ops.layers import unit_rms
 from gantrain.networks.ops.platform import (
     compute_dtype,
     constant,
-    is_launch_bound,
     safe_for_batch_norm,
+    uses_gpu_path,
 )
 from gantrain.networks.ops.shapes import Pyramid, area_resized, wrapped
 from gantrain.runtime.devices import full_precision
 
 _GATE_DISTANCE = 4  # A map gates the channels of the one that is this many levels above it.
 _CLASS_DIM = 32
-# Which of a row's three taps each of the transposed kernel's four sums up; and the same in 2D.
+# Folds nearest upsampling and a 3-tap kernel into a 4-tap transposed kernel, in 1D and 2D.
 _ROW_TAPS = ((0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
 _FOLDED_TAPS = tuple(
     tuple(a * b for a in down for b in across) for down in _ROW_TAPS for across in _ROW_TAPS
@@ -145,7 +145,7 @@ class Block(nn.Module):
         class_dim: int,
         guided: bool,
         wrap: bool,
-        noise_shape: tuple[int, int] | None,  # None in the last block, where noise would show raw
+        noise_shape: tuple[int, int] | None,  # None in the last block, where noise would be visible
     ) -> None:
         super().__init__()
         self.conv, self.wrap = nn.Conv2d(inputs, 2 * outputs, 3, bias=False), wrap
@@ -213,7 +213,7 @@ class GatedNorm(nn.Module):
         )
         if shift is not None:
             x = x + shift[:, :, None, None]
-        if is_launch_bound(x):
+        if uses_gpu_path(x):
             return F.glu(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         # Splitting the last axis keeps the gradient channels-last. F.glu would take the sigmoid
         # of a strided half, which is several times slower on a CPU.

@@ -33,7 +33,7 @@ def generator_weights(old: Weights, generator: FastGenerator, change: Change) ->
     if all(change.classes):
         weights["embedding"] = change.by_class(old["embedding"], fresh["embedding"], 0)
     for name in fresh.keys() - old.keys():
-        if "class_shift" in name:  # Classes then take hold gradually.
+        if "class_shift" in name:  # Zero, so that labels have no effect at first.
             weights[name] = torch.zeros_like(fresh[name])
     if now.levels < before.levels:
         weights |= _fitted_output(old, weights, generator, change)

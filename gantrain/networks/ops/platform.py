@@ -11,15 +11,15 @@ from torch import Tensor
 _pretends_gpu = False
 
 
-def is_launch_bound(x: Tensor) -> bool:
+def uses_gpu_path(x: Tensor) -> bool:
     """A GPU wants few kernels of fixed shapes. A CPU wants the least arithmetic."""
     return _pretends_gpu or not x.is_cpu
 
 
 def is_eager_fp32_on_a_cpu(x: Tensor) -> bool:
-    """Where our own CPU kernels are faster. GPUs, 16 bits and the compiler have theirs."""
+    """Where our own CPU kernels are faster. Not on GPUs, under autocast or when compiling."""
     return not (
-        is_launch_bound(x) or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
+        uses_gpu_path(x) or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
     )
 
 

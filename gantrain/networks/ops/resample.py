@@ -25,7 +25,7 @@ def correlate(x: Tensor, taps: Taps, padding: Pair, stride: Pair = (1, 1)) -> Te
     return _filter(x, taps, padding, stride, False)
 
 
-def spread(x: Tensor, taps: Taps, padding: Pair, stride: Pair) -> Tensor:
+def correlate_transposed(x: Tensor, taps: Taps, padding: Pair, stride: Pair) -> Tensor:
     """The adjoint of `correlate`: each sample, `stride` from the next, spreads into `taps`."""
     return _filter(x, taps, padding, stride, True)
 
@@ -36,7 +36,7 @@ def _filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -
 
 
 def plain_filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -> Tensor:
-    """What `correlate` and `spread` compute, with derivatives left to autograd."""
+    """What `correlate` and `correlate_transposed` compute, with derivatives left to autograd."""
     convolve = F.conv_transpose2d if adjoint else F.conv2d
     make_weight = _weight.__wrapped__ if torch.compiler.is_compiling() else _weight
     weight = make_weight(taps, x.shape[1], x.dtype, x.device)

@@ -1,4 +1,4 @@
-"""Pictures of any shape from networks that only double: planning, resizing and wrapping."""
+"""Feature map sizes for any image size, resizing, and circular padding."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -92,9 +92,11 @@ def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
 def _resizing(
     old: tuple[int, ...], new: tuple[int, ...], mode: str, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    matrix = torch.ones(1, 1)
+    # A compiled graph must not copy from the host. Otherwise the CPU is safest: MPS lacks "area".
+    made_on = device if torch.compiler.is_compiling() else None
+    matrix = torch.ones(1, 1, device=made_on)
     for before, after in zip(old, new, strict=True):
-        identity = torch.eye(before)[None, None]
+        identity = torch.eye(before, device=made_on)[None, None]
         axis = F.interpolate(identity, (before, after), mode=mode, antialias=mode == "bilinear")
         matrix = torch.kron(matrix, axis[0, 0].contiguous())
     return matrix.to(device, dtype)

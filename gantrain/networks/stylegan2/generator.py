@@ -138,7 +138,7 @@ class Block(nn.Module):
 
 
 def _upsample_image(image: Tensor) -> Tensor:
-    return resample.spread(image, resample.SMOOTH_UPSAMPLING, (1, 1), (2, 2))
+    return resample.correlate_transposed(image, resample.SMOOTH_UPSAMPLING, (1, 1), (2, 2))
 
 
 class StyledConv(nn.Module):

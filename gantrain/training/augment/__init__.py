@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gantrain.networks.ops.platform import is_launch_bound
+from gantrain.networks.ops.platform import uses_gpu_path
 from gantrain.runtime.devices import full_precision
 from gantrain.training.augment import color, geometry, texture
 from gantrain.training.augment.random import Probability
@@ -80,7 +80,7 @@ class Augmentation(nn.Module):
     def forward(self, images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor | None]:
         images = images.float()
         prob: Probability = self.prob
-        if is_launch_bound(images) and self._device_prob is not None and self.fixed_prob is None:
+        if uses_gpu_path(images) and self._device_prob is not None and self.fixed_prob is None:
             prob = self._device_prob
         elif not prob:
             return images, guides

@@ -46,7 +46,7 @@ def color(images: Tensor, prob: Probability, light: bool = False) -> Tensor:
 
 def _jitter(images: Tensor, prob: Probability, neutral: float, amount: float) -> Tensor:
     sample = PerImage(images, prob)
-    values = sample.sometimes(sample.uniform(neutral - amount, neutral + amount), neutral)
+    values = sample.with_prob(sample.uniform(neutral - amount, neutral + amount), neutral)
     return broadcast(values).to(images.dtype)
 
 
@@ -57,14 +57,14 @@ def recolor(images: Tensor, prob: Probability) -> Tensor:
     A colour is split into its grey part and its chroma. Hue and saturation act on the chroma alone.
     """
     sample = PerImage(images, prob)
-    shift = sample.sometimes(0.2 * sample.normal())
-    gain = sample.sometimes((0.5 * sample.normal()).exp2(), 1)
-    flip = sample.sometimes(1 - 2.0 * sample.integers(2), 1)
-    hue = sample.sometimes(sample.uniform(-math.pi, math.pi))
-    chroma_gain = gain * sample.sometimes(sample.normal().exp2(), 1)
+    shift = sample.with_prob(0.2 * sample.normal())
+    gain = sample.with_prob((0.5 * sample.normal()).exp2(), 1)
+    flip = sample.with_prob(1 - 2.0 * sample.integers(2), 1)
+    hue = sample.with_prob(sample.uniform(-math.pi, math.pi))
+    chroma_gain = gain * sample.with_prob(sample.normal().exp2(), 1)
 
     grey = images.mean(1, keepdim=True)
-    rotated = images.roll(1, 1) - images.roll(-1, 1)  # sqrt(3) x the chroma, a quarter turn on
+    rotated = images.roll(1, 1) - images.roll(-1, 1)  # sqrt(3) x the chroma, rotated by 90 degrees
     result = (grey + broadcast(shift)) * broadcast(gain * flip)
     result = torch.addcmul(result, images - grey, broadcast(chroma_gain * hue.cos()))
     return torch.addcmul(result, rotated, broadcast(chroma_gain * hue.sin()), value=3**-0.5)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from gantrain.networks.ops import resample
-from gantrain.networks.ops.platform import constant, is_launch_bound
+from gantrain.networks.ops.platform import constant, uses_gpu_path
 from gantrain.training.augment.random import PerImage, Probability, broadcast
 
 _MAX_SHIFT = 0.125  # of the side
@@ -30,22 +30,22 @@ def translation(images: Tensor, prob: Probability) -> Tensor:
     """Shift by whole pixels, filling in zeros."""
     sources = _shifted(images, _shifts(images, prob))
     padded = [source.clamp(-1, source.shape[1]) + 1 for source in sources]
-    return _pick(F.pad(images, (1, 1, 1, 1)), *padded)
+    return _gather_pixels(F.pad(images, (1, 1, 1, 1)), *padded)
 
 
 def offset(images: Tensor, prob: Probability, down: bool = True, across: bool = True) -> Tensor:
     """Shift by any number of pixels, wrapping around."""
     sample = PerImage(images, prob)
-    shifts = sample.sometimes(_integer_pairs(sample, images.shape[2:]))
+    shifts = sample.with_prob(_integer_pairs(sample, images.shape[2:]))
     sources = _shifted(images, shifts * constant((down, across), images.device, torch.long))
-    return _pick(images, *(source % source.shape[1] for source in sources))
+    return _gather_pixels(images, *(source % source.shape[1] for source in sources))
 
 
 def blit(images: Tensor, prob: Probability) -> Tensor:
     """Mirror, rotate by quarter turns, and shift by whole pixels, reflecting at the edges."""
     (height, width), sample = images.shape[2:], PerImage(images, prob)
-    mirrored = sample.sometimes(sample.integers(2)) == 1
-    quarters = sample.sometimes(sample.integers(4))
+    mirrored = sample.with_prob(sample.integers(2)) == 1
+    quarters = sample.with_prob(sample.integers(4))
     if height != width:
         quarters = quarters // 2 * 2  # Only half turns keep the shape.
     rows, columns = (_reflected(s, s.shape[1]) for s in _shifted(images, _shifts(images, prob)))
@@ -54,19 +54,19 @@ def blit(images: Tensor, prob: Probability) -> Tensor:
     columns = torch.where(((quarters >= 2) ^ mirrored)[:, None], width - 1 - columns, columns)
     if height == width:
         images = torch.where(broadcast(quarters % 2 == 1), images.transpose(2, 3), images)
-    return _pick(images, rows, columns)
+    return _gather_pixels(images, rows, columns)
 
 
 def warp(images: Tensor, prob: Probability) -> Tensor:
     """ADA's scale, rotation, stretch, second rotation and shift, as one filtered resampling."""
     (height, width), sample = images.shape[2:], PerImage(images, prob)
-    scale, stretch = (sample.sometimes((0.2 * sample.normal()).exp2(), 1) for _ in range(2))
+    scale, stretch = (sample.with_prob((0.2 * sample.normal()).exp2(), 1) for _ in range(2))
     turns = PerImage(images, 1 - (1 - prob) ** 0.5)  # so that at least one fires with `prob`
-    before, after = (_rotation(turns.sometimes(turns.uniform(-math.pi, math.pi))) for _ in range(2))
+    before, after = (_rotation(turns.with_prob(turns.uniform(-math.pi, math.pi))) for _ in range(2))
     extent = constant((_MAX_SHIFT * width, _MAX_SHIFT * height), images.device)
-    shift = sample.sometimes(extent * sample.normal(2))
+    shift = sample.with_prob(extent * sample.normal(2))
     linear = (before * torch.stack([scale * stretch, scale / stretch], 1)[:, None]) @ after
-    if not is_launch_bound(images) and not shift.any() and (linear == torch.eye(2)).all():
+    if not uses_gpu_path(images) and not shift.any() and (linear == torch.eye(2)).all():
         return images
     return affine(images, linear, (linear @ shift[:, :, None])[:, :, 0])
 
@@ -78,14 +78,14 @@ def affine(images: Tensor, linear: Tensor, offset: Tensor) -> Tensor:
     mirrors the coordinates, because its shapes must not depend on the data.
     """
     (height, width), device = images.shape[2:], images.device
-    margin = _OVERHANG if is_launch_bound(images) else _margin(images, linear, offset)
+    margin = _OVERHANG if uses_gpu_path(images) else _margin(images, linear, offset)
     is_small = max(height, width) <= _MAX_DENSE_SIDE
     x = (upsample if is_small else plain_upsample)(images, margin)
 
     ys, xs = (_sample_positions(side, device) for side in (height, width))
     across = torch.addcmul(offset[:, None], xs, linear[:, None, :, 0])  # [N, samples, 2]
     grid = across[:, None] + (ys * linear[:, None, :, 1])[:, :, None]
-    if is_launch_bound(images):
+    if uses_gpu_path(images):
         edge = constant(((width - 1) / 2, (height - 1) / 2), device)
         grid = ((grid - edge) % constant((2 * width - 2, 2 * height - 2), device)).sub_(
             edge, alpha=2
@@ -111,8 +111,10 @@ def _sample_positions(side: int, device: torch.device) -> Tensor:
 
 
 def plain_upsample(images: Tensor, margin: int) -> Tensor:
-    x = resample.spread(reflect_pad(images, margin), _ALONG_ROWS, (0, _OVERHANG), (1, 2))
-    return resample.spread(x, _ALONG_COLUMNS, (_OVERHANG, 0), (2, 1))
+    x = resample.correlate_transposed(
+        reflect_pad(images, margin), _ALONG_ROWS, (0, _OVERHANG), (1, 2)
+    )
+    return resample.correlate_transposed(x, _ALONG_COLUMNS, (_OVERHANG, 0), (2, 1))
 
 
 def plain_downsample(x: Tensor) -> Tensor:
@@ -133,7 +135,9 @@ def downsample(x: Tensor) -> Tensor:
 @lru_cache(maxsize=64)
 def _upsampling(size: int, margin: int, dtype: torch.dtype, device: torch.device) -> Tensor:
     rows = torch.eye(size, dtype=dtype)[:, _reflected(torch.arange(-margin, size + margin), size)]
-    return resample.spread(rows[None, None], _ALONG_ROWS, (0, _OVERHANG), (1, 2))[0, 0].to(device)
+    return resample.correlate_transposed(rows[None, None], _ALONG_ROWS, (0, _OVERHANG), (1, 2))[
+        0, 0
+    ].to(device)
 
 
 @lru_cache(maxsize=16)
@@ -147,7 +151,7 @@ def reflect_pad(images: Tensor, margin: int) -> Tensor:
         _reflected(torch.arange(-margin, n + margin, device=images.device), n)
         for n in images.shape[2:]
     )
-    return _pick(images, *(source.expand(len(images), -1) for source in sources))
+    return _gather_pixels(images, *(source.expand(len(images), -1) for source in sources))
 
 
 def sample(images: Tensor, grid: Tensor) -> Tensor:
@@ -195,7 +199,7 @@ def _shifts(images: Tensor, prob: Probability) -> Tensor:
     shifts = _integer_pairs(sample, [2 * n + 1 for n in most]) - constant(
         most, images.device, torch.long
     )
-    return sample.sometimes(shifts)
+    return sample.with_prob(shifts)
 
 
 def _integer_pairs(sample: PerImage, highs: Sequence[int]) -> Tensor:
@@ -223,7 +227,7 @@ def _reflected(positions: Tensor, size: int) -> Tensor:
     return size - 1 - (size - 1 - positions % (2 * size - 2)).abs()
 
 
-def _pick(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _gather_pixels(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Image n's pixel (i, j) comes from row rows[n, i] and column columns[n, j]."""
     index = columns[:, None].add(rows[:, :, None], alpha=images.shape[3]).flatten(1)
     pixels = images.permute(0, 2, 3, 1).flatten(1, 2)  # [N, H*W, C]

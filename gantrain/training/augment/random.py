@@ -25,13 +25,13 @@ class PerImage(NamedTuple):
     def integers(self, high: int, *shape: int) -> Tensor:
         return torch.randint(high, [len(self.images), *shape], device=self.images.device)
 
-    def fires(self, *shape: int) -> Tensor:
+    def bernoulli(self, *shape: int) -> Tensor:
         return torch.rand(len(self.images), *shape, device=self.images.device) < self.prob
 
-    def sometimes(self, values: Tensor, otherwise: float = 0) -> Tensor:
+    def with_prob(self, values: Tensor, otherwise: float = 0) -> Tensor:
         """Each row of `values` with probability `prob`, and the neutral value in the other rows."""
         return torch.where(
-            self.fires(*[1] * (values.ndim - 1)),
+            self.bernoulli(*[1] * (values.ndim - 1)),
             values,
             constant(otherwise, values.device, values.dtype),
         )

@@ -15,7 +15,7 @@ _BAND_POWER = (10 / 13, 1 / 13, 1 / 13, 1 / 13)
 def band_filter(images: Tensor, prob: Probability) -> Tensor:
     """Give each of four frequency bands a gain of its own, at constant expected power."""
     sample = PerImage(images, prob)
-    gains = (sample.normal(4) * sample.fires(4)).exp2()
+    gains = (sample.normal(4) * sample.bernoulli(4)).exp2()
     gains /= (gains.square() * constant(_BAND_POWER, images.device)).sum(1, keepdim=True).sqrt()
     filtered, remainder = torch.zeros_like(images), images
     for band, dilation in ((3, 1), (2, 2), (1, 4)):
@@ -31,14 +31,14 @@ def band_filter(images: Tensor, prob: Probability) -> Tensor:
 
 def noise(images: Tensor, prob: Probability) -> Tensor:
     sample = PerImage(images, prob)
-    deviation = sample.sometimes(0.1 * sample.normal().abs())
+    deviation = sample.with_prob(0.1 * sample.normal().abs())
     return images + torch.randn_like(images) * broadcast(deviation)
 
 
 def cutout(images: Tensor, prob: Probability) -> Tensor:
     """Zero a rectangle of half the width and height, about a random centre."""
     sample = PerImage(images, prob)
-    half, centres = 0.25 * sample.fires(1), sample.uniform(0, 1, 2, 1)
+    half, centres = 0.25 * sample.bernoulli(1), sample.uniform(0, 1, 2, 1)
     rows, columns = (
         ((torch.arange(side, device=images.device) + 0.5) / side - centres[:, axis]).abs() < half
         for axis, side in enumerate(images.shape[2:])
