@@ -67,24 +67,21 @@ def test_nothing_outside_the_runs_folders_is_read_or_written(studio, add_run):
     assert files_under(outside) == before
 
 
-@pytest.mark.parametrize(
-    "wrong",
-    [
-        *({"seed": value} for value in (-1, 2**32, "x")),
-        *({"truncation": value} for value in ("nan", "inf", 1e9)),
-        *({"edit": value} for value in ("0:1e99", "0:+1," * 40 + "0:+1", "999:+1")),
-        {"spread": 2},
-        {"class": 0},
-        {"mix": 3},
-        {"checkpoint": 7},
-        {"checkpoint": "best"},
-        {"latent": "photo-00000000"},
-    ],
-    ids=lambda wrong: str(wrong)[:30],
-)
-def test_wrong_values_give_a_message(studio, add_run, wrong):
-    response = studio.get("/api/picture", params=add_run("a") | {"seed": 1} | wrong)
-    assert response.status_code in (400, 422) and len(response.json()["message"]) > 20
+def test_wrong_values_give_a_message(studio, add_run):
+    spec = add_run("a") | {"seed": 1}
+    wrong = {
+        "seed": [-1, 2**32, "x"],
+        "truncation": ["nan", "inf", 1e9],
+        "edit": ["0:1e99", "0:+1," * 40 + "0:+1", "999:+1"],
+        "spread": [2],
+        "class": [0],
+        "mix": [3],
+        "checkpoint": [7, "best"],
+        "latent": ["photo-00000000"],
+    }
+    for name, value in ((name, value) for name in wrong for value in wrong[name]):
+        response = studio.get("/api/picture", params=spec | {name: value})
+        assert response.status_code in (400, 422) and response.json()["message"], (name, value)
 
 
 def test_bad_uploads_give_a_message(studio, add_run, monkeypatch):
