@@ -79,9 +79,9 @@ def test_wrong_values_give_a_message(studio, add_run):
         "checkpoint": [7, "best"],
         "latent": ["photo-00000000"],
     }
-    for name, value in ((name, value) for name in wrong for value in wrong[name]):
-        response = studio.get("/api/picture", params=spec | {name: value})
-        assert response.status_code in (400, 422) and response.json()["message"], (name, value)
+    for change in ({name: value} for name in wrong for value in wrong[name]):
+        response = studio.get("/api/picture", params=spec | change)
+        assert response.status_code in (400, 422) and response.json()["message"], change
 
 
 def test_bad_uploads_give_a_message(studio, add_run, monkeypatch):
