@@ -1,5 +1,6 @@
 """Settings from a JSON or TOML file."""
 
+import io
 import json
 import re
 import tomllib
@@ -20,7 +21,6 @@ from gantrain.errors import UsageError
 
 # The likely cause of a syntax error, by a pattern in the file.
 _HINTS = {
-    "\0": "Save it as UTF-8.",
     "[\u201c\u201d\u2018\u2019]": 'Use straight quotes (").',
     "\xa0": "It holds a non-breaking space; type an ordinary one.",
     r"(?m)^\s*(```|//)": "Remove the lines that begin with ``` or //.",
@@ -76,11 +76,13 @@ def _blaming(path: str) -> Iterator[None]:
 
 def _read_pairs(path: Path) -> Iterable[tuple[str, Any]]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        # Released versions read UTF-16 and UTF-32 too, as PowerShell writes them.
+        content = path.read_bytes()
+        text = io.StringIO(content.decode(json.detect_encoding(content)), newline=None).read()
     except OSError as error:
         raise UsageError(f"{error.strerror}.") from None
     except UnicodeDecodeError:
-        raise UsageError("this is not UTF-8 text. Save it as UTF-8.") from None
+        raise UsageError("this is not Unicode text. Save it as UTF-8.") from None
     if not text.strip():
         raise UsageError("the file is empty.")
     if text.lstrip().startswith("["):

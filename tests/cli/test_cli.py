@@ -179,7 +179,7 @@ CONFIGS = {
 
 @pytest.mark.parametrize("name", CONFIGS)
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_a_config_file_as_people_save_it(name, newline, encoding):
     Path(name).write_bytes(CONFIGS[name].replace("\n", newline).encode(encoding))
     values = parsed(f"--config {name}")
@@ -191,8 +191,6 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
     ("content", "message"),
     [
         ('name = "été"'.encode("cp1252"), "Save it as UTF-8"),
-        ("seed = 1".encode("utf-16"), "Save it as UTF-8"),
-        ("seed = 1".encode("utf-16-be"), "Save it as UTF-8"),
         (b'[\n{"seed": 1}\n]', "JSON array"),
         (b"[train]\nseed = 1", "top level"),
         ("name = \u201cx\u201d".encode(), "straight quotes"),

@@ -178,7 +178,7 @@ def test_a_resume_that_forgets_the_optimizers_fails(tiny_models, monkeypatch, tm
 
 
 def test_the_graphs_check_reports_why_steps_run_eagerly(tiny_models, monkeypatch, tmp_path):
-    with pytest.raises(GantrainError, match=r"without CUDA graphs: .*no CUDA device"):
+    with pytest.raises(GantrainError, match=r"without CUDA graphs: .*not a CUDA GPU"):
         training.check_graphs("fast", "cpu", tmp_path)
     monkeypatch.setattr(Trainer, "graph_status", "replaying")
     assert "replay as CUDA graphs" in training.check_graphs("fast", "cpu", tmp_path)
