@@ -38,7 +38,7 @@ class Network(nn.Module):
     def rescale_normalized_weights(self, rms: float) -> None:
         """Bring each of them to this root mean square, without changing the output."""
         for weight in self.normalized_weights():
-            weight *= rms / weight.square().mean().sqrt()
+            weight.mul_(rms / weight.square().mean().sqrt())
 
 
 class Generator(Network):

@@ -59,15 +59,17 @@ class WinogradConv(nn.Module):
         # With one large tile for each image, reading the kernels would take longer than using them.
         tile = 2 if height * width <= 16 else 4
         points, rows, columns = tile + 2, -(-height // tile), -(-width // tile)
-        into, back = zip(
-            *(_winograd_transforms(n, tile, x.dtype) for n in (height, width)), strict=True
-        )
+        into_rows, back_rows = _winograd_transforms(height, tile, x.dtype)
+        into_columns, back_columns = _winograd_transforms(width, tile, x.dtype)
 
-        x = _along_both_axes(*into, x.permute(2, 3, 0, 1))  # [points*rows, points*columns, N*C]
+        x = x.permute(2, 3, 0, 1)
+        x = _along_both_axes(into_rows, into_columns, x)  # [points*rows, points*columns, N*C]
         x = x.view(points, rows, points, columns, -1).transpose(1, 2)
         x = x.reshape(points**2, -1, channels) @ self._kernel(tile)
         x = x.view(points, points, rows, columns, -1).transpose(1, 2)
-        x = _along_both_axes(*back, x.reshape(points * rows, points * columns, -1))
+        x = _along_both_axes(
+            back_rows, back_columns, x.reshape(points * rows, points * columns, -1)
+        )
         x = x.view(height, width, count, -1).permute(2, 0, 1, 3)
         return (x.contiguous() + self.plain.bias).permute(0, 3, 1, 2)  # type: ignore[operator]
 

@@ -63,9 +63,9 @@ def plain_normalized_parameters(
 ) -> list[Any]:
     norms = [(c.left[:, None] * _as_matrix(c.weight) * c.right).sum() for c in convs]
     return [
-        ((c.weight / norm).to(dtype), c.bias.to(dtype))
+        ((c.weight / norm).to(dtype), c.bias.to(dtype))  # type: ignore[union-attr]
         for c, norm in zip(convs, norms, strict=True)
-    ]  # type: ignore[union-attr]
+    ]
 
 
 class _Normalize(torch.autograd.Function):
