@@ -15,7 +15,7 @@ import gantrain
 from gantrain.recipes.fast import STARTER
 from gantrain.runs import checkpoint
 
-STEPS = 4000
+STEPS = 2500
 
 
 def packed(trained: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
