@@ -16,7 +16,9 @@ WEB_RUNTIME := build/onnxruntime-web-$(WEB_VERSION).tgz
 demo: .venv/base-installed
 	$(BIN)/gantrain demo
 
+# Tests start many processes, which under PYTHONDONTWRITEBYTECODE would each compile the source.
 test: .venv/all-installed $(if $(shell command -v npm),$(WEB_RUNTIME))
+	$(BIN)/python -m compileall -q gantrain
 	$(BIN)/python -m pytest -n 2 --dist worksteal --durations 10
 
 # The kernels of x86 CPUs without AVX-512, which have bugs of their own.

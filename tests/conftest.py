@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 # Libraries read these when they are first imported, which is before any fixture.
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HOME": os.path.join(os.devnull, "hub")}  # noqa: PTH118
@@ -26,6 +27,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+# A shell's background job ignores Ctrl-C, and the processes that tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 LAUNCHER_PREFIXES = ("SLURM_", "JSM_", "TORCHELASTIC_", "MASTER_", "GANTRAIN_")
 

@@ -1,5 +1,6 @@
 """Fetching pretrained weights, and failing quickly when offline."""
 
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -47,7 +48,7 @@ def fetching(what: str, cures: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The types depend on the client's HTTP library.
-        reason = str(error).strip().partition("\n")[0][:150] or "no answer"
+        reason = textwrap.shorten(str(error).strip().partition("\n")[0], 150) or "no answer"
         raise Unreachable(
             f"Cannot fetch {what} ({reason}).\n"
             f"Any of these will do:\n  connect, and run the command again;\n{cures}"

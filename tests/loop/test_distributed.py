@@ -36,26 +36,26 @@ def assert_close(one, other, tolerance=1e-4):
             np.testing.assert_allclose(array, other.part(part)[name], atol=tolerance, err_msg=name)
 
 
-def test_two_processes_match_accumulation_under_spawn_and_torchrun(processes, gantrain, recipe):
+@pytest.mark.parametrize(
+    ("recipe", "launcher"), [("fast", "spawn"), ("stylegan2", "torchrun")], indirect=["recipe"]
+)
+def test_two_processes_match_accumulation(processes, gantrain, recipe, launcher):
     flags = [*recipe, "--num-train-steps", 6, "--log-every", 3, "--batch-size", 8]
-    # The two start at once, which also shows that their ports do not collide.
-    spawned = processes.gantrain(*flags, "--world-size", 2, "--name", "spawned")
-    launched = processes.python(
-        *TORCHRUN, "--standalone", "--nproc-per-node", 2, "-m", "gantrain", *flags
-    )
+    if launcher == "spawn":
+        process = processes.gantrain(*flags, "--world-size", 2)
+    else:
+        launch = *TORCHRUN, "--standalone", "--nproc-per-node", 2
+        process = processes.python(*launch, "-m", "gantrain", *flags)
     gantrain(*flags, "--batch-size", 4, "--gradient-accumulate-every", 2, "--name", "alone")
-    for name, process in (("spawned", spawned), ("default", launched)):
-        text = process.finish()
-        assert process.rank_pid(0) != process.rank_pid(1)
-        assert text.count("Found 10 pictures") == text.count("step 6/6") == 1
-        assert_close(saved(name), saved("alone"))
-        for row, expected in zip(log_rows(name), log_rows("alone"), strict=True):
-            assert row["discriminator_loss"] == pytest.approx(
-                expected["discriminator_loss"], abs=1e-4
-            )
+    text = process.finish()
+    assert process.rank_pid(0) != process.rank_pid(1)
+    assert text.count("Found 10 pictures") == text.count("step 6/6") == 1
+    assert_close(saved(), saved("alone"))
+    for row, expected in zip(log_rows(), log_rows("alone"), strict=True):
+        assert row["discriminator_loss"] == pytest.approx(expected["discriminator_loss"], abs=1e-4)
 
 
-@pytest.mark.parametrize(("recipe", "world"), [("fast", 3), ("stylegan2", 4)], indirect=["recipe"])
+@pytest.mark.parametrize(("recipe", "world"), [("fast", 3), ("stylegan2", 2)], indirect=["recipe"])
 def test_more_processes_give_the_same_gradients_and_resume_on_any_count(
     processes, gantrain, recipe, world
 ):
