@@ -63,7 +63,7 @@ def describe(model: Checkpoint) -> str:
     header = model.header
     # An export says only that it was imported, and not from where.
     origin = header.architecture.get("imported")
-    text = f"a {header.settings['image_size']} px model"
+    text = f"a model of {header.settings['image_size']} px"
     if isinstance(origin, str):
         text += f" in {origin}'s format"
     classes = header.architecture["generator"].get("classes")
