@@ -19,6 +19,8 @@ export function href(screen, params = {}) {
 
 export function onNavigate(callback) {
   listener = callback;
+  // Before a link leaves the view, so that Back returns to a slider's last position.
+  addEventListener("click", () => pendingReplace && writeAddress(), { capture: true });
   addEventListener("popstate", () => {
     clearTimeout(pendingReplace);
     Object.assign(address, parse());
@@ -54,5 +56,6 @@ function apply(changes) {
 
 function writeAddress() {
   clearTimeout(pendingReplace);
+  pendingReplace = null;
   history.replaceState(null, "", href(address.screen, address.params));
 }
