@@ -27,7 +27,7 @@ TWINS = {
     "gantrain.training.augment.geometry.sample": geometry.plain_sample,
     "gantrain.training.augment.geometry._MAX_DENSE_SIDE": 0,
     "gantrain.networks.ops.convolve._MAX_UNFOLDED_SIDE": 0,
-    "gantrain.networks.backbone.features.fuse_resnet": lambda network: None,
+    "gantrain.networks.backbone.features.fuse_resnet": lambda network, int8: None,
     "gantrain.runtime.devices._keep_freed_memory": lambda: None,
     "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),
     **{

@@ -15,7 +15,7 @@ import gantrain
 from gantrain.recipes.fast import STARTER
 from gantrain.runs import checkpoint
 
-STEPS = 2500
+STEPS = 5000
 
 
 def packed(trained: checkpoint.Checkpoint) -> checkpoint.Checkpoint:

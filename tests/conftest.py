@@ -136,3 +136,9 @@ def train(gantrain, tiny):
 def processes(tmp_path):
     with Processes(tmp_path) as started:
         yield started
+
+
+@pytest.fixture
+def no_int8(monkeypatch):
+    """For comparing a CPU's step with one that does not round the backbone's features."""
+    monkeypatch.setattr("gantrain.networks.backbone.fused.has_int8_kernels", lambda: False)

@@ -82,7 +82,7 @@ class MethodSettings:
     aug_prob: float | str = flag(
         "auto",
         flags.or_word("auto", probability),
-        "The probability of each augmentation; auto is ADA.",
+        "The probability of each augmentation; auto is ADA. 1 with the default types of fast.",
         TRAINING,
     )
     aug_types: tuple[str, ...] = flag(

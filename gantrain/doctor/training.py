@@ -41,7 +41,7 @@ SETTINGS: dict[str, Any] = {
 _STEPS = 2  # The first has every lazy penalty, and the second has none.
 # The largest relative error of a network's gradient. Rounding flips some ReLUs, so it is far above
 # the precision's epsilon; a wrong kernel gives about 1. CUDA convolves fp32 as TF32, like fp16.
-_TOLERANCES = {"fp32": 0.2, "fp16": 0.2, "bf16": 0.5}
+_TOLERANCES = {"fp32": 0.2, "fp16": 0.2, "bf16": 0.5, "int8": 0.5}
 
 
 def check_step(recipe: str, device: str, precision: str, scratch: Path) -> str:
@@ -57,8 +57,9 @@ def check_step(recipe: str, device: str, precision: str, scratch: Path) -> str:
         name: float(np.linalg.norm(gradient - expected[name]) / np.linalg.norm(expected[name]))
         for name, gradient in _gradients(settings, torch.device(device), precision).items()
     }
+    has_int8 = device == "cpu" and "backbone" in settings
     for name, error in errors.items():
-        if not error <= _TOLERANCES[precision]:
+        if not error <= _TOLERANCES["int8" if has_int8 else precision]:
             raise GantrainError(f"On {device}, the gradient of the {name} is off by {error:.0%}.")
     return f"the gradients on {device} are within {max(errors.values()):.2%} of the reference"
 

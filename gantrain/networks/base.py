@@ -133,6 +133,8 @@ class Discriminator(Network):
 
     # Whether reals and fakes may pass as one batch. Batch statistics would mix them.
     can_join_batches = False
+    # If this is not 0, `labels` may start with so many numbers of the pair's code. See `Pairing`.
+    code_dim = 0
     embedding_dim: int
     contrast_head: nn.Module  # attached by contrastive regularisation
 

@@ -45,6 +45,8 @@ _LARGE_GPU_BYTES = {"quality": 38e9, "gpu": 11e9}
 
 # Where on the learning rate's decay a run starts. Trained weights start at a lower rate.
 _FIRST_STEP = {"random": 10, "pretrained": 40, "resized": 400}
+_CODE_DIM = 24
+_AUG_TYPES = ("color", "translation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,12 +73,16 @@ class Fast(Recipe):
         "fmap_max": 256,
         "learning_rate": 4e-3,
         "ttur_mult": 1.5,
-        "aug_types": ("color", "translation"),
+        "aug_types": _AUG_TYPES,
     }
 
     @classmethod
     def defaults_for(cls, chosen: Overrides) -> Mapping[str, Any]:
-        return cls.defaults | PRESETS[chosen.get("preset", "laptop")]
+        defaults = cls.defaults | PRESETS[chosen.get("preset", "laptop")]
+        # These types help even on large data sets. Others can leak, so they are left to ADA.
+        if set({**defaults, **chosen}.get("aug_types", ())) == set(_AUG_TYPES):
+            defaults.setdefault("aug_prob", 1.0)
+        return defaults
 
     @classmethod
     def widths(cls, settings: core.Settings, levels: int) -> list[int]:
@@ -113,12 +119,15 @@ class Fast(Recipe):
         if settings.preset != "laptop":
             return architecture
         architecture["generator"]["class_gain"] = 0.5
+        architecture["discriminator"]["code_dim"] = _CODE_DIM
+        if backbone:
+            architecture["backbone"]["int8"] = True
         return self._with_starter(
             architecture
             | {
                 # Backbone features barely depend on colour, so the pixel head counts extra.
-                "pixel_weight": 8,
-                "pairing": {"codes": 48, "noise": 0.5, "feature_weight": 0.3, "pixel_weight": 1.0},
+                "pixel_weight": 2,
+                "pairing": {"codes": _CODE_DIM, "noise": 0.3},
                 "weight_schedule": {
                     "rms": 0.1,
                     "rate_factors": {"generator": 7.5, "discriminator": 5.0},
@@ -165,9 +174,10 @@ class Fast(Recipe):
             return None
         pinned = getattr(self, "architecture", {}).get("backbone")
         input_size = pinned["input_size"] if pinned else self._backbone_input_size()
+        int8 = pinned.get("int8", False) if pinned else self.settings.preset == "laptop"
         upsampling = "nearest-exact" if self.settings.pixel_art else "bilinear"
         with seeded("unused initial weights"):
-            return Backbone(*load_pretrained(self.settings.backbone), input_size, upsampling)
+            return Backbone(*load_pretrained(self.settings.backbone), input_size, upsampling, int8)
 
     def _backbone_input_size(self) -> int | str:
         """Small pictures are upsampled. That costs time, but each step then teaches more."""

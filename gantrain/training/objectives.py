@@ -46,7 +46,7 @@ class Objectives:
             fake = self.fakes(batch, real)
         if shared is not None:
             shared += [real, fake]
-        real, fake, auxiliary_loss = self._detached_with_logits(real, fake, batch)
+        real, fake, auxiliary_loss = self._detached_with_logits(real, fake)
         loss = self._method.loss.discriminator(real.logits, fake.logits)
         sign = self._method.loss.real_sign(real.logits, fake.logits)
         penalties = self._penalties("discriminator", real, fake)
@@ -64,9 +64,9 @@ class Objectives:
             real = self.reals(batch) if needs_reals else ForwardPass(batch.reals, [], [])
             fake = self.fakes(batch, real)
         with _frozen(self._method.discriminator):
-            fake, _ = self.with_logits(fake, batch)
+            fake, _ = self.with_logits(fake, fake.labels)
             if needs_real_logits:
-                real, _ = self.with_logits(real, batch)
+                real, _ = self.with_logits(real, fake.labels)
         loss = self._method.loss.generator(real.logits, fake.logits, epochs)
         penalties = self._penalties("generator", real, fake)
         return sum(penalties.values(), loss), {"generator_loss": loss} | penalties
@@ -91,26 +91,26 @@ class Objectives:
     def fakes(self, batch: MicroBatch, real: ForwardPass) -> ForwardPass:
         generator, pairing = self._method.generator, self._method.pairing
         self._reseed(batch, "fakes")
-        z, guides = generator.random_latents(len(batch.reals)), batch.guides
+        z, labels, guides = generator.random_latents(len(batch.reals)), batch.labels, batch.guides
         if pairing:
-            z = pairing.latents(z, real, batch.labels)
+            z = pairing.latents(z, real, labels)
+            if self._method.discriminator.code_dim:
+                labels = pairing.labels_with_code(z, labels)
         with autocast(z.device, self._precision):
             images = self._generate(z, batch.labels, guides)
         if generator.tileable:  # Shifted with wrap-around, so that the seams can be seen.
             images, guides = apply_transform("offset", images.float(), guides, 1.0)
-        if pairing:
-            self._reseed(
-                batch, "reals"
-            )  # The same seed gives both of a pair the same augmentation.
-        return self._augmented_features(images, guides)
+        if pairing:  # The same seed gives both of a pair the same augmentation.
+            self._reseed(batch, "reals")
+        return self._augmented_features(images, guides)._replace(labels=labels)
 
     def with_logits(
-        self, side: ForwardPass, batch: MicroBatch
+        self, side: ForwardPass, labels: Tensor | None
     ) -> tuple[ForwardPass, Tensor | float]:
         """Also returns any auxiliary loss of the discriminator's own layers."""
         with autocast(side.images.device, self._precision):
-            logits, auxiliary_loss = self._logits(side.features, batch.labels)
-        return side._replace(logits=logits), auxiliary_loss
+            logits, auxiliary_loss = self._logits(side.features, labels)
+        return side._replace(logits=logits, labels=labels), auxiliary_loss
 
     def _augmented_features(self, images: Tensor, guides: Tensor | None) -> ForwardPass:
         with autocast(images.device, self._precision):
@@ -118,7 +118,7 @@ class Objectives:
         return ForwardPass(images, features, [])
 
     def _detached_with_logits(
-        self, real: ForwardPass, fake: ForwardPass, batch: MicroBatch
+        self, real: ForwardPass, fake: ForwardPass
     ) -> tuple[ForwardPass, ForwardPass, Tensor | float]:
         needs_grad = "discriminator" in self._penalized
         real, fake = (
@@ -126,27 +126,31 @@ class Objectives:
             for side in (real, fake)
         )
         can_join = self._method.discriminator.can_join_batches and not needs_grad
-        if can_join and uses_gpu_path(batch.reals):
-            return self._with_joint_logits(real, fake, batch)
+        if can_join and uses_gpu_path(real.images):
+            return self._with_joint_logits(real, fake)
         with SecondOrderConvolutions() if needs_grad else nullcontext():
-            real, real_loss = self.with_logits(real, batch)
-            fake, fake_loss = self.with_logits(fake, batch)
+            real, real_loss = self.with_logits(real, fake.labels)
+            fake, fake_loss = self.with_logits(fake, fake.labels)
         return real, fake, real_loss + fake_loss
 
     def _with_joint_logits(
-        self, real: ForwardPass, fake: ForwardPass, batch: MicroBatch
+        self, real: ForwardPass, fake: ForwardPass
     ) -> tuple[ForwardPass, ForwardPass, Tensor | float]:
         """One batch of both, which launches half as many kernels."""
         features = [torch.cat(pair) for pair in zip(real.features, fake.features, strict=True)]
-        labels = None if batch.labels is None else batch.labels.repeat(2, 1)
-        with autocast(batch.reals.device, self._precision):
+        labels = None if fake.labels is None else fake.labels.repeat(2, 1)
+        with autocast(real.images.device, self._precision):
             logits, mean_loss = self._joint_logits(features, labels)
         real_logits, fake_logits = map(list, zip(*(head.chunk(2) for head in logits), strict=True))
-        return real._replace(logits=real_logits), fake._replace(logits=fake_logits), 2 * mean_loss
+        real = real._replace(logits=real_logits, labels=fake.labels)
+        return real, fake._replace(logits=fake_logits), 2 * mean_loss
 
     def _penalties(self, network: str, real: ForwardPass, fake: ForwardPass) -> Metrics:
-        penalties = self._method.penalties.items()
-        return {name: term(real, fake) for name, term in penalties if term.network == network}
+        return {
+            name: term(real, fake)
+            for name, term in self._method.penalties.items()
+            if term.enabled and term.network == network
+        }
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """Pairs each fake with a real picture, so that the generator cannot neglect any part of the data.
 
-Part of each latent is a noisy code of one real in the batch, and the fake is pulled gently
-towards that real. The codes are whitened principal components, so the latents remain close to
-standard normal, and sampling needs no data. The idea is from IC-GAN (Casanova et al., 2021).
+Part of each latent is a noisy code of one real in the batch. The discriminator is conditioned on
+that code for both pictures, so a fake must resemble the reals that have such a code. The codes are
+whitened principal components, so the latents remain close to standard normal, and sampling needs
+no data. The idea is from IC-GAN (Casanova et al., 2021).
+
+A run's stored recipe may instead ask for a reconstruction loss between the two pictures.
 """
 
 from collections.abc import Iterable, Sequence
@@ -18,6 +21,7 @@ from gantrain.runtime.devices import full_precision
 from gantrain.training.regularizers import ForwardPass, Penalty
 
 _THUMBNAIL = (4, 4)
+_CODE_GAIN = 0.4  # in the discriminator, where a class counts 1
 # A small data set gets a short code, so that the generator cannot memorise individual images.
 _PICTURES_PER_CODE = 8
 
@@ -34,13 +38,14 @@ class Pairing(Penalty):
         classes: int,
         codes: int,
         noise: float,  # the standard deviation of the noise in a code
-        feature_weight: float,
-        pixel_weight: float,
+        feature_weight: float = 0.0,  # of the reconstruction loss, as is the next
+        pixel_weight: float = 0.0,
         grid: int,  # Features are compared in grid x grid regions. With 1, position is ignored.
     ) -> None:
         super().__init__("generator")
         self.feature_channels, self.noise, self.grid = list(feature_channels), noise, grid
         self.feature_weight, self.pixel_weight = feature_weight, pixel_weight
+        self.enabled = bool(feature_weight or pixel_weight)
         size = sum(self.feature_channels[-2:]) + 3 * _THUMBNAIL[0] * _THUMBNAIL[1]
         self.register_buffer("center", torch.zeros(1 + classes, size))
         self.register_buffer("axes", torch.zeros(size, codes))
@@ -60,6 +65,12 @@ class Pairing(Penalty):
         signal = self.signal[:count]
         mixed = signal * codes[:, :count] + (1 - signal.square()).sqrt() * z[:, :count]
         return torch.cat([mixed, z[:, count:]], 1)
+
+    def labels_with_code(self, z: Tensor, labels: Tensor | None) -> Tensor:
+        """What the discriminator is told of both pictures in a pair: the code, then the class."""
+        count = min(len(self.signal), z.shape[1])
+        code = z[:, :count] * (_CODE_GAIN * self.signal[:count])
+        return code if labels is None else torch.cat([code, labels], 1)
 
     def forward(self, real: ForwardPass, fake: ForwardPass) -> Tensor:
         # 8x8 thumbnails, or the mean colour if the grid is 1.

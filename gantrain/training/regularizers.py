@@ -20,6 +20,7 @@ class ForwardPass(NamedTuple):
     images: Tensor  # before augmentation
     features: Features  # the first is the augmented images
     logits: Logits
+    labels: Tensor | None = None  # what the discriminator is conditioned on
 
     def squared_grad_norm(self) -> Tensor:
         """[N]: |d logits / d images|^2, at the augmented images. For the discriminator's update."""
@@ -36,6 +37,8 @@ def _checked_network(network: str) -> str:
 
 class Penalty(nn.Module):
     """A term of one network's loss, computed from the step's own forward passes."""
+
+    enabled = True
 
     def __init__(
         self, network: str, compute: Callable[[ForwardPass, ForwardPass], Tensor] | None = None

@@ -161,9 +161,11 @@ def test_the_fast_recipes_classes_carry_over_too(train, fine_tune):
     old, new = saved("source").arrays, saved(number=0).arrays
     assert np.array_equal(new["generator.embedding"][0], old["generator.embedding"][2])
     output = "discriminator.heads.0.6.weight"
-    assert is_proportional(new[output][:2], old[output][[0, 3]]) and len(new[output]) == 3
+    shared = 1 + saved().header.architecture["discriminator"]["code_dim"]
+    assert is_proportional(new[output][:-1], old[output][[*range(shared), shared + 2]])
+    assert len(new[output]) == shared + 2
     fine_tune(1, "--name", "flat")
-    assert is_proportional(saved("flat", 0).arrays[output], old[output][:1])
+    assert is_proportional(saved("flat", 0).arrays[output], old[output][:shared])
 
 
 @needs_posix

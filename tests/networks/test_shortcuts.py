@@ -45,7 +45,7 @@ def test_resampling_by_matrices_agrees_with_the_filters(margin):
     assert_twins(geometry.downsample, geometry.plain_downsample, (2, 3, 26, 26))
 
 
-def test_a_fuse_resnetd_resnet_computes_the_same():
+def test_a_fused_resnet_computes_the_same():
     torch.manual_seed(0)
     plain = timm.models.ResNet(timm.models.resnet.BasicBlock, (1, 1, 1, 1), zero_init_last=False)
     plain(torch.randn(4, 3, 32, 32))  # so that the batch norms have something to fold

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from gantrain.config.method import AUGMENTATION_TYPES
+from gantrain.recipes.registry import resolve
 from gantrain.training.augment import TRANSFORMS, Augmentation, color, geometry
 
 
@@ -78,3 +79,17 @@ def test_ada_rises_while_the_discriminator_is_sure_and_falls_to_zero():
         for _ in range(steps):
             augmentation.observe(real_sign, 16)
         assert augmentation.prob == pytest.approx(expected * 4 * 16 / 500_000)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, 1.0),
+        ({"aug_types": ("translation", "color")}, 1.0),
+        ({"aug_types": ("color", "blit")}, "auto"),
+        ({"aug_prob": "auto"}, "auto"),
+        ({"recipe": "stylegan2"}, "auto"),
+    ],
+)
+def test_only_the_default_types_of_fast_always_apply(flags, expected):
+    assert resolve({"data": ("x",), **flags}, None, 1).aug_prob == expected

@@ -223,6 +223,7 @@ def test_a_gpus_augmentation_agrees_with_a_cpus(name):
 
 
 @pytest.mark.parametrize("recipe_name", RECIPES)
+@pytest.mark.usefixtures("no_int8")
 def test_a_gpus_branches_compute_the_cpus_step(small, recipe_name):
     def two_steps():
         trainer = small(

@@ -125,3 +125,24 @@ def test_position_embeddings_tell_the_same_patch_in_two_places_apart(make_traine
     assert discriminator(features)[-1].std() < 1e-6
     trainer.train(reals_for(trainer))
     assert discriminator(features)[-1].std() > 1e-4
+
+
+def test_the_discriminator_judges_both_of_a_pair_by_its_code(make_trainer):  # noqa: F811
+    trainer = make_trainer("fast")
+    trainer.method.pairing.signal.fill_(0.9)
+    [batch] = trainer.micro_batches(reals_for(trainer))
+    given, forward = [], trainer.discriminator.forward
+    trainer.discriminator.forward = lambda x, labels: given.append(labels) or forward(x, labels)
+    trainer.objectives.discriminator(batch, None)
+    for_reals, for_fakes = given
+    assert torch.equal(for_reals, for_fakes) and for_reals.std(0).min() > 0
+    features = trainer.objectives.reals(batch).features
+    own, others = (forward(features, codes) for codes in (for_reals, for_reals.roll(1, 0)))
+    assert not any(map(torch.allclose, own, others))
+    assert all(map(torch.equal, forward(features), forward(features, 0 * for_reals)))
+
+
+def test_numbers_that_hold_no_code_are_hidden_from_the_discriminator():
+    labels = calibrated(24).labels_with_code(torch.randn(2, 10), torch.eye(2))
+    assert labels[:, :3].all() and not labels[:, 3:8].any()
+    assert torch.equal(labels[:, 8:], torch.eye(2))

@@ -106,6 +106,7 @@ def test_replaying_the_fakes_equals_keeping_them(make_trainer, recipe_name):
 
 
 @both_recipes
+@pytest.mark.usefixtures("no_int8")
 def test_the_plain_path_computes_the_same_step(make_trainer, recipe_name):
     def means():
         trainer = make_trainer(recipe_name, aug_prob=0.5)
@@ -229,6 +230,7 @@ def test_out_of_memory_at_two_images_says_what_to_lower(train, monkeypatch):
 
 
 @both_recipes
+@pytest.mark.usefixtures("no_int8")
 def test_the_networks_trace_as_whole_graphs_that_compute_the_same_step(
     make_trainer, monkeypatch, recipe_name
 ):
@@ -323,7 +325,7 @@ def test_training_learns_both_modes_of_the_data_for_their_own_classes(
     halves = np.zeros((16, 16, 3), np.uint8)
     halves[:8] = 255
     pixels, labels = np.stack([halves, 255 - halves] * 2), np.eye(3, dtype=np.float32)[[0, 1, 0, 1]]
-    for _ in range(80):
+    for _ in range(240 if recipe_name == "fast" else 80):
         trainer.train(Batch(pixels, labels))
     images = trainer.generator_ema(
         torch.randn(4, trainer.generator.latent_dim), torch.tensor(labels)

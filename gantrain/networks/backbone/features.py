@@ -30,6 +30,7 @@ class Backbone(nn.Module):
         weights: Mapping[str, Tensor],
         input_size: int | str,  # what images are resized to: a square's side, or "160x90"
         upsampling: str = "bilinear",
+        int8: bool = False,
     ) -> None:
         super().__init__()
         self.model, self.input_size, self.upsampling = model, input_size, upsampling
@@ -46,7 +47,7 @@ class Backbone(nn.Module):
         self.register_buffer("scale", 0.5 / deviation)
         self.register_buffer("shift", (0.5 - mean) / deviation)
         self.eval().requires_grad_(False)
-        fuse_resnet(self.network)
+        fuse_resnet(self.network, int8)
         self.shapes = [tuple(x.shape[1:]) for x in self(torch.zeros(1, 3, 8, 8))]
 
     def cast_convolutions(self, dtype: torch.dtype) -> None:

@@ -9,13 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from gantrain.networks.backbone.int8 import Int8Conv, has_int8_kernels
 from gantrain.networks.ops.platform import is_eager_fp32_on_a_cpu
 
 # Winograd's transforms cost in proportion to the map, and save in proportion to the channels.
 _MIN_WINOGRAD_CHANNELS, _MAX_WINOGRAD_SIDE = 256, 16
 
 
-def fuse_resnet(network: nn.Module) -> None:
+def fuse_resnet(network: nn.Module, int8: bool = False) -> None:
+    """With `int8`, speed is bought with rounding errors, on the CPUs that have such kernels."""
     # In timm's ResNets, layers run in the order in which they are declared. Elsewhere that is not
     # certain, so other families are left as they are.
     if not any(type(part).__module__ == "timm.models.resnet" for part in network.modules()):
@@ -25,17 +27,20 @@ def fuse_resnet(network: nn.Module) -> None:
             list(part.named_children())
         ):
             if type(layer) is nn.Conv2d and type(following) is nn.BatchNorm2d:
-                part.add_module(name, _fastest(fuse_conv_bn_eval(layer, following)))
+                part.add_module(name, _fastest(fuse_conv_bn_eval(layer, following), int8))
                 part.add_module(next_name, nn.Identity())
             elif type(layer) is nn.ReLU and type(following) is nn.MaxPool2d:
                 part.add_module(name, following)  # They commute, and the ReLU gets 4x fewer values.
                 part.add_module(next_name, layer)
 
 
-def _fastest(conv: nn.Conv2d) -> nn.Module:
+def _fastest(conv: nn.Conv2d, int8: bool) -> nn.Module:
     shape = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
     if shape == ((7, 7), (2, 2), (3, 3), (1, 1), 1):
         return StemConv(conv)
+    keeps_size = (conv.kernel_size, conv.padding) in (((1, 1), (0, 0)), ((3, 3), (1, 1)))
+    if int8 and keeps_size and shape[3:] == ((1, 1), 1) and has_int8_kernels():
+        return Int8Conv(conv)
     is_wide = conv.in_channels >= _MIN_WINOGRAD_CHANNELS
     return WinogradConv(conv) if is_wide and shape == ((3, 3), *[(1, 1)] * 3, 1) else conv
 

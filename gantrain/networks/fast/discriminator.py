@@ -32,14 +32,16 @@ class FastDiscriminator(Discriminator):
         most_pixel_width: int,
         patch_widths: list[int],  # for each of the backbone's maps, the finest first
         position_grid: int = 0,  # the side of each patch head's position embeddings, if any
+        code_dim: int = 0,
         backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
+        self.code_dim, self.classes = code_dim, classes
         # In a tuple, which hides its weights from checkpoints and optimisers.
         self._backbone = (backbone,) if backbone else ()
         inputs = [shape[0] for shape in backbone.shapes] if backbone else []
         self.standardizers = nn.ModuleList(map(Standardizer, inputs))
-        outputs = 1 + classes  # a logit, and what each class adds to it
+        outputs = 1 + code_dim + classes  # a logit, and what the code and each class add to it
         size, widths = Size.of(image_size), patch_widths[: len(inputs)]
         self.heads = nn.ModuleList(
             [pixel_head(channels + guided, outputs, size, pixel_width, most_pixel_width)]
@@ -66,7 +68,7 @@ class FastDiscriminator(Discriminator):
         return list(map(channels_last, features))
 
     def forward(self, features: Features, labels: Tensor | None = None) -> Logits:
-        class_weights = None if labels is None else F.pad(labels, (1, 0), value=1)[:, :, None, None]
+        output_weights = self._output_weights(labels, features[0])
         embeddings = [None, *self.position_embeddings]
         convs = _convs_in(self)
         # Frozen, as in the generator's update, the weights still have the last update's norms.
@@ -81,12 +83,21 @@ class FastDiscriminator(Discriminator):
                     F.conv2d(x, *parameters[conv], conv.stride, conv.padding), LEAKY_SLOPE
                 )
             logits = F.conv2d(x, *parameters[output])
-            if class_weights is not None:
-                logits = (logits * class_weights).sum(1, keepdim=True)
+            if output_weights is not None:
+                logits = (logits * output_weights).sum(1, keepdim=True)
             if embedding is not None:
                 logits = logits + _projected(x, embedding)
             all_logits.append(logits)
         return all_logits
+
+    def _output_weights(self, labels: Tensor | None, images: Tensor) -> Tensor | None:
+        """[N, outputs, 1, 1], for a projection discriminator. A missing code counts as zero."""
+        if labels is None and not self.code_dim:
+            return None
+        labels = images.new_zeros(len(images), 0) if labels is None else labels
+        if missing := self.code_dim + self.classes - labels.shape[1]:
+            labels = F.pad(labels, (missing, 0))
+        return F.pad(labels, (1, 0), value=1)[:, :, None, None]
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
         """A layer is the convolutions at one depth, across all heads."""

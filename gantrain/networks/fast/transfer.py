@@ -79,6 +79,7 @@ def discriminator_weights(
     old: Weights, discriminator: FastDiscriminator, change: Change
 ) -> Weights:
     fresh, weights = discriminator.state_dict(), dict(old)
+    old_shared, shared = (1 + side.get("code_dim", 0) for side in (change.old, change.new))
     for number, head in enumerate(discriminator.heads):
         first, last = (f"heads.{number}.{n}" for n in (0, 2 * len(list(head.children())) - 2))
         weight, wanted = old[f"{first}.weight"], fresh[f"{first}.weight"].shape[1]
@@ -91,5 +92,8 @@ def discriminator_weights(
             and old[f"{last}.weight"].shape[1:] == fresh[f"{last}.weight"].shape[1:]
         ):
             for name in (f"{last}.weight", f"{last}.bias"):
-                weights[name] = change.by_class(old[name], 0 * fresh[name], 0, shared=1)
+                rows = torch.cat(
+                    [with_length(old[name][:old_shared], 0, shared), old[name][old_shared:]]
+                )
+                weights[name] = change.by_class(rows, 0 * fresh[name], 0, shared)
     return weights
