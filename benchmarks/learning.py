@@ -40,8 +40,7 @@ class Case(NamedTuple):
 
 
 CASES = {
-    **{name: Case(name) for name in ("flowers", "motorbikes", "emoji")},
-    "demo": Case("demo", 32),
+    **{name: Case(name) for name in ("flowers", "motorbikes", "emoji", "demo")},
     "flowers-128": Case("flowers", 128),
     "flowers-classes": Case("flowers", flags=("--conditional",)),
     "motorbikes-100": Case("motorbikes", limit=100),

@@ -89,7 +89,7 @@ def _discriminator_too_strong(run: RunSummary) -> Problem | None:
         fmean(row[name] for row in recent) for name in ("discriminator_loss", "real_sign")
     )
     is_adaptive = run.setting("aug_prob") == "auto" and bool(run.setting("aug_types"))
-    augment = "more --aug-types" if is_adaptive else "--aug-prob auto with some --aug-types"
+    augment = "more --aug-types" if is_adaptive else "--aug-prob auto with more --aug-types"
     if loss < _WON_LOSS.get(run.header.architecture.get("loss", ""), 0):
         penalty = "a higher --r1-gamma, " if "r1_gamma" in run.settings else ""
         return Problem(
