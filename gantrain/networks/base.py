@@ -158,6 +158,10 @@ class Discriminator(Network):
         """The same for a batch whose first half is real, and whose second is fake."""
         return self.logits_and_loss(features, labels)
 
+    def class_logits(self, features: Features) -> Tensor | None:
+        """[N, classes], if the network has an auxiliary classifier."""
+        return None
+
     def embed(self, images: Tensor) -> Tensor:
         """[N, embedding_dim]: the last feature map, flattened."""
         raise NotImplementedError

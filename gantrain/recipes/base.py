@@ -223,6 +223,7 @@ class Recipe:
                 relative_to_mean=settings.rel_disc_loss,
                 top_k=top_k if settings.top_k_training else None,
             ),
+            class_weight=architecture.get("class_weight", 0.0),
             penalties=self.penalties(),
             regularizers=self.regularizers(),
             augmentation=Augmentation(settings.aug_types, fixed_prob, **architecture["ada"]),

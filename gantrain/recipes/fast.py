@@ -122,6 +122,9 @@ class Fast(Recipe):
         architecture["discriminator"]["code_dim"] = _CODE_DIM
         if backbone:
             architecture["backbone"]["int8"] = True
+        if backbone and self.classes > 1:
+            architecture["discriminator"]["has_classifier"] = True
+            architecture["class_weight"] = 0.5
         return self._with_starter(
             architecture
             | {

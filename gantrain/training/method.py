@@ -17,6 +17,7 @@ class Method:
     generator: Generator
     discriminator: Discriminator
     loss: AdversarialLoss
+    class_weight: float  # of the auxiliary classifier's cross-entropy, in the generator's loss
     penalties: dict[str, Penalty]
     regularizers: dict[str, Regularizer]
     augmentation: Augmentation

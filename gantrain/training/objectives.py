@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.ops.platform import uses_gpu_path
@@ -50,6 +51,8 @@ class Objectives:
         loss = self._method.loss.discriminator(real.logits, fake.logits)
         sign = self._method.loss.real_sign(real.logits, fake.logits)
         penalties = self._penalties("discriminator", real, fake)
+        if (class_loss := self._class_loss(real, batch)) is not None:
+            penalties["real_class_loss"] = class_loss
         metrics = {"discriminator_loss": loss, "real_sign": sign} | penalties
         return sum(penalties.values(), loss + auxiliary_loss), metrics
 
@@ -67,8 +70,11 @@ class Objectives:
             fake, _ = self.with_logits(fake, fake.labels)
             if needs_real_logits:
                 real, _ = self.with_logits(real, fake.labels)
+            class_loss = self._class_loss(fake, batch)
         loss = self._method.loss.generator(real.logits, fake.logits, epochs)
         penalties = self._penalties("generator", real, fake)
+        if class_loss is not None:
+            penalties["fake_class_loss"] = self._method.class_weight * class_loss
         return sum(penalties.values(), loss), {"generator_loss": loss} | penalties
 
     def lazy(
@@ -144,6 +150,13 @@ class Objectives:
         real_logits, fake_logits = map(list, zip(*(head.chunk(2) for head in logits), strict=True))
         real = real._replace(logits=real_logits, labels=fake.labels)
         return real, fake._replace(logits=fake_logits), 2 * mean_loss
+
+    def _class_loss(self, side: ForwardPass, batch: MicroBatch) -> Tensor | None:
+        """The classifier learns from reals alone, so fakes cannot teach it an easier rule."""
+        logits = self._method.discriminator.class_logits(side.features)
+        if logits is None or batch.labels is None:
+            return None
+        return F.cross_entropy(logits, batch.labels)
 
     def _penalties(self, network: str, real: ForwardPass, fake: ForwardPass) -> Metrics:
         return {

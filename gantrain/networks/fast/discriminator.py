@@ -16,6 +16,8 @@ from gantrain.networks.ops.platform import compute_dtype, constant, safe_for_bat
 from gantrain.networks.ops.shapes import area_resized, resizing_matrix
 from gantrain.networks.ops.spectral import SpectralConv, normalized_parameters, power_iteration
 
+_CLASSIFIER_GAIN = 0.1  # It has many inputs, so the heads' learning rate would be too high for it.
+
 
 class FastDiscriminator(Discriminator):
     can_join_batches = True
@@ -33,6 +35,7 @@ class FastDiscriminator(Discriminator):
         patch_widths: list[int],  # for each of the backbone's maps, the finest first
         position_grid: int = 0,  # the side of each patch head's position embeddings, if any
         code_dim: int = 0,
+        has_classifier: bool = False,  # a linear one, on the backbone's two deepest maps
         backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
@@ -52,6 +55,9 @@ class FastDiscriminator(Discriminator):
         self.position_embeddings = nn.ParameterList(
             torch.zeros(1, width, position_grid, position_grid) for width in widths if position_grid
         )
+        self._classified_channels = inputs[-2:]
+        weight = torch.zeros(classes, sum(self._classified_channels))
+        self.classifier = nn.Parameter(weight) if has_classifier else None
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for backbone in self._backbone:  # so that `.to()` moves it too
@@ -89,6 +95,13 @@ class FastDiscriminator(Discriminator):
                 logits = logits + _projected(x, embedding)
             all_logits.append(logits)
         return all_logits
+
+    def class_logits(self, features: Features) -> Tensor | None:
+        if self.classifier is None:
+            return None
+        maps = zip(features[-2:], self._classified_channels, strict=True)
+        pooled = [x[:, :count].float().mean((2, 3)) for x, count in maps]  # without the guide
+        return _CLASSIFIER_GAIN * F.linear(torch.cat(pooled, 1), self.classifier)
 
     def _output_weights(self, labels: Tensor | None, images: Tensor) -> Tensor | None:
         """[N, outputs, 1, 1], for a projection discriminator. A missing code counts as zero."""

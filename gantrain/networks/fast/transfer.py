@@ -96,4 +96,6 @@ def discriminator_weights(
                     [with_length(old[name][:old_shared], 0, shared), old[name][old_shared:]]
                 )
                 weights[name] = change.by_class(rows, 0 * fresh[name], 0, shared)
+    if "classifier" in old and "classifier" in fresh:
+        weights["classifier"] = change.by_class(old["classifier"], fresh["classifier"], 0)
     return weights
