@@ -51,7 +51,9 @@ def interrupted(train, monkeypatch):
             patch.setattr(Trainer, "train", lambda *a: os.kill(os.getpid(), number) or step(*a))
             train(*words, status=128 + number)
 
-    return run
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, a run ignores it.
+    yield run
+    signal.signal(signal.SIGHUP, inherited)
 
 
 @needs_posix

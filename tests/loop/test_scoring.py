@@ -20,7 +20,7 @@ from gantrain.networks.base import Generator
 from gantrain.reporting import advice
 from gantrain.training.trainer import Trainer
 from tests.scoring_support import give_scores, score_rows
-from tests.support import differing, needs_posix, saved
+from tests.support import differing, draw_pictures, needs_posix, saved
 
 WARNINGS = {
     "collapse": "have collapsed",
@@ -163,7 +163,9 @@ def _short_warmup(monkeypatch):
 @pytest.mark.usefixtures("_short_warmup")
 class TestWarnings:
     def test_a_healthy_run_gets_none(self, scored):
-        outcome = scored(20, "--calculate-fid-num-images", 64, "--log-every", 1)
+        # To the untrained extractor, ten pictures are nearer to their mean than to each other.
+        data = draw_pictures(Path("many"), range(64))
+        outcome = scored(20, "--data", data, "--calculate-fid-num-images", 64, "--log-every", 1)
         assert score_rows() and warnings_in(outcome.text) == set()
 
     def test_a_generator_that_ignores_its_latent(self, scored, monkeypatch):
@@ -198,8 +200,8 @@ class TestWarnings:
         ([40, 20, 25, 30], "1 is the best, at step 1. The run has been", {"decline"}),
     ],
 )
-def test_the_status_follows_the_scores(distances, status, warnings, scored, gantrain):
-    scored(3, "--save-every", 1)
+def test_the_status_follows_the_scores(distances, status, warnings, train, gantrain):
+    train(3, "--save-every", 1, "--extractor", "none")
     give_scores(dict(enumerate(distances)))
     outcome = gantrain("report")
     assert status in outcome.out and warnings_in(outcome.err) == warnings
