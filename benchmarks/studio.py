@@ -117,7 +117,7 @@ def latency(page, server, url):
     page.goto(url)
     page.locator(".card").wait_for()
     clock = Clock(server)
-    page.goto(f"{url}#/explore?run=default&checkpoint=0")
+    page.evaluate("location.hash = '#/explore?run=default&checkpoint=0'")
     count = page.evaluate(ALL_LOADED)
     yield row(f"First grid, {count} pictures", clock.elapsed())
 
@@ -158,7 +158,10 @@ def idle_cost(page, server, url, folder, seconds):
 
 
 def memory(server, url, checkpoints, pictures):
-    with httpx.Client(base_url=url, timeout=None, trust_env=False) as client:
+    base_url, token = url.split("?token=")
+    with httpx.Client(
+        base_url=base_url, params={"token": token}, timeout=None, trust_env=False
+    ) as client:
         for number in range(checkpoints):
             for seed in range(pictures):
                 spec = {"run": "default", "checkpoint": number, "seed": seed}

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -12,8 +13,8 @@ def skip_or_fail_in_ci(reason):
     (pytest.fail if "CI" in os.environ else pytest.skip)(reason)
 
 
-@pytest.fixture(scope="module")
-def browser():
+@contextmanager
+def chromium():
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE_MS)
@@ -24,6 +25,12 @@ def browser():
         arguments = ["--disable-quic", "--disable-gpu"]
         with playwright.chromium.launch(executable_path=path, args=arguments) as browser:
             yield browser
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -17,7 +17,7 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.studio import queries
 from gantrain.studio.collection import Collection
 from gantrain.studio.explorer import Explorer
-from gantrain.studio.guards import LocalOnly
+from gantrain.studio.guards import Access, LocalOnly
 from gantrain.studio.jobs import File, Jobs, error_message
 from gantrain.studio.queries import SavedId
 from gantrain.studio.runs import NotFound, Runs
@@ -31,7 +31,7 @@ PictureQuery = Annotated[queries.PictureQuery, Query()]
 GroupQuery = Annotated[queries.GroupQuery, Query()]
 
 
-def create_app(explorer: Explorer) -> FastAPI:
+def create_app(explorer: Explorer, access: Access) -> FastAPI:
     jobs = Jobs()
 
     @asynccontextmanager
@@ -47,7 +47,8 @@ def create_app(explorer: Explorer) -> FastAPI:
         _collect_routes(explorer, jobs),
         _job_routes(jobs),
     ):
-        app.include_router(router, prefix="/api")
+        app.include_router(router, prefix="/api", dependencies=[Depends(access.require_token)])
+    app.add_api_route("/enter", access.redeem)
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say text/plain.
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     for kind in (GantrainError, RequestValidationError, HTTPException, Exception):

@@ -1,12 +1,16 @@
-"""Keeps other web sites away from the studio.
+"""Keeps other users and other web sites away from the studio.
 
-Listening on loopback is not enough: any page in the user's browser can send requests there.
+Listening on loopback is not enough: every user of the machine can send requests there, and so can
+any page in the browser.
 """
 
 import re
+import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 # Any port, because an SSH tunnel may use another than ours.
@@ -19,6 +23,29 @@ _RESPONSE_HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+_NO_TOKEN = "Open the whole address that `gantrain studio` printed. Each start has a new token."
+
+
+class Access:
+    """The token that a request must carry. Not in a cookie, which goes to every port of a host."""
+
+    def __init__(self) -> None:
+        self.token = secrets.token_hex(16)
+        # For the browser that we start. Other users can read its command line, so this works once.
+        self.ticket = secrets.token_hex(16)
+
+    async def require_token(self, request: Request) -> None:
+        _require(request.query_params.get("token", ""), self.token)
+
+    async def redeem(self, ticket: str) -> RedirectResponse:
+        _require(ticket, self.ticket)
+        self.ticket = secrets.token_hex(16)
+        return RedirectResponse(f"/?token={self.token}")
+
+
+def _require(given: str, secret: str) -> None:
+    if not secrets.compare_digest(given.encode(), secret.encode()):
+        raise HTTPException(403, _NO_TOKEN)
 
 
 class LocalOnly:

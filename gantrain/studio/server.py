@@ -12,6 +12,7 @@ from gantrain.runtime import console
 from gantrain.runtime.devices import CPU, configure_torch
 from gantrain.studio.app import create_app
 from gantrain.studio.explorer import Explorer
+from gantrain.studio.guards import Access
 
 _LOOPBACK = "127.0.0.1"
 _DEFAULT_PORTS = range(7470, 7490)  # Usually the same one, so that bookmarks last.
@@ -20,18 +21,19 @@ _DEFAULT_PORTS = range(7470, 7490)  # Usually the same one, so that bookmarks la
 def serve(explorer: Explorer, port: int | None, *, open_browser: bool) -> None:
     """Returns when a signal stops the server."""
     configure_torch(CPU, deterministic=False)  # Page faults would slow loading a model by half.
-    server = create_server(explorer)
+    access = Access()
+    server = create_server(explorer, access)
     with listen(port) as listener:
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
-        console.info(f"The studio is at {url} (Ctrl-C stops it)")
+        console.info(f"The studio is at {url}?token={access.token} (Ctrl-C stops it)")
         if open_browser and _has_desktop():
-            webbrowser.open(url)
+            webbrowser.open(f"{url}enter?ticket={access.ticket}")
         server.run([listener])
 
 
-def create_server(explorer: Explorer) -> uvicorn.Server:
+def create_server(explorer: Explorer, access: Access) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(explorer),
+        create_app(explorer, access),
         log_config=None,
         access_log=False,
         ws="none",

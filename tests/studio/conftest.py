@@ -10,15 +10,19 @@ import pytest
 from gantrain.studio import explorer as explorer_module
 from gantrain.studio import runs as runs_module
 from gantrain.studio.explorer import Explorer
+from gantrain.studio.guards import Access
 from gantrain.studio.runs import Runs
 from gantrain.studio.server import create_server, listen
+from tests.browser import chromium, page  # noqa: F401
 from tests.models import pixels
 from tests.support import PATIENCE_SECONDS
 
 
 @contextmanager
-def serving(recipe=None, models_dir="checkpoints", results_dir="samples"):
-    server = create_server(Explorer(Runs(models_dir, results_dir), recipe, "cpu", "none"))
+def serving(recipe=None, models_dir="checkpoints", results_dir="samples", access=None):
+    """Yields an HTTP client that has the token."""
+    access = access or Access()
+    server = create_server(Explorer(Runs(models_dir, results_dir), recipe, "cpu", "none"), access)
     with listen(0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=[[listener]])
@@ -26,25 +30,52 @@ def serving(recipe=None, models_dir="checkpoints", results_dir="samples"):
         try:
             # Without `verify`, the client would spend longer on certificates than a test takes.
             options = {"timeout": PATIENCE_SECONDS, "trust_env": False, "verify": False}
-            with httpx.Client(base_url=url, **options) as client:
+            with httpx.Client(base_url=url, params={"token": access.token}, **options) as client:
                 yield client
         finally:
             server.should_exit = True
             thread.join()
 
 
-@pytest.fixture
-def start_studio(monkeypatch):
-    """Starts a studio in the test's folder, and returns an HTTP client for it."""
+@pytest.fixture(autouse=True)
+def _no_waiting(monkeypatch):
     monkeypatch.setattr(explorer_module, "_PROJECTION_STEPS", 12)
     monkeypatch.setattr(runs_module, "_MAX_CPU_SHARE", 1e9)
+
+
+@pytest.fixture
+def start_studio():
+    """Starts a studio of the test's own."""
     with ExitStack() as stack:
         yield lambda **options: stack.enter_context(serving(**options))
 
 
+@pytest.fixture(scope="package")
+def _shared_studio():
+    with serving() as client:
+        yield client
+
+
 @pytest.fixture
-def studio(start_studio):
-    return start_studio()
+def studio(_shared_studio):
+    """Its folders are relative, so it serves those of the current test."""
+    _shared_studio.get("/api/runs")  # It forgets the runs that are gone.
+    return _shared_studio
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def visit(page, studio):  # noqa: F811
+    def visit(address=""):
+        search = f"?{studio.params}" if page.url == "about:blank" else ""
+        page.goto(f"{studio.base_url}/{search}#/{address}")
+
+    return visit
 
 
 @pytest.fixture

@@ -13,13 +13,11 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from gantrain.studio.jobs import Job
-from tests.browser import browser, fits_the_width, page  # noqa: F401
+from tests.browser import fits_the_width
 from tests.models import gap, pixels
 from tests.scoring_support import give_scores
 from tests.studio.support import call, decoded, picture, rewrite_header
 from tests.support import PATIENCE_SECONDS, catalog_of, checkpoints_of, draw_picture, needs_posix
-
-# ruff: noqa: F811 (the `page` fixture is imported)
 
 PHONE = {"width": 360, "height": 740}
 MARKUP = "<img src=x onerror=document.title=1>"
@@ -29,11 +27,6 @@ _READ_IMAGE = """async (image) => {
     canvas.getContext("2d").drawImage(image, 0, 0);
     return [...new Uint8Array(await (await canvas.convertToBlob()).arrayBuffer())];
 }"""
-
-
-@pytest.fixture
-def visit(page, studio):
-    return lambda address="": page.goto(f"{studio.base_url}/#/{address}")
 
 
 def shown(holder):
@@ -259,6 +252,19 @@ def test_names_stay_text_on_a_phone_in_the_dark(page, visit, studio, add_run):
     page.get_by_label("Light or dark").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 245, 244)")
+
+
+def test_the_page_shows_nothing_until_it_has_had_the_token(page, studio, add_run):
+    add_run("private")
+    bookmark = f"{studio.base_url}/#/run?run=private"
+    page.goto(bookmark)
+    expect(page.get_by_role("alert")).to_contain_text("Open the whole address")
+    other_tab = page.context.new_page()
+    other_tab.goto(f"{studio.base_url}/?{studio.params}")
+    expect(other_tab.locator(".card")).to_contain_text("private")
+    assert "token" not in other_tab.url and page.context.cookies() == []
+    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_role("heading", name="private")).to_be_visible()
 
 
 def test_failures_say_what_to_do(page, visit, add_run):

@@ -15,7 +15,11 @@ from gantrain.errors import UsageError
 from gantrain.inference.model import Model
 from gantrain.studio import runs as runs_module
 from gantrain.studio import server
+from gantrain.studio.app import create_app
+from gantrain.studio.explorer import Explorer
+from gantrain.studio.guards import Access
 from gantrain.studio.jobs import Jobs
+from gantrain.studio.runs import Runs
 from tests.studio.support import call, finished_job, get, picture, rewrite_header
 from tests.support import checkpoints_of, draw_picture, files_under, needs_posix, saved
 
@@ -44,6 +48,21 @@ def test_only_the_studios_own_page_is_answered(studio, add_run):
     assert linked.status_code == 200 and "'self'" in linked.headers["Content-Security-Policy"]
 
 
+def test_every_route_needs_the_token(studio, add_run):
+    spec = add_run("private") | {"seed": 1, "step": 3}
+    paths = create_app(Explorer(Runs("", ""), None, "cpu", None), Access()).openapi()["paths"]
+    routes = [(method, path) for path in paths for method in paths[path] if path != "/enter"]
+    assert len(routes) > 15
+    token = studio.params["token"]
+    with httpx.Client(base_url=studio.base_url, trust_env=False, verify=False) as stranger:
+        for method, path in routes:
+            for wrong in ({}, {"token": token[:-1]}, {"token": "é"}):
+                response = stranger.request(method, path, params=spec | wrong)
+                assert response.status_code == 403 and "token" in response.json()["message"], path
+        assert token not in stranger.get("/").text
+    assert not Path("samples/private/studio").exists() and Access().token != token
+
+
 @needs_posix
 def test_nothing_outside_the_runs_folders_is_read_or_written(studio, add_run):
     spec = add_run("a") | {"seed": 1}
@@ -65,6 +84,14 @@ def test_nothing_outside_the_runs_folders_is_read_or_written(studio, add_run):
         assert "link" in get(studio, path, {"run": "a", "step": 2}, 404)["message"]
     call(studio, "POST", "stars", spec, status=404)
     assert files_under(outside) == before
+
+
+def test_the_browsers_ticket_works_once(start_studio):
+    access = Access()
+    studio, ticket = start_studio(access=access), access.ticket
+    wrong, first, again = (studio.get("/enter", params={"ticket": t}) for t in ("", ticket, ticket))
+    assert first.headers["Location"] == f"/?token={access.token}"
+    assert wrong.status_code == again.status_code == 403
 
 
 def test_wrong_values_give_a_message(studio, add_run):
@@ -139,7 +166,8 @@ def test_a_run_whose_name_is_not_text_opens(studio, add_run):
     assert len(get(studio, "stars")["groups"]) == 1
 
 
-def test_the_studio_changes_no_file_of_a_run_and_keeps_few_models(studio, add_run):
+def test_the_studio_changes_no_file_of_a_run_and_keeps_few_models(start_studio, add_run):
+    studio = start_studio()
     models = [run | {"checkpoint": number} for run in map(add_run, "ab") for number in (0, 1)]
     before = files_under("checkpoints", "samples")
 
@@ -158,7 +186,8 @@ def test_the_studio_changes_no_file_of_a_run_and_keeps_few_models(studio, add_ru
     assert model_count() - others == 2
 
 
-def test_an_unchanged_run_is_not_read_again(studio, add_run, monkeypatch):
+def test_an_unchanged_run_is_not_read_again(start_studio, add_run, monkeypatch):
+    studio = start_studio()
     add_run("a")
     reads, read_run = [], runs_module._read_run
     monkeypatch.setattr(runs_module, "_read_run", lambda at: reads.append(at) or read_run(at))
@@ -198,13 +227,14 @@ def test_the_command_passes_its_flags_on(gantrain, add_run, monkeypatch):
     served, opened = [], []
     monkeypatch.setenv("DISPLAY", ":0")
     monkeypatch.setattr(server.webbrowser, "open", opened.append)
-    monkeypatch.setattr(server, "create_app", served.append)
+    monkeypatch.setattr(server, "create_app", lambda explorer, access: served.append(explorer))
     monkeypatch.setattr("uvicorn.Server.run", lambda self, sockets: None)
     add_run("a")
     Path("checkpoints").rename("models")
     flags = "--models-dir", "models", "--results-dir", "out", "--backbone", "none"
     said = gantrain("studio", "--port", 0, "--device", "cuda", *flags).out
-    assert len(opened) == 1 and opened[0].startswith("http://127.0.0.1:") and opened[0] in said
+    assert len(opened) == 1 and opened[0].startswith("http://127.0.0.1:")
+    assert re.search(r"token=(\w+)", said)[1] not in opened[0]  # `ps` shows that address.
     assert served[0].runs.folder("a").samples == Path("out/a")
     assert (served[0]._device, served[0]._backbone) == ("cuda", "none")
 
@@ -224,7 +254,8 @@ def test_the_command_passes_its_flags_on(gantrain, add_run, monkeypatch):
 def test_the_command_serves_on_loopback_until_ctrl_c(processes):
     process = processes.gantrain("studio", "--port", 0, "--no-open")
     url = process.wait_for(r"http://\S+")[0]
-    assert "gantrain studio" in httpx.get(url, timeout=180, trust_env=False).text
+    for address, text in ((url, "gantrain studio"), (url.replace("?", "api/runs?"), '"runs": []')):
+        assert text in httpx.get(address, timeout=180, trust_env=False).text
     connections = [c for member in process.family() for c in member.net_connections()]
     assert [c.laddr.ip for c in connections if c.status == "LISTEN"] == ["127.0.0.1"]
     process.popen.send_signal(signal.SIGINT)

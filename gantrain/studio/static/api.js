@@ -3,13 +3,20 @@
 const POLL_MS = 3000;
 const JOB_POLL_MS = 250;
 
+// The token moves out of the address, so that bookmarks and other tabs work with the newest one.
+const printedToken = new URLSearchParams(location.search).get("token");
+if (printedToken) {
+  localStorage.token = printedToken;
+  history.replaceState(null, "", `/${location.hash}`);
+}
+
 export function query(params) {
   const given = Object.entries(params).filter(([, value]) => value != null && value !== "");
   return new URLSearchParams(given);
 }
 
 export function url(path, params = {}) {
-  return `/api/${path}?${query(params)}`;
+  return `/api/${path}?${query({ ...params, token: localStorage.token })}`;
 }
 
 export async function request(address, options) {
