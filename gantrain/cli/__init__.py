@@ -6,16 +6,17 @@ import sys
 from collections.abc import Sequence
 
 from gantrain.cli.arguments import dispatch
-from gantrain.errors import GantrainError, Stopped
+from gantrain.errors import GantrainError, Stopped, as_flags, spell, spelled
 from gantrain.runtime import console
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run a command line, and return its exit status."""
     try:
-        dispatch(list(arguments))
+        with spelled(as_flags):
+            dispatch(list(arguments))
     except GantrainError as error:
-        console.error(str(error))
+        console.error(spell(error.message, as_flags))
         return error.exit_status
     except (Stopped, KeyboardInterrupt) as interruption:
         stop = interruption if isinstance(interruption, Stopped) else Stopped(signal.SIGINT)

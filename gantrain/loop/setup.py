@@ -16,7 +16,7 @@ from gantrain.config.invocation import Invocation
 from gantrain.config.settings import Settings
 from gantrain.data.classes import DIGESTS, LABELS
 from gantrain.data.loader import Loader, open_loader
-from gantrain.errors import short_list
+from gantrain.errors import as_flags, as_keywords, short_list, spelled
 from gantrain.loop import fine_tuning, swapping
 from gantrain.loop.active_run import Run
 from gantrain.loop.begin import begin_run
@@ -63,6 +63,7 @@ def set_up(overrides: Overrides, group: ProcessGroup, caller: Caller) -> Iterato
     group.require_same(_command_facts(overrides, precision), _SAME_COMMAND)
 
     with ExitStack() as stack:
+        stack.enter_context(spelled(as_keywords if caller.is_python else as_flags))
         folder = RunFolder(invocation)
         with group.synchronized("rank 0 to lock the run"):
             if group.is_main:

@@ -11,6 +11,8 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
+from gantrain.errors import spell
+
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _muted = False
 stdout_error: OSError | None = None  # the last write that failed while a reader was still there
@@ -47,7 +49,7 @@ def _write(message: str, stream: TextIO | None) -> None:
     if stream is None or stream.closed:
         return
     # File names may contain escape sequences, or bytes that are invalid in the encoding.
-    message = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], message)
+    message = _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], spell(message))
     encoding = stream.encoding or "utf-8"
     line = message.encode(encoding, "backslashreplace").decode(encoding) + "\n"
     try:
