@@ -38,13 +38,11 @@ class Latent(NamedTuple):
 class Sampler:
     """Generates from a calibrated copy of a generator, so that training is never disturbed."""
 
-    def __init__(
-        self, generator: Generator, *, calibrate: bool = True, legacy_centre: bool = False
-    ) -> None:
+    def __init__(self, generator: Generator, *, calibrate: bool = True) -> None:
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
         self._batch_size = max(4, min(32, _BATCH_PIXELS // (generator.width * generator.height)))
         if calibrate:
-            self.generator.calibrate(self._calibration_batches(legacy_centre))
+            self.generator.calibrate(self._calibration_batches())
 
     @classmethod
     def of(
@@ -64,20 +62,16 @@ class Sampler:
         generator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Until it is trained, an import keeps its own mean style, and so its own pictures.
         is_as_imported = saved.header.step == 0 and saved.header.architecture.get("imported")
-        # Checkpoints from before --tileable took their centre from one set of batches. Up to
-        # 128 px that was 256 latents, which is near enough for them to keep their pictures.
-        is_old = "tileable" not in saved.header.settings
-        legacy_centre = is_old and generator.width <= 128
-        return cls(generator, calibrate=not is_as_imported, legacy_centre=legacy_centre)
+        return cls(generator, calibrate=not is_as_imported)
 
-    def _calibration_batches(self, legacy_centre: bool) -> Iterable[Inputs]:
+    def _calibration_batches(self) -> Iterable[Inputs]:
         with seeded("calibration"):
-            if isinstance(self.generator, MappedGenerator) and not legacy_centre:
+            if isinstance(self.generator, MappedGenerator):
                 # Only the mapping network will run, so many latents are cheap.
                 z = torch.randn(_MEAN_STYLE_LATENTS, self.generator.latent_dim)
                 return [Inputs(z.to(self.device), self.labels(range(len(z))))]
             # A grown generator names the batch size of its parent, to get the same statistics.
-            size = getattr(self.generator, "calibration_batch_size", None) or self._batch_size
+            size = self.generator.calibration_batch_size or self._batch_size
             z = torch.randn(_BATCH_NORM_BATCHES, size, self.generator.latent_dim)
         seeds = torch.arange(z.shape[0] * z.shape[1]).view(z.shape[:2]).tolist()
         return map(self.with_defaults, z.to(self.device), seeds)

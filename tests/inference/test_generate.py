@@ -187,12 +187,12 @@ def test_an_imported_generator_keeps_its_mean_style_until_it_is_trained(model):
         assert np.allclose(mean, stored) == (step == 0)
 
 
-@pytest.mark.parametrize(("side", "settings"), [(32, {"tileable": False}), (256, {}), (1024, {})])
-def test_truncations_centre_is_within_2_percent_unless_an_old_checkpoint_is_small(side, settings):
+@pytest.mark.parametrize("side", [32, 1024])
+def test_truncations_centre_is_within_2_percent(side):
     generator = foreign.style_networks()[1]
     generator.width = generator.height = side  # Calibration runs only the mapping network.
     styles = generator.mapping(torch.randn(100_000, 7), None).detach()
-    error = model_around(generator, **settings).generator.mapping.w_avg - styles.mean(0)
+    error = model_around(generator).generator.mapping.w_avg - styles.mean(0)
     assert error.norm() < 0.02 * styles.std(0).norm()
 
 
