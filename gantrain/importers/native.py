@@ -6,10 +6,11 @@ from typing import Any
 
 from gantrain.importers import lucidrains
 from gantrain.importers.model import initial_checkpoint
+from gantrain.inference.sampler import CALIBRATION
 from gantrain.runs.checkpoint import Checkpoint
 
 # Regularizers hold the generator's mean path length. Everything else belongs to the old run.
-_PARTS = ("generator.", "generator_ema.", "discriminator.", "regularizers.")
+_PARTS = ("generator.", "generator_ema.", "discriminator.", "regularizers.", CALIBRATION)
 
 
 def is_safetensors(path: Path) -> bool:

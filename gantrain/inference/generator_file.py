@@ -42,7 +42,8 @@ def generator_only(model: Model) -> Checkpoint:
             events=[],
             applied_once={},
         ),
-        {f"generator_ema.{name}": array for name, array in model.weights.items()},
+        {f"generator_ema.{name}": array for name, array in model.weights.items()}
+        | dict(model.sampler.statistics),
     )
     if not _generates_alike(exported, model):
         raise UsageError(

@@ -12,13 +12,16 @@ from torch import Tensor
 
 from gantrain.errors import UsageError
 from gantrain.inference.pictures import for_display, grid, grid_side
-from gantrain.networks.base import Generator, Inputs
+from gantrain.networks.base import EXAMPLE_GUIDES, Generator, Inputs
 from gantrain.networks.mapped import MappedGenerator
-from gantrain.runs.checkpoint import Checkpoint, Header
+from gantrain.recipes.registry import RecipeChoice, generator_factory
+from gantrain.runs.checkpoint import Arrays, Checkpoint, Header
 from gantrain.runtime.seeding import seeded
 
 T = TypeVar("T")
 GeneratorFactory = Callable[[Header], Generator]  # builds the one that a checkpoint describes
+
+CALIBRATION = "calibration."  # In a checkpoint, this starts the names of the EMA's statistics.
 
 _BATCH_PIXELS = 32 * 128**2
 _BATCH_NORM_BATCHES = 8
@@ -38,11 +41,26 @@ class Latent(NamedTuple):
 class Sampler:
     """Generates from a calibrated copy of a generator, so that training is never disturbed."""
 
-    def __init__(self, generator: Generator, *, calibrate: bool = True) -> None:
+    has_training_maps = True  # An export of a guided model holds none, so shapes are drawn for it.
+
+    def __init__(self, generator: Generator, statistics: Arrays | None = None) -> None:
+        """`statistics` are those of an earlier sampler of the same weights, and save the time."""
         self.generator = copy.deepcopy(generator).requires_grad_(False).eval()
         self._batch_size = max(4, min(32, _BATCH_PIXELS // (generator.width * generator.height)))
-        if calibrate:
-            self.generator.calibrate(self._calibration_batches())
+        self.statistics = self._calibrate(generator) if statistics is None else statistics
+        for name, array in self.statistics.items():
+            self.generator.get_buffer(name.removeprefix(CALIBRATION)).copy_(torch.tensor(array))
+
+    @classmethod
+    def load(
+        cls,
+        saved: Checkpoint,
+        device: torch.device | str = "cpu",
+        recipe: RecipeChoice | None = None,
+        part: str = "generator_ema",
+    ) -> "Sampler":
+        """`recipe` locates a recipe that is not installed."""
+        return cls.of(saved, generator_factory(recipe), device, part)
 
     @classmethod
     def of(
@@ -55,14 +73,31 @@ class Sampler:
         with seeded("unused initial weights"):
             generator = build(saved.header)
         weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
+        has_maps = generator.example_guides is None or "example_guides" in weights
+        if not has_maps:
+            weights["example_guides"] = _drawn_maps(generator.height, generator.width)
+        stored = {name: x for name, x in saved.arrays.items() if name.startswith(CALIBRATION)}
+        statistics = stored if stored and part == "generator_ema" else None
+        if saved.header.step == 0 and saved.header.architecture.get("imported"):
+            statistics = {}  # Until it is trained, it keeps its own mean style and pictures.
+        generator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         try:
             generator.load_state_dict(weights)
         except RuntimeError:
             raise UsageError("The checkpoint does not fit the model that it describes.") from None
-        generator.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        # Until it is trained, an import keeps its own mean style, and so its own pictures.
-        is_as_imported = saved.header.step == 0 and saved.header.architecture.get("imported")
-        return cls(generator, calibrate=not is_as_imported)
+        sampler = cls(generator, statistics)
+        sampler.has_training_maps = has_maps
+        return sampler
+
+    def _calibrate(self, original: Generator) -> Arrays:
+        """Returns the buffers that this changes."""
+        self.generator.calibrate(self._calibration_batches())
+        before = dict(original.named_buffers())
+        return {
+            CALIBRATION + name: buffer.cpu().contiguous().numpy()
+            for name, buffer in self.generator.named_buffers()
+            if name in before and not torch.equal(buffer, before[name])
+        }
 
     def _calibration_batches(self) -> Iterable[Inputs]:
         with seeded("calibration"):
@@ -132,6 +167,12 @@ class Sampler:
             for picture in self.pictures(seeds, truncation)
         ]
         return grid(tiles, side)
+
+
+def _drawn_maps(height: int, width: int) -> Tensor:
+    """Light blobs on a dark ground, always the same."""
+    coarse = torch.from_numpy(np.random.RandomState(0).randn(EXAMPLE_GUIDES, 1, 4, 4)).float()
+    return (8 * F.interpolate(coarse, (height, width), mode="bicubic")).tanh()
 
 
 def postprocess(images: Tensor) -> Tensor:

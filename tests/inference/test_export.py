@@ -11,6 +11,7 @@ import torch
 from gantrain import flag, load_generator, train
 from gantrain.importers.read import read_model
 from gantrain.inference.module import TrainedGenerator
+from gantrain.inference.sampler import Sampler
 from gantrain.networks.fast.generator import FastGenerator
 from gantrain.recipes.fast import Fast
 from gantrain.runs import checkpoint
@@ -25,7 +26,8 @@ def test_the_generator_alone_is_small_private_and_generates_the_same(gantrain, m
     full = model(kind, "conditional", "guided")
     gantrain("export", "--load-from", full, "--out", "g.safetensors")
     alone = Path("g.safetensors")
-    assert all(name.startswith("generator_ema.") for name in checkpoint.read(alone).arrays)
+    parts = {name.partition(".")[0] for name in checkpoint.read(alone).arrays}
+    assert parts == {"generator_ema", "calibration"}
     private = full.parents[2].parent.name.encode()  # The folder that the data is in.
     assert private in full.read_bytes() and private not in alone.read_bytes()
 
@@ -35,6 +37,17 @@ def test_the_generator_alone_is_small_private_and_generates_the_same(gantrain, m
     assert gap(pixels("g.png"), pixels("model_1.png")) == 0
     gantrain("export", "--load-from", alone, "--out", "again.safetensors")
     assert checkpoint.read(Path("again.safetensors")).header == checkpoint.read(alone).header
+
+
+@both_recipes
+def test_an_export_opens_without_calibrating(model, kind, monkeypatch):
+    full = load_generator(model(kind))
+    exported = full.export("g.safetensors")
+    monkeypatch.delattr(Sampler, "_calibrate")
+    pictures = (
+        each.pictures(range(2), truncation=0.5) for each in (full, load_generator(exported))
+    )
+    assert gap(*pictures) == 0
 
 
 def test_the_generator_alone_cannot_be_trained_or_used_raw(gantrain, train, model):
