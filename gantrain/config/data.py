@@ -1,14 +1,13 @@
 """Which pictures are read, and how they are preprocessed."""
 
-import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gantrain.config import flags
+from gantrain.config.data_ranges import value_range
+from gantrain.config.data_sources import PythonData, absolute, data_sources  # noqa: F401
 from gantrain.config.flags import (
     MACHINE,
     MODEL,
@@ -21,69 +20,13 @@ from gantrain.config.flags import (
     probability,
     switch,
 )
+from gantrain.config.size import MAX_ASPECT, MAX_SIDE, MIN_SIDE, Size, cell_size, image_size  # noqa: F401
 
-MIN_SIDE, MAX_SIDE, MAX_ASPECT = 16, 2048, 8
 MAX_PALETTE_SIZE = 256
 
 AUTO, FOLDERS, LEGACY = "auto", "folders", "legacy"
 # What a checkpoint that predates a setting was trained with, where that is not the default.
 BEFORE_THEY_WERE_STORED: dict[str, Any] = {"value_range": LEGACY, "labels": LEGACY}
-
-
-class Size(NamedTuple):
-    width: int
-    height: int
-
-    @classmethod
-    def of(cls, size: int | str | tuple[int, int]) -> "Size":
-        """From a square's side, the text "160x90", or (width, height)."""
-        if isinstance(size, tuple | list):
-            return cls(*size)
-        width, _, height = str(size).partition("x")
-        return cls(int(width), int(height or width))
-
-    @property
-    def area(self) -> int:
-        return self.width * self.height
-
-    @property
-    def stored(self) -> int | str:
-        """As the `image_size` setting holds it."""
-        return self.width if self.width == self.height else str(self)
-
-    def nearest_supported(self) -> "Size":
-        long, short = max(*self, 1), max(min(self), 1)
-        scale = min(MAX_SIDE / long, max(1, MIN_SIDE / short))
-        long = round(long * scale)
-        short = max(round(short * scale), math.ceil(long / MAX_ASPECT), MIN_SIDE)
-        return Size(long, short) if self.width >= self.height else Size(short, long)
-
-    def __str__(self) -> str:
-        return str(self.width) if self.width == self.height else f"{self.width}x{self.height}"
-
-
-def _parse_size(value: Any) -> Size:
-    text = "x".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
-    match = re.fullmatch(r"\s*([0-9]{1,9})(?:\.0)?(?:\s*[xX\u00d7,]\s*([0-9]{1,9}))?\s*", text)
-    if not match:
-        raise ValueError("a side such as 96, or a width and a height such as 160x90")
-    return Size(int(match[1]), int(match[2] or match[1]))
-
-
-def image_size(value: Any) -> int | str:
-    size = _parse_size(value)
-    if (nearest := size.nearest_supported()) != size:
-        raise ValueError(
-            f"{MIN_SIDE} to {MAX_SIDE} px a side and at most {MAX_ASPECT}:1, such as {nearest}"
-        )
-    return size.stored
-
-
-def cell_size(value: Any) -> int | str:
-    size = _parse_size(value)
-    if min(size) < 4:
-        raise ValueError("a cell of 4 px or more a side, such as 32x48")
-    return size.stored
 
 
 def hex_colour(value: Any) -> str:
@@ -97,82 +40,6 @@ def palette(value: Any) -> tuple[str, ...]:
     if len(colours) > MAX_PALETTE_SIZE:
         raise ValueError(f"at most {MAX_PALETTE_SIZE} colours")
     return colours
-
-
-def parse_ranges(text: str) -> dict[str, tuple[float, float]]:
-    """Ranges by sample type, from "uint16=0,4095;float=-1,1". A bare LOW,HIGH has the key ""."""
-    ranges = {}
-    for part in [] if text in (AUTO, LEGACY) else text.split(";"):
-        kind, _, bounds = part.rpartition("=")
-        low, high = map(float, bounds.strip("[]() ").split(","))
-        if not -1e38 < low < high < 1e38:
-            raise ValueError(part)
-        ranges[kind.strip()] = (low, high)
-    return ranges
-
-
-def format_ranges(ranges: Mapping[str, tuple[float, float]]) -> str:
-    parts = (
-        f"{kind}={low:.9g},{high:.9g}".removeprefix("=") for kind, (low, high) in ranges.items()
-    )
-    return ";".join(sorted(parts)) or AUTO
-
-
-def value_range(value: Any) -> str:
-    text = (flags.format_value(value)).strip().lower()
-    try:
-        return text if text == LEGACY else format_ranges(parse_ranges(text))
-    except ValueError:
-        raise ValueError("LOW,HIGH with LOW below HIGH, such as 0,4095; or auto") from None
-
-
-class PythonData(str):
-    """An array or a data set in place of a path. As text, which a run stores, it is a label."""
-
-    PREFIX = "<Python "
-    dataset: Any
-
-    @classmethod
-    def of(cls, dataset: Any) -> "PythonData":
-        label = cls(f"{cls.PREFIX}{type(dataset).__name__}>")
-        label.dataset = dataset
-        return label
-
-    def __deepcopy__(self, memo: Any) -> "PythonData":
-        return self  # dataclasses.asdict would copy all the pictures.
-
-
-def data_sources(value: Any) -> tuple[str, ...]:
-    """Paths separated by commas, a list of paths, or an array or data set."""
-    if isinstance(value, PythonData):
-        return (value,)
-    if isinstance(value, list | tuple) and all(isinstance(x, str | os.PathLike) for x in value):
-        return tuple(x if isinstance(x, PythonData) else flags.path(x) for x in value)
-    is_indexable = hasattr(value, "__len__") and hasattr(value, "__getitem__")
-    if is_indexable and not isinstance(value, str | bytes):
-        return (PythonData.of(value),)
-    pieces = flags.text(value).split(",")
-    sources = []
-    while pieces:  # A path that exists keeps the commas in its name.
-        ends = range(len(pieces), 0, -1)
-        end = next((end for end in ends if _exists(",".join(pieces[:end]))), 1)
-        source, pieces = ",".join(pieces[:end]), pieces[end:]
-        if source.strip():
-            sources.append(flags.path(source if _exists(source) else source.strip()))
-    if not sources:
-        raise ValueError("one or more paths")
-    return tuple(sources)
-
-
-def _exists(source: str) -> bool:
-    try:
-        return bool(source) and Path(flags.path(source)).exists()
-    except OSError:
-        return False
-
-
-def _absolute(path: str) -> str:
-    return path if path.startswith(PythonData.PREFIX) else str(Path(path).absolute())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,9 +121,9 @@ class DataSettings:
 
     def absolute_data_paths(self) -> dict[str, Any]:
         return {
-            "data": tuple(map(_absolute, self.data)),
-            "attn_data": self.attn_data and _absolute(self.attn_data),
-            "labels": _absolute(self.labels) if self.labels_file else self.labels,
+            "data": tuple(map(absolute, self.data)),
+            "attn_data": self.attn_data and absolute(self.attn_data),
+            "labels": absolute(self.labels) if self.labels_file else self.labels,
         }
 
 

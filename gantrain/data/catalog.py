@@ -12,16 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gantrain.config.data import LEGACY
-from gantrain.data import crops, deep, pixel_art, view
-from gantrain.data.classes import Classes, match_classes
-from gantrain.data.labels import Labeller, Listing
-from gantrain.data.prepare import Prepared
+from gantrain.data import crops, view
+from gantrain.data.cache.scan import Scan, Scanner
+from gantrain.data.cache.store import NOT_STORED
+from gantrain.data.labels.classes import Classes, match_classes
+from gantrain.data.labels.labeller import Labeller, Listing
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.scan import Scan, Scanner
+from gantrain.data.reading import deep, pixel_art
+from gantrain.data.reading.prepare import Prepared
 from gantrain.data.sources import Entry, Source, Unusable, open_source
 from gantrain.data.sources.folders import Folder
 from gantrain.data.stats import DatasetStats
-from gantrain.data.store import NOT_STORED
 from gantrain.data.text import reason
 from gantrain.errors import GantrainError, UsageError
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.data.resize import Box
 from gantrain.runtime.hashing import hash_of
 

@@ -13,7 +13,7 @@ from gantrain.config.data import LEGACY, DataSettings
 from gantrain.config.settings import Settings
 from gantrain.data import summary, view
 from gantrain.data.catalog import Catalog
-from gantrain.data.classes import DIGESTS, LABELS
+from gantrain.data.labels.classes import DIGESTS, LABELS
 from gantrain.data.opening import OpenData, open_data
 from gantrain.data.order import picture_at
 from gantrain.runtime.files import unused_path

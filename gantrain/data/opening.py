@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gantrain.config.data import FOLDERS, DataSettings, PythonData
-from gantrain.data import conditions
+from gantrain.config.data import FOLDERS, DataSettings
+from gantrain.config.data_sources import PythonData
 from gantrain.data.cache import Cache, default_folder
+from gantrain.data.cache.scan import Scanner
+from gantrain.data.cache.workers import Workers, cores
 from gantrain.data.catalog import Catalog
-from gantrain.data.labels import Labeller
+from gantrain.data.labels import conditions
+from gantrain.data.labels.labeller import Labeller
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.scan import Scanner
 from gantrain.data.sources import Source, open_source
 from gantrain.data.sources.video import Video
-from gantrain.data.workers import Workers, cores
 from gantrain.runtime import console
 
 _MAX_DEFAULT_WORKERS = 16

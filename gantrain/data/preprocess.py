@@ -4,15 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gantrain.config.data import (
-    AUTO,
-    LEGACY,
-    DataSettings,
-    Size,
-    format_ranges,
-    parse_ranges,
-    stored_data_settings,
-)
+from gantrain.config.data import AUTO, LEGACY, DataSettings, stored_data_settings
+from gantrain.config.data_ranges import format_ranges, parse_ranges
+from gantrain.config.size import Size
 
 GUIDE_PREFIX = "map_"  # Guide maps have value ranges of their own in the same setting.
 

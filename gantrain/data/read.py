@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gantrain.config.data import MIN_SIDE, Size
-from gantrain.data.prepare import prepare
+from gantrain.config.size import MIN_SIDE, Size
 from gantrain.data.preprocess import Preprocessing
+from gantrain.data.reading.prepare import prepare
 from gantrain.data.sources import Entry, Source, Unusable, open_source
 from gantrain.data.sources.base import MissingExtra
 from gantrain.data.sources.folders import SingleFile

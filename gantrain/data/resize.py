@@ -2,8 +2,8 @@
 
 from PIL import Image
 
-from gantrain.config.data import Size
-from gantrain.data import pixel_art
+from gantrain.config.size import Size
+from gantrain.data.reading import pixel_art
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 

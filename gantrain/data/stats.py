@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from gantrain.data.scan import Scan
+from gantrain.data.cache.scan import Scan
+from gantrain.data.cache.store import NOT_STORED
 from gantrain.data.sources import Source, video
 from gantrain.data.sources.base import MissingExtra
-from gantrain.data.store import NOT_STORED
 from gantrain.data.text import abbreviate, reason, shorten
 from gantrain.errors import UsageError, install_command
 from gantrain.runtime.console import pluralize

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gantrain.config.data import LEGACY, MIN_SIDE, Size
-from gantrain.data import deep
+from gantrain.config.data import LEGACY
+from gantrain.config.size import MIN_SIDE, Size
+from gantrain.data.cache.store import NOT_STORED
 from gantrain.data.catalog import Catalog
 from gantrain.data.preprocess import Preprocessing
+from gantrain.data.reading import deep
 from gantrain.data.resize import on_white
-from gantrain.data.store import NOT_STORED
 from gantrain.data.text import abbreviate, shorten
 from gantrain.errors import short_list
 from gantrain.runtime import console

@@ -5,10 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from gantrain.data import pixel_art
-from gantrain.data.deep import from_array, to_array
-from gantrain.data.prepare import MIN_CROP_AREA, SIZE_HEADER
 from gantrain.data.preprocess import Preprocessing
+from gantrain.data.reading import pixel_art
+from gantrain.data.reading.deep import from_array, to_array
+from gantrain.data.reading.prepare import MIN_CROP_AREA, SIZE_HEADER
 from gantrain.data.resize import Box, largest_crop, resize
 from gantrain.runtime.hashing import uniform
 

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from hypothesis import given, strategies
 
-from gantrain.data import workers
+from gantrain.data.cache import workers
 from gantrain.data.order import picture_at, share_of_step
 from gantrain.errors import UsageError
 from gantrain.training.trainer import Trainer
@@ -171,7 +171,7 @@ def test_a_passing_failure_is_not_remembered(own_pictures, monkeypatch):
         monkeypatch.context() as patch,
         pytest.raises(UsageError, match="too large for the memory"),
     ):
-        patch.setattr("gantrain.data.decode._reduced", lambda *_: bytes(2**60))
+        patch.setattr("gantrain.data.reading.decode._reduced", lambda *_: bytes(2**60))
         catalog_of(own_pictures)
     assert len(catalog_of(own_pictures)) == 10
 
@@ -185,7 +185,8 @@ def test_without_a_usable_cache_pictures_are_streamed(pictures, capsys):
 BUILD = """
 import os, sys
 from gantrain.config.settings import Settings
-from gantrain.data import loader, scan, store
+from gantrain.data import loader
+from gantrain.data.cache import scan, store
 scan._COMMIT_SECONDS = 0
 original, added = store.Store.add, []
 def add(*arguments, **options):
@@ -255,7 +256,7 @@ def test_a_worker_that_dies_is_replaced(train, monkeypatch):
 
 def test_a_file_that_crashes_its_decoder_is_named_and_skipped(pictures, monkeypatch):
     crash = (
-        "from gantrain.data import workers as w; import os; original = w.prepare;"
+        "from gantrain.data.cache import workers as w; import os; original = w.prepare;"
         "w.prepare = lambda s, e, f: os._exit(9) if e.name == '3.png' else original(s, e, f);"
     )
     monkeypatch.setattr(

@@ -13,8 +13,8 @@ from PIL import Image
 
 from gantrain.config.method import AUGMENTATION_TYPES
 from gantrain.config.settings import Settings
-from gantrain.data.classes import Classes, match_classes
-from gantrain.data.conditions import UNPAIRED, pair
+from gantrain.data.labels.classes import Classes, match_classes
+from gantrain.data.labels.conditions import UNPAIRED, pair
 from gantrain.data.loader import open_loader
 from gantrain.errors import UsageError
 from gantrain.training.augment import Augmentation

@@ -17,7 +17,7 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 import gantrain
-from gantrain.config.data import data_sources
+from gantrain.config.data_sources import data_sources
 from gantrain.data.sources.video import Video
 from gantrain.errors import UsageError
 from tests.data.helpers import as_set, classes_by_name, load, noise, pictures_by_name

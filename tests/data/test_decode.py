@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
 
-from gantrain.data.decode import Options, decode
+from gantrain.data.reading.decode import Options, decode
 from gantrain.data.sources import Unusable
 from tests.support import SHARED_DATA, draw_picture, needs_shared_data
 
@@ -159,7 +159,7 @@ def test_an_icc_profile_is_obeyed_and_a_broken_one_ignored(mode):
 
 @pytest.mark.parametrize(("format", "mode"), [("JPEG", "RGB"), ("PNG", "RGBA"), ("GIF", "P")])
 def test_a_large_picture_is_reduced_early_to_the_same_view(monkeypatch, format, mode):
-    monkeypatch.setattr("gantrain.data.decode._BAND_PIXELS", 10_000)
+    monkeypatch.setattr("gantrain.data.reading.decode._BAND_PIXELS", 10_000)
     content = encoded(draw_picture(0, (1203, 901)).convert(mode), format)
     early = Image.fromarray(rgba(content, 32).astype(np.uint8))
     assert 64 <= early.height < 128

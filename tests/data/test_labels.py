@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gantrain.data.labels import folder_classes
+from gantrain.data.labels.labeller import folder_classes
 from gantrain.errors import UsageError
 from tests.data.helpers import CASES, classes_by_name, load, save
 from tests.support import draw_picture, needs_shared_data

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, strategies
 from PIL import Image
 
-from gantrain.config.data import Size, image_size, stored_data_settings
+from gantrain.config.data import stored_data_settings
+from gantrain.config.size import Size, image_size
 from gantrain.data.loader import open_catalog
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.read import read_file, typical_size

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gantrain.config.data import data_sources
-from gantrain.data import decode
+from gantrain.config.data_sources import data_sources
+from gantrain.data.reading import decode
 from gantrain.errors import UsageError
 from gantrain.runs.layout import OUTPUT_MARK, SHARED_MARK
 from tests.data.helpers import load

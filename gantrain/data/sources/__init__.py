@@ -7,7 +7,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from gantrain.config.data import PythonData
+from gantrain.config.data_sources import PythonData
 from gantrain.data.sources import archives, arrays, parquet, video
 from gantrain.data.sources.base import Entry, Source, Unusable
 from gantrain.data.sources.folders import Folder, SingleFile

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from gantrain.data.label_values import class_name, is_label_column, pick_column
+from gantrain.data.labels.values import class_name, is_label_column, pick_column
 from gantrain.data.sources.archives import ARCHIVE_ERRORS
 from gantrain.data.sources.base import MAX_FILE_BYTES, Entry, Source, Unusable, check_count
 from gantrain.data.text import abbreviate

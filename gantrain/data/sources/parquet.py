@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gantrain.data.label_values import class_name, pick_column
+from gantrain.data.labels.values import class_name, pick_column
 from gantrain.data.sources.base import (
     MAX_FILE_BYTES,
     CorruptItem,

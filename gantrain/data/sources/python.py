@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from gantrain.config.data import PythonData
-from gantrain.data.deep import to_array
-from gantrain.data.label_values import class_name, pick_column
+from gantrain.config.data_sources import PythonData
+from gantrain.data.labels.values import class_name, pick_column
+from gantrain.data.reading.deep import to_array
 from gantrain.data.sources.arrays import channels_last
 from gantrain.data.sources.base import Entry, Payload, Source, Unusable, check_count
 from gantrain.data.text import abbreviate

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gantrain.config.data import AUTO, FOLDERS, LEGACY
-from gantrain.data.name_index import Finder, NameIndex
+from gantrain.data.labels.name_index import Finder, NameIndex
+from gantrain.data.labels.tables import NoLabelColumn, read_labels
 from gantrain.data.sources.base import MAX_FILE_BYTES, Entry, FileSource, Source, Unusable
 from gantrain.data.sources.folders import SingleFile
-from gantrain.data.tables import NoLabelColumn, read_labels
 from gantrain.data.text import abbreviate, shorten
 from gantrain.errors import UsageError
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from gantrain.data.deep import FULL_SCALES, Samples, from_array
+from gantrain.data.reading.deep import FULL_SCALES, Samples, from_array
 from gantrain.data.sources.arrays import channels_last
 from gantrain.data.sources.base import MAX_FILE_BYTES, MissingExtra, Unusable
 

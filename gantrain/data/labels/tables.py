@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gantrain.data.label_values import class_name, column_key, is_label_column, pick_column
+from gantrain.data.labels.values import class_name, column_key, is_label_column, pick_column
 from gantrain.data.text import abbreviate, shorten
 from gantrain.errors import UsageError
 

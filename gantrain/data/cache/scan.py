@@ -10,15 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
-from gantrain.config.data import LEGACY, Size
+from gantrain.config.data import LEGACY
+from gantrain.config.size import Size
 from gantrain.data.cache import Cache
-from gantrain.data.decode import NOT_A_PICTURE
-from gantrain.data.deep import FULL_SCALES, Depth
-from gantrain.data.prepare import Prepared
-from gantrain.data.preprocess import Preprocessing
-from gantrain.data.sheets import EMPTY_CELL, count_cells
-from gantrain.data.sources.base import CorruptItem, Entry, Payload, Source, Unusable, check_count
-from gantrain.data.store import (
+from gantrain.data.cache.store import (
     CORRUPT,
     EMPTY,
     NOT_STORED,
@@ -30,7 +25,13 @@ from gantrain.data.store import (
     Store,
     keys_of,
 )
-from gantrain.data.workers import Workers
+from gantrain.data.cache.workers import Workers
+from gantrain.data.preprocess import Preprocessing
+from gantrain.data.reading.decode import NOT_A_PICTURE
+from gantrain.data.reading.deep import FULL_SCALES, Depth
+from gantrain.data.reading.prepare import Prepared
+from gantrain.data.reading.sheets import EMPTY_CELL, count_cells
+from gantrain.data.sources.base import CorruptItem, Entry, Payload, Source, Unusable, check_count
 from gantrain.runtime import console
 
 _COMMIT_SECONDS = 2.0  # the most decoding that a kill wastes

@@ -11,10 +11,10 @@ from pathlib import Path
 import PIL
 import platformdirs
 
+from gantrain.data.cache.store import Store
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.sources.base import Source
 from gantrain.data.sources.folders import CACHE_TAG
-from gantrain.data.store import Store
 from gantrain.runtime import console
 from gantrain.runtime.files import Locked, delete, locked
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from PIL import Image
 
-from gantrain.data.deep import from_array, to_array
+from gantrain.data.reading.deep import from_array, to_array
 
 _MIN_EDGES = 4  # Fewer say nothing about a grid.
 _MIN_UNEVEN_EDGES = 10  # Fewer could fit an uneven grid by chance.

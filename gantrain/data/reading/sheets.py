@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 
 EMPTY_CELL = "an empty cell"
 

@@ -17,7 +17,7 @@ from typing import IO
 
 import numpy as np
 
-from gantrain.data.prepare import Prepared
+from gantrain.data.reading.prepare import Prepared
 from gantrain.data.sources.base import Entry, Source
 from gantrain.errors import GantrainError
 from gantrain.runtime import files

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gantrain.config.data import LEGACY, Size
-from gantrain.data import pixel_art
-from gantrain.data.decode import Decoded, Options, decode
-from gantrain.data.deep import Depth
+from gantrain.config.data import LEGACY
+from gantrain.config.size import Size
 from gantrain.data.preprocess import Preprocessing
+from gantrain.data.reading import pixel_art
+from gantrain.data.reading.decode import Decoded, Options, decode
+from gantrain.data.reading.deep import Depth
+from gantrain.data.reading.sheets import EMPTY_CELL, Sheet
 from gantrain.data.resize import centre_box, centred, largest_crop, on_white, resize
-from gantrain.data.sheets import EMPTY_CELL, Sheet
 from gantrain.data.sources.base import Entry, File, Payload, Unusable
 from gantrain.data.sources.python import content_hash
 
