@@ -9,7 +9,7 @@ from pathlib import Path
 
 import fire
 
-from gantrain.cli.commands import COMMANDS, command, flags_of_command, positional_names
+from gantrain.cli.commands import COMMANDS, flags_of_command, positional_names, run_command
 from gantrain.cli.help import help_text
 from gantrain.config.file import find_config_and_recipe, parse_with_config
 from gantrain.config.flags import NO_VALUE
@@ -65,7 +65,7 @@ def _run(name: str, positional: Sequence[str], named: dict[str, str]) -> None:
             "and separate several values with commas."
         )
     values = dict(zip(fields, positional, strict=False)) | named
-    command(name).run(parse_with_config(values, partial(flags_of_command, name)))
+    run_command(name, parse_with_config(values, partial(flags_of_command, name)))
 
 
 def _show_help(name: str, positional: Sequence[str], named: dict[str, str]) -> None:

@@ -104,7 +104,7 @@ def _parse(config: ConfigFile, declared: Declared) -> dict[str, Any]:
     values = {}
     with _blaming(config.path):
         for key, value in config.pairs:
-            name = field_name(key, flags_of(declared).keys() - {"config"})
+            name = field_name(key, {n: f for n, f in flags_of(declared).items() if n != "config"})
             if name in values:
                 raise UsageError(f"{flag_name(name)} is set twice. Keep one.")
             values[name] = value

@@ -3,11 +3,11 @@
 import os
 import re
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from gantrain.config import flags
-from gantrain.config.flags import PLACE, flag
+from gantrain.config.flags import PLACE, Flags, flag
 
 
 def run_name(value: Any) -> str:
@@ -39,8 +39,14 @@ def checkpoint_choice(value: Any) -> int | str | None:
     return None if int(typed) == -1 else int(typed)
 
 
+def names_a_file(weights: str) -> bool:
+    """Whether pretrained weights are given as a file, and not by a model's name."""
+    suffixes = (".safetensors", ".pt", ".pth", ".bin")
+    return weights.lower().endswith(suffixes) or Path(weights).is_file()
+
+
 @dataclass(frozen=True, kw_only=True)
-class RunLocation:
+class RunLocation(Flags):
     name: str = flag("default", run_name, "The run's name.", PLACE)
     models_dir: str = flag("checkpoints", folder_path, "Holds each run's checkpoints.", PLACE)
     results_dir: str = flag("samples", folder_path, "Holds each run's pictures and log.", PLACE)

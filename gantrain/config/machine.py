@@ -2,10 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from gantrain.config import flags
-from gantrain.config.flags import MACHINE, choice, flag, integer, switch
+from gantrain.config.flags import MACHINE, flag
 
 
 def device_choice(value: Any) -> str:
@@ -25,27 +27,40 @@ def rendezvous_url(value: Any) -> str:
     return url
 
 
-# torch keeps some timeouts as 32-bit counts of milliseconds, which overflow after 24 days.
-_timeout = flags.number("a number of seconds above 0, up to 2000000", lambda s: 0 < s <= 2e6)
-
-
 @dataclass(frozen=True, kw_only=True)
 class MachineSettings:
     device: str = flag("auto", device_choice, "cpu, mps, cuda, cuda:1 or cuda:0,2.", MACHINE)
-    precision: str = flag(
-        "auto", choice("auto", "fp32", "bf16", "fp16"), "fp32, bf16 or fp16.", MACHINE
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = flag(
+        "auto", help="fp32, bf16 or fp16.", kind=MACHINE
     )
-    fp16: bool = flag(False, switch, "Short for --precision fp16.", MACHINE)
-    compile: bool = flag(False, switch, "Use torch.compile: slow to start.", MACHINE)
-    cuda_graphs: bool = flag(True, switch, "On CUDA, replay the step as a CUDA graph.", MACHINE)
-    deterministic: bool = flag(False, switch, "Exact resume on CUDA too; slower.", MACHINE)
-    multi_gpus: bool = flag(False, switch, "Start one process for each GPU.", MACHINE)
-    world_size: int | None = flag(None, integer(1), "How many processes train.", MACHINE)
-    rank: int | None = flag(None, integer(0), "Join as this process, counted from 0.", MACHINE)
+    fp16: bool = flag(False, help="Short for --precision fp16.", kind=MACHINE)
+    compile: bool = flag(False, help="Use torch.compile: slow to start.", kind=MACHINE)
+    cuda_graphs: bool = flag(True, help="On CUDA, replay the step as a CUDA graph.", kind=MACHINE)
+    deterministic: bool = flag(
+        True, help="On CUDA, resume to the very same bits. false is faster.", kind=MACHINE
+    )
+    multi_gpus: bool = flag(False, help="Start one process for each GPU.", kind=MACHINE)
+    world_size: PositiveInt | None = flag(
+        None, help="How many processes train.", kind=MACHINE, instead_of=("gpus", "num_gpus")
+    )
+    rank: NonNegativeInt | None = flag(
+        None, help="Join as this process, counted from 0.", kind=MACHINE
+    )
     dist_url: str | None = flag(
         None, rendezvous_url, "The rendezvous address: env://, tcp:// or file://.", MACHINE
     )
-    dist_backend: str | None = flag(
-        None, choice("nccl", "gloo"), "Default: nccl on CUDA, else gloo.", MACHINE
+    dist_backend: Literal["nccl", "gloo"] | None = flag(
+        None, help="Default: nccl on CUDA, else gloo.", kind=MACHINE
     )
-    dist_timeout: float = flag(600.0, _timeout, "Seconds to wait for another process.", MACHINE)
+    # torch keeps some timeouts as 32-bit counts of milliseconds, which overflow after 24 days.
+    dist_timeout: Annotated[float, Field(gt=0, le=2_000_000)] = flag(
+        600.0, help="Seconds to wait for another process.", kind=MACHINE
+    )
+
+
+class Machine(NamedTuple):
+    """What a recipe may choose a new run's defaults from."""
+
+    device_type: str = "cpu"
+    memory_bytes: float = 0  # of the device that has least
+    ranks: int = 1

@@ -2,20 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from gantrain.config import flags
 from gantrain.config.data import Size
-from gantrain.config.flags import (
-    MODEL,
-    TRAINING,
-    choice,
-    flag,
-    integer,
-    positive,
-    probability,
-    switch,
-)
+from gantrain.config.flags import MODEL, Probability, flag
+from gantrain.errors import command, setting
 
 BACKBONE_FLAG = "--backbone"
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
@@ -30,9 +24,9 @@ AUGMENTATION_TYPES = (
 def backbone_download_hints(model: str) -> str:
     """What a user can do when `model` cannot be downloaded."""
     return (
-        f"  on another machine, run `gantrain fetch --backbone {model} --out FILE`, "
-        "copy FILE here, and pass --backbone FILE;\n"
-        "  pass --backbone none, which needs no download but learns more slowly."
+        f"  on another machine, run `{command('fetch', backbone=model, out='FILE')}`, "
+        f"copy FILE here, and pass {setting('backbone', 'FILE')};\n"
+        f"  pass {setting('backbone', 'none')}, which needs no download but learns more slowly."
     )
 
 
@@ -49,47 +43,61 @@ def recipe_choice(value: Any) -> str | type:
 @dataclass(frozen=True, kw_only=True)
 class MethodSettings:
     recipe: str = flag(
-        "fast", recipe_choice, "fast (learns soonest), stylegan2, r3gan, or module:Class.", MODEL
+        "fast",
+        recipe_choice,
+        "fast (learns soonest), stylegan2, r3gan, or module:Class.",
+        MODEL,
+        exported=True,
     )
-    network_capacity: int = flag(
-        16, integer(1, 1024), "C: the generator has at least 2C channels at full size.", MODEL
+    network_capacity: Annotated[int, Field(ge=1, le=1024)] = flag(
+        16,
+        help="C: the generator has 2C or more channels at full size.",
+        kind=MODEL,
+        exported=True,
     )
-    fmap_max: int = flag(512, integer(2, 8192), "The most channels that a layer has.", MODEL)
-    tileable: bool = flag(False, switch, "Make pictures that wrap in both directions.", MODEL)
+    fmap_max: Annotated[int, Field(ge=2, le=8192)] = flag(
+        512, help="The most channels that a layer has.", kind=MODEL, exported=True
+    )
+    tileable: bool = flag(
+        False,
+        help="Make pictures that wrap in both directions.",
+        kind=MODEL,
+        adaptable=True,
+        exported=True,
+    )
 
-    seed: int = flag(42, integer(0), "Seeds everything that is random.", TRAINING)
-    batch_size: int = flag(16, integer(1, 65536), "Images at a time, over all processes.", TRAINING)
-    gradient_accumulate_every: int = flag(1, integer(1, 4096), "Batches in a step.", TRAINING)
-    learning_rate: float = flag(1e-3, positive, "The generator's learning rate.", TRAINING)
-    ttur_mult: float = flag(
-        1.0, positive, "The discriminator's learning rate, over the generator's.", TRAINING
+    seed: NonNegativeInt = flag(42, help="Seeds everything that is random.")
+    batch_size: Annotated[int, Field(ge=1, le=65536)] = flag(
+        16, help="Images at a time, over all processes."
     )
-    rel_disc_loss: bool = flag(
-        False, switch, "Use the relativistic average discriminator loss.", TRAINING
+    gradient_accumulate_every: Annotated[int, Field(ge=1, le=4096)] = flag(
+        1, help="Batches in a step."
     )
-    dual_contrast_loss: bool = flag(False, switch, "Use the dual contrastive loss.", TRAINING)
-    top_k_training: bool = flag(False, switch, "Learn only from the best fakes.", TRAINING)
-    generator_top_k_gamma: float = flag(
-        0.99, probability, "Top-k: the share kept shrinks by this factor an epoch.", TRAINING
+    # The rates are inherited because they suit the networks, whatever the data.
+    learning_rate: PositiveFloat = flag(
+        1e-3, help="The generator's learning rate.", inherited=True, instead_of=("lr",)
     )
-    generator_top_k_frac: float = flag(
-        0.5,
-        flags.number("a number above 0, up to 1", lambda value: 0 < value <= 1),
-        "Top-k: the minimum fraction of fakes kept.",
-        TRAINING,
+    ttur_mult: PositiveFloat = flag(
+        1.0, help="The discriminator's learning rate, over the generator's.", inherited=True
     )
-    freeze_d: int = flag(0, integer(0), "Freeze the discriminator's first layers.", TRAINING)
-    aug_prob: float | str = flag(
+    rel_disc_loss: bool = flag(False, help="Use the relativistic average discriminator loss.")
+    dual_contrast_loss: bool = flag(False, help="Use the dual contrastive loss.")
+    top_k_training: bool = flag(False, help="Learn only from the best fakes.")
+    generator_top_k_gamma: Probability = flag(
+        0.99, help="Top-k: the share kept shrinks by this factor an epoch.", needs="top_k_training"
+    )
+    generator_top_k_frac: Annotated[float, Field(gt=0, le=1)] = flag(
+        0.5, help="Top-k: the minimum fraction of fakes kept.", needs="top_k_training"
+    )
+    freeze_d: NonNegativeInt = flag(0, help="Freeze the discriminator's first layers.")
+    aug_prob: Probability | Literal["auto"] = flag(
         "auto",
-        flags.or_word("auto", probability),
-        "The probability of each augmentation; auto is ADA. 1 with the default types of fast.",
-        TRAINING,
+        help="The probability of each augmentation; auto is ADA. 1 with the default types of fast.",
     )
     aug_types: tuple[str, ...] = flag(
         (),
-        flags.several(choice(*AUGMENTATION_TYPES)),
+        tuple[Literal[AUGMENTATION_TYPES], ...],
         f"Any of {', '.join(AUGMENTATION_TYPES)}; or none.",
-        TRAINING,
     )
 
     @property

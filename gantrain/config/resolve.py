@@ -17,7 +17,7 @@ from gantrain.config.flags import (
     parse_values,
     select,
 )
-from gantrain.config.location import RunLocation
+from gantrain.config.location import RunLocation, names_a_file
 from gantrain.config.method import SMALLEST_MICRO_BATCH
 from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
@@ -98,11 +98,6 @@ def _absolute_paths(settings: Settings) -> dict[str, Any]:
     return settings.absolute_data_paths() | {
         name: str(Path(value).absolute()) for name, value in weights.items() if names_a_file(value)
     }
-
-
-def names_a_file(weights: str) -> bool:
-    suffixes = (".safetensors", ".pt", ".pth", ".bin")
-    return weights.lower().endswith(suffixes) or Path(weights).is_file()
 
 
 def _refuse_another_model(

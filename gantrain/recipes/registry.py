@@ -18,7 +18,7 @@ from gantrain.recipes.stylegan2 import StyleGAN2
 from gantrain.runs.checkpoint import Header
 
 if TYPE_CHECKING:
-    from gantrain.inference.sampler import GeneratorFactory
+    from gantrain.networks.base import Generator
 
 RECIPES: dict[str, type[Recipe]] = {recipe.name: recipe for recipe in (Fast, StyleGAN2, R3GAN)}
 ENTRY_POINT_GROUP = "gantrain.recipes"
@@ -100,7 +100,11 @@ def builtin_flags() -> dict[str, Flag]:
 
 def training_flags(choice: RecipeChoice | None = None) -> dict[str, Flag]:
     """Every flag that a training command with this --recipe may have."""
-    return flags_of(Settings) | builtin_flags() | (own_flags(find_recipe(choice)) if choice else {})
+    return (
+        dict(flags_of(Settings))
+        | builtin_flags()
+        | (own_flags(find_recipe(choice)) if choice else {})
+    )
 
 
 def flags_implying_stylegan2(overrides: Overrides) -> list[str]:
@@ -135,14 +139,14 @@ def _usable_overrides(recipe: type[Recipe], overrides: Overrides) -> Overrides:
 def stored_settings(recipe: type[Recipe], stored: Mapping[str, Any]) -> Settings:
     """A checkpoint's settings, with the recipe's defaults for those that it lacks."""
     parsed = resolving.parse_stored(recipe.Settings, stored)
-    return recipe.Settings(**{**recipe.defaults_for(parsed), **parsed})
+    return recipe.Settings(**{**recipe.defaults, **parsed})
 
 
-def generator_factory(choice: RecipeChoice | None = None) -> "GeneratorFactory":
-    """Builds the generator that a checkpoint describes. `choice` locates a recipe of one's own."""
+def build_generator(header: Header, choice: RecipeChoice | None = None) -> "Generator":
+    """The generator that a checkpoint describes. `choice` locates a recipe of one's own."""
+    recipe = stored_recipe(header.settings, choice)
+    return recipe(stored_settings(recipe, header.settings), header.architecture).generator()
 
-    def build(header: Header) -> Any:
-        recipe = stored_recipe(header.settings, choice)
-        return recipe(stored_settings(recipe, header.settings), header.architecture).generator()
 
-    return build
+def generator_factory(choice: RecipeChoice | None = None) -> Any:
+    return lambda header: build_generator(header, choice)

@@ -12,13 +12,13 @@ from gantrain.cli.arguments import dispatch
 from gantrain.cli.commands import COMMANDS, command
 from gantrain.config.command_line import resume_command
 from gantrain.config.flags import flag_name, flags_of
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, as_flags, spelled
 from gantrain.recipes.registry import find_recipe, resolve
 from tests.support import draw_pictures, files_under, needs_posix, saved
 
 
 def parsed(line):
-    with mock.patch.object(command("train"), "run") as run:
+    with mock.patch.object(command("train"), "run") as run, spelled(as_flags):
         dispatch(["train", *shlex.split(line)])
     return run.call_args.args[0]
 
@@ -80,10 +80,10 @@ def test_spellings(line, expected):
         ("--data", "--data needs a value"),
         ("--seed 1", "gantrain --data ./images"),
         ("--image-size big", "--image-size must be"),
-        ("--no-seed", "There is no flag --no-seed"),
+        ("--no-seed", "There is no setting --no-seed"),
         ("--dist-timeout 1e300", "up to 2000000"),
         ("--dist-url tcp://127.0.0.1:99999", "from 1 to 65535"),
-        ("generate --config c.toml", "There is no flag --config"),
+        ("generate --config c.toml", "There is no setting --config"),
         ("--batch-size 1", "2 or more"),
         ("--batch-size 2.5", "a whole number"),
         ("--learning-rate nan", "a number above 0"),

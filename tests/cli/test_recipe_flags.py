@@ -1,7 +1,7 @@
 """The flags of a recipe from outside the package."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
 import pytest
@@ -50,7 +50,7 @@ def test_they_parse_and_show_in_help(gantrain, choice):
 
 def test_they_are_unknown_to_other_recipes():
     assert parsed("--config c.toml")["noise"] == 0.25
-    with pytest.raises(UsageError, match=r"c\.toml: There is no flag noise"):
+    with pytest.raises(UsageError, match=r"c\.toml: There is no setting .*noise"):
         parsed("--config c.toml --recipe fast")
 
 
@@ -87,7 +87,7 @@ def test_the_parser_follows_from_the_default(arguments, typed, expected, invalid
     value = parse_values(Options, {"value": typed})["value"]
     assert value == expected and type(value) is type(expected)
     assert parse_values(Options, {"value": arguments[0]}) == {"value": arguments[0]}
-    with pytest.raises(UsageError, match="--value must be"):
+    with pytest.raises(UsageError, match="`value` must be"):
         parse_values(Options, {"value": invalid})
 
 
@@ -99,7 +99,7 @@ def test_a_wrong_declaration_names_the_cure():
     with pytest.raises(TypeError, match=r"Options\.plain with gantrain\.flag"):
         flags_of(Options)
     with pytest.raises(TypeError, match=r"flag\(None, float\)"):
-        flag(None)
+        flags_of(make_dataclass("Untyped", [("value", object, flag(None))]))
     with pytest.raises(TypeError, match="Pass help='Layers'"):
         flag(2, "Layers")
     with pytest.raises(ValueError, match="one of model, training"):

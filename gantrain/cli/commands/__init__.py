@@ -8,6 +8,7 @@ usage errors stay instant.
 import importlib
 import keyword
 from types import ModuleType
+from typing import Any
 
 from gantrain.config.flags import Flag, flags_of
 from gantrain.config.settings import Settings
@@ -41,7 +42,13 @@ def trains(name: str) -> bool:
 
 def flags_of_command(name: str, recipe: RecipeChoice | None = None) -> dict[str, Flag]:
     """A command's flags. If it trains, they include the recipe's own."""
-    return (training_flags(recipe) if trains(name) else {}) | flags_of(command(name).Options)
+    return {**(training_flags(recipe) if trains(name) else {}), **flags_of(command(name).Options)}
+
+
+def run_command(name: str, values: dict[str, Any]) -> None:
+    module = command(name)
+    takes_options = "options" in getattr(module.run, "__annotations__", ())
+    module.run(module.Options.of(values) if takes_options else values)
 
 
 def positional_names(name: str) -> tuple[str, ...]:

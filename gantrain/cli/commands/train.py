@@ -5,7 +5,7 @@ stylegan2_pytorch has no commands: flags such as --generate choose what it does.
 
 from dataclasses import dataclass
 
-from gantrain.cli.commands import command
+from gantrain.cli.commands import command, run_command
 from gantrain.config import flags
 from gantrain.config.flags import ONCE, Overrides, flag, flag_name, flags_of
 from gantrain.config.settings import Settings
@@ -62,4 +62,4 @@ def _run_instead(name: str, overrides: Overrides) -> None:
     taken = (flags_of(command(name).Options).keys() & overrides.keys()) - {"data", "extractor"}
     if unused := sorted(overrides.keys() - flags_of(ModeFlags).keys() - taken - {"config"}):
         console.info(f"Only training reads {', '.join(map(flag_name, unused))}.")
-    command(name).run({field: overrides[field] for field in taken})
+    run_command(name, {field: overrides[field] for field in taken})
