@@ -19,7 +19,6 @@ from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.options import MAX_DEFAULT_REALS
 from gantrain.evaluation.picture_sets import PictureSet, reals_of, samples_of
 from gantrain.evaluation.real_features import RealFeatures, clear_features
-from gantrain.evaluation.results import QUICK_COUNTS as QUICK_COUNTS
 from gantrain.evaluation.results import Evaluation
 from gantrain.evaluation.variety import VARIETY_PICTURES, variety
 from gantrain.inference.sampler import Sampler

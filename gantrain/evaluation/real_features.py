@@ -19,7 +19,7 @@ from torch import Tensor
 from gantrain.data.cache import default_folder
 from gantrain.data.catalog import Catalog
 from gantrain.errors import UsageError
-from gantrain.evaluation.distances import MIN_PICTURES
+from gantrain.evaluation.distances import MIN_PICTURES, compare
 from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.picture_sets import reals_of
 from gantrain.runtime import console
@@ -43,6 +43,7 @@ class RealFeatures:
         name = hashlib.sha256(key.encode()).hexdigest()[:24]
         self._path = _folder(cache_dir) / f"{name}.sqlite"
         self._loaded: dict[int, bytes] = {}  # by index; the only cache where the disk fails
+        self._yardsticks: dict[tuple[int, int], dict[str, float]] = {}
 
     def fingerprint(self, count: int) -> str:
         """A hash of the first `count` pictures and their preprocessing."""
@@ -71,6 +72,16 @@ class RealFeatures:
         rows = [self._loaded[index] for index in range(min(count, self.pictures.size))]
         features = torch.frombuffer(bytearray().join(rows), dtype=torch.float32)
         return features.view(len(rows), -1).to(self.extractor.device)
+
+    def against_each_other(self, real_count: int, fake_count: int) -> dict[str, float] | None:
+        """What other real pictures score in the samples' place, at these counts if they suffice."""
+        total = min(real_count + fake_count, self.pictures.size)
+        others = min(fake_count, max(total - real_count, total // 2))
+        counts = {"real_count": total - others, "fake_count": others}
+        if others >= MIN_PICTURES and (total, others) not in self._yardsticks:
+            reals, rest = self.first(total).split(list(counts.values()))
+            self._yardsticks[total, others] = compare(reals, rest).metrics | counts
+        return self._yardsticks.get((total, others))
 
     def _store(self, indices: list[int], features: np.ndarray) -> None:
         new = dict(zip(indices, map(np.ndarray.tobytes, features), strict=True))

@@ -9,16 +9,16 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from gantrain.evaluation.distances import COPY_RATIO, MIN_PICTURES, Comparison, compare
+from gantrain.evaluation.distances import COPY_RATIO, Comparison, compare
 from gantrain.evaluation.picture_sets import PictureSet, to_rgb
 from gantrain.evaluation.real_features import RealFeatures
 from gantrain.evaluation.variety import variety
 from gantrain.inference.pictures import png
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.scores import Score
+from gantrain.runs.scores import QUICK_SAMPLES, RUNOFF_SAMPLES, Score
 from gantrain.runtime.files import write_atomically
 
-QUICK_COUNTS = (64, 256, 1000)  # the sample counts of the scores that are taken while training
+QUICK_COUNTS = (QUICK_SAMPLES, RUNOFF_SAMPLES)  # of the scores that are taken while training
 _PAIRS = 12
 _MAX_PAIR_SIDE = 192
 _PIXEL_ART_PAIR_SIDE = 96
@@ -57,15 +57,6 @@ class Evaluation:
             is_subset = count <= self.fakes.size and real_count <= self.real_count
             if is_subset and (count, real_count) != (self.fakes.size, self.real_count):
                 yield self._score(self._compare(real_count, count), real_count)
-
-    def baseline(self) -> dict[str, float] | None:
-        """What real pictures score against other real pictures: about the best possible."""
-        held_out = min(self.fakes.size, self.real_count // 2)
-        if held_out < MIN_PICTURES:
-            return None
-        features = self.reals.first(self.real_count)
-        counts = {"real_count": self.real_count - held_out, "fake_count": held_out}
-        return compare(features[held_out:], features[:held_out]).metrics | counts
 
     def write_nearest_pairs(self, path: Path) -> None:
         """A row of the samples that are nearest to a real picture, above a row of those."""
@@ -121,4 +112,5 @@ class Evaluation:
             data=self.reals.fingerprint(real_count),
             protocol=self.protocol,
             class_frequencies=self.class_frequencies,
+            real_against_real=self.reals.against_each_other(real_count, len(ratios)),
         )

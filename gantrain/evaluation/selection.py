@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +19,16 @@ _SHORTLIST_SHARE = 0.25
 _SHORTLIST_PER_PICK = 2
 
 
-def pick(
+class Picked(NamedTuple):
+    positions: list[int]
+    copies: int | None  # how many were dropped as near copies; None without the data
+
+
+def pick(*arguments: Any, **options: Any) -> list[int]:
+    return pick_best(*arguments, **options).positions
+
+
+def pick_best(
     header: Header,
     pictures: Iterable[np.ndarray],
     count: int,
@@ -26,7 +36,7 @@ def pick(
     device: str = "cpu",
     data: Sequence[str] = (),
     extractor: str | None = None,
-) -> list[int]:
+) -> Picked:
     """The positions of up to `count` of `pictures`, which this checkpoint generated."""
     stored = header.settings.get("data") or ()
     if not data and not (stored and all(map(os.path.exists, stored))):
@@ -38,20 +48,15 @@ def pick(
         choice = extractor or stored_extractor(header.settings)
         network = Extractor(choice, longest_side, devices.usable_devices(device)[0])
         features = network.all_features(pictures)
-        return best_and_varied(features, knn_radii(features)[-1], count)
+        return Picked(best_and_varied(features, knn_radii(features)[-1], count), None)
 
     data = tuple(data or stored)
     with open_evaluator(header, device, extractor=extractor, data=data) as evaluator:
         features = evaluator.reals.extractor.all_features(pictures)
         nearest = evaluator.neighbours(features)
     originals = (nearest.ratios >= COPY_RATIO).nonzero()[:, 0]
-    if len(originals) < min(count, len(features)):
-        console.warn(
-            f"Only {len(originals):,} of {console.pluralize(len(features), 'sample')} are not "
-            "near copies of a training picture. Try more seeds, or an earlier checkpoint."
-        )
     chosen = best_and_varied(features[originals], nearest.distances[originals], count)
-    return originals[chosen].tolist()
+    return Picked(originals[chosen].tolist(), len(features) - len(originals))
 
 
 def best_and_varied(features: Tensor, costs: Tensor, count: int) -> list[int]:

@@ -3,9 +3,9 @@
 from statistics import fmean
 from typing import NamedTuple
 
+from gantrain.errors import Spelling, setting, spell
 from gantrain.reporting.run_summary import RunSummary
-from gantrain.reporting.scorecard import format_score
-from gantrain.runs.scores import ranked
+from gantrain.runs.scores import format_score, ranked
 
 WARMUP_IMAGES = 3000  # Before this, even a healthy run's statistics look bad.
 _RECENT_IMAGES = 1500
@@ -16,11 +16,12 @@ _MEMORISING_SIGN = 0.8  # ADA aims at 0.6.
 _MEMORISING_EPOCHS = 20
 _WORSE, _BETTER = 1.1, 0.98  # factors of fd; between them lies the noise of a small sample
 _SCORES_TO_BE_WORSE = 2
-_HEADLINES = {
-    "unknown": "It takes two scores to tell whether the run is improving.",
-    "improving": "The run is still improving.",
-    "level": "The score has stopped improving, for now.",
-    "worse": "The run has been getting worse.",
+_MORE_DATA = f"more pictures, {setting('mirror', True)} and {setting('dataset_aug_prob', 0.5)}"
+_TRENDS = {  # while the run trains, and after it has ended
+    "unknown": ("A second one will tell whether the run is improving.", ""),
+    "improving": ("The run is still improving.", "Training ended before the score levelled off."),
+    "level": ("The score has stopped improving, for now.", "The score had levelled off."),
+    "worse": ("The run has been getting worse.", "Later ones were worse."),
 }
 
 
@@ -31,6 +32,9 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.message}\n{self.suggestion}"
+
+    def as_dict(self, spelling: Spelling | None = None) -> dict[str, str]:
+        return {name: spell(text, spelling) for name, text in self._asdict().items()}
 
 
 class Status(NamedTuple):
@@ -62,8 +66,8 @@ def collapse(variety: float | None, is_past_warmup: bool = True) -> Problem | No
     return Problem(
         "collapse",
         f"The samples have collapsed: they have {variety:.0%} of the real pictures' variety.",
-        "Try going back with --load-from to a checkpoint whose grid is varied, with a lower "
-        "--learning-rate or a larger --batch-size.",
+        f"Try going back with {setting('load_from')} to a checkpoint whose grid is varied, with "
+        f"a lower {setting('learning_rate')} or a larger {setting('batch_size')}.",
     )
 
 
@@ -74,7 +78,7 @@ def copying(copies: float) -> Problem | None:
         "copying",
         f"The samples copy the data: {copies:.0%} of them are nearer to a training picture than "
         "the training pictures are to each other.",
-        "Try more pictures, --mirror and --dataset-aug-prob 0.5, or an earlier checkpoint. "
+        f"Try {_MORE_DATA}, or an earlier checkpoint. "
         "Don't share this model if its data is private.",
     )
 
@@ -89,15 +93,16 @@ def _discriminator_too_strong(run: RunSummary) -> Problem | None:
         fmean(row[name] for row in recent) for name in ("discriminator_loss", "real_sign")
     )
     is_adaptive = run.setting("aug_prob") == "auto" and bool(run.setting("aug_types"))
-    augment = "more --aug-types" if is_adaptive else "--aug-prob auto with more --aug-types"
+    augment = f"{setting('aug_prob', 'auto')} with " * (not is_adaptive)
+    augment += f"more {setting('aug_types')}"
     if loss < _WON_LOSS.get(run.header.architecture.get("loss", ""), 0):
-        penalty = "a higher --r1-gamma, " if "r1_gamma" in run.settings else ""
+        penalty = f"a higher {setting('r1_gamma')}, " if "r1_gamma" in run.settings else ""
         return Problem(
             "won",
             f"The discriminator has won: with a loss of {loss:.2f} it is rarely fooled, so "
             "the generator has little to learn from.",
-            f"Try {penalty}a lower --ttur-mult, {augment}, or an earlier discriminator with "
-            "--disc-load-from.",
+            f"Try {penalty}a lower {setting('ttur_mult')}, {augment}, or an earlier "
+            f"discriminator with {setting('disc_load_from')}.",
         )
     epochs = rows[-1]["images"] / max(1, run.header.data_fingerprint.get("pictures", 0))
     can_adapt = is_adaptive and rows[-1]["aug_prob"] < 0.95
@@ -106,7 +111,7 @@ def _discriminator_too_strong(run: RunSummary) -> Problem | None:
             "memorising",
             f"The discriminator is memorising the data: it classifies {(1 + sign) / 2:.0%} of the "
             "real pictures as real, and augmentation is not holding it back.",
-            f"Try {augment}, --mirror, --dataset-aug-prob 0.5, or more pictures.",
+            f"Try {augment}, {_MORE_DATA}.",
         )
     return None
 
@@ -120,14 +125,13 @@ def _decline(run: RunSummary) -> Problem | None:
         "decline",
         f"The score has been getting worse since checkpoint {best}: {now.label('fd')} has risen "
         f"from {format_score(then.fd)} to {format_score(now.fd)}.",
-        "Try going back with --load-from best and a lower --learning-rate, or stop and use that "
-        "checkpoint.",
+        f"Try going back with {setting('load_from', 'best')} and a lower "
+        f"{setting('learning_rate')}, or stop and use that checkpoint.",
     )
 
 
 def _trend(run: RunSummary) -> str:
-    # One score per step: going back or swapping discriminators saves the same generator again.
-    distances = list({run.steps[number]: score.fd for number, score in run.series.items()}.values())
+    distances = [score.fd for score in run.board.by_step.values()]
     if len(distances) < 2:
         return "unknown"
     if min(distances[-_SCORES_TO_BE_WORSE:]) > _WORSE * min(distances):
@@ -141,21 +145,26 @@ def status(run: RunSummary) -> Status:
     trend, best = _trend(run), run.best
     headline = "No checkpoint has a score yet."
     if best is not None:
-        headline = f"Checkpoint {best} is the best, at step {run.steps[best]:,}. "
-        headline += _HEADLINES[trend]
+        at = f"at step {run.steps[best]:,}"
+        headline = f"Checkpoint {best} is the best, {at}."
+        if run.board.winner is None:
+            headline = f"Only checkpoint {best}, {at}, has a score."
+        headline = f"{headline} {_TRENDS[trend][not run.is_training]}".strip()
+    return Status(trend, headline, _commands(run, trend))
 
+
+def _commands(run: RunSummary, trend: str) -> dict[str, str]:
+    commands = {"Generate pictures": run.command("generate", load_from=run.best)}
     data: dict[str, object] = {} if run.setting("data") else {"data": "./images"}
-    resume, step = dict(data), run.position["step"]
-    if trend == "worse" and best is not None:
-        resume |= {"load_from": best, "learning_rate": run.setting("learning_rate") / 2}
-    if step >= run.setting("num_train_steps"):
-        resume |= {"num_train_steps": max(2 * step, 1000)}
-    commands = {
-        "Generate pictures": run.command("generate", load_from=best),
-        "Go back and train" if "load_from" in resume else "Train more": run.command(**resume),
-    }
-    scored_steps = {0, *(run.steps[number] for number in run.series)}
-    existing = set(run.checkpoints.numbers()).intersection(run.branch)
-    if best is None or any(run.steps[number] not in scored_steps for number in existing):
+    if not run.is_training:
+        purpose, resume, step = "Train more", dict(data), run.position["step"]
+        if trend == "worse" and run.best is not None:
+            purpose = "Go back and train"
+            resume |= {"load_from": run.best, "learning_rate": run.setting("learning_rate") / 2}
+        if step >= run.setting("num_train_steps"):
+            resume |= {"num_train_steps": max(2 * step, 1000)}
+        commands[purpose] = run.command("train", **resume)
+    steps = {run.steps[n] for n in set(run.checkpoints.numbers()).intersection(run.branch)}
+    if run.best is None or run.board.finalists or steps - {0, *run.board.by_step}:
         commands["Score every checkpoint"] = run.command("metrics", all=True, **data)
-    return Status(trend, headline, commands)
+    return commands

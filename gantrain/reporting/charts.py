@@ -36,8 +36,14 @@ class Mark(NamedTuple):
 
 
 def chart(
-    lines: Sequence[Line], marks: Sequence[Mark], last_step: float, *, is_fraction: bool
+    lines: Sequence[Line],
+    marks: Sequence[Mark],
+    last_step: float,
+    yardstick: float | None,
+    *,
+    is_fraction: bool,
 ) -> bytes:
+    """`yardstick` is what real pictures score."""
     # Slow to import. pyplot is left out: it would choose a backend for the whole process.
     from matplotlib import style
     from matplotlib.figure import Figure
@@ -45,7 +51,8 @@ def chart(
 
     with style.context(["default", _STYLE]):
         figure = Figure((4.8, 2.6))
-        axes = figure.add_axes((0.115, 0.11, 0.855, 0.86))
+        axes = figure.add_axes((0.115, 0.17, 0.855, 0.8))
+        axes.set_xlabel("step", color=_GREY, labelpad=2)
         for mark in marks:
             axes.vlines(
                 *(mark.steps, 0, 1, mark.colour, mark.dashes),  # type: ignore[arg-type]
@@ -55,6 +62,11 @@ def chart(
         for line in lines:
             dots = "o" if len(line.points) <= 30 else ""
             axes.plot(*smoothed(line.points).T, color=line.colour, marker=dots, markersize=3.5)
+        if yardstick is not None:
+            axes.axhline(yardstick, color=_GREY, linestyle="dashed", linewidth=1)
+            place = {"textcoords": "offset points", "va": "top" if is_fraction else "bottom"}
+            offset = (0, -3 if is_fraction else 2)
+            axes.annotate("real pictures", (0, yardstick), offset, color=_GREY, **place)
         if is_fraction:
             axes.set_ylim(-0.03, 1.03)
         axes.set_xlim(-0.02 * last_step, 1.02 * last_step)

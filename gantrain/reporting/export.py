@@ -9,7 +9,7 @@ from typing import Any
 
 from gantrain.config import flags
 from gantrain.config.flags import flag
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.evaluation.run_list import RunList
 from gantrain.reporting.comparison import RunComparison
 from gantrain.reporting.overview import overview
@@ -48,9 +48,9 @@ def export(runs: Sequence[RunSummary], options: ReportOptions) -> dict[str, Any]
         ]
         write_table(path, result, rows)
     elif path.suffix.lower() not in _HTML_SUFFIXES:
-        raise UsageError(f"--out must end in .html, .json or .csv, not {path.name}.")
+        raise UsageError(f"{setting('out')} must end in .html, .json or .csv, not {path.name}.")
     elif options.out and _is_another_file(path):
-        raise UsageError(f"{path} exists, and is not a report. Choose another --out.")
+        raise UsageError(f"{path} exists, and is not a report. Choose another {setting('out')}.")
     else:
         write_report(runs, path)
     return result

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from gantrain.config.settings import Settings
+from gantrain.errors import setting
 from gantrain.runtime import console
 from gantrain.runtime.console import format_duration, format_size
 
@@ -20,11 +21,12 @@ def forecast(
     seconds_left = (settings.num_train_steps - step) * step_seconds
     if seconds_left > _DAY_SECONDS and settings.max_minutes is None:
         steps_in_an_hour = max(1, int(float(f"{3600 / step_seconds:.1g}")))
-        smaller = " A new run at --image-size 64 learns sooner." * (settings.size.area > 64**2)
+        smaller = f" A new run at {setting('image_size', 64)} learns sooner."
         console.warn(
             f"{settings.num_train_steps:,} steps will take about {format_duration(seconds_left)} "
             "on this machine.\nCtrl-C saves, and you can go on later. For about an hour, pass "
-            f"--max-minutes 60 or --num-train-steps {step + steps_in_an_hour}.{smaller}"
+            f"{setting('max_minutes', 60)} or {setting('num_train_steps', step + steps_in_an_hour)}"
+            f".{smaller * (settings.size.area > 64**2)}"
         )
 
     seconds = min(seconds_left, 60 * (settings.max_minutes or math.inf), _DAY_SECONDS)
@@ -41,5 +43,5 @@ def forecast(
         if needed + checkpoint_bytes > (free := shutil.disk_usage(checkpoint_path).free):
             console.warn(
                 f"Only {format_size(free)} is free in {checkpoint_path.parent}. "
-                "Pass --keep-last 5, or another --models-dir."
+                f"Pass {setting('keep_last', 5)}, or another {setting('models_dir')}."
             )

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from gantrain.config.flags import flag_name, format_value
-from gantrain.reporting.overview import score_as_dict
+from gantrain.errors import flag_name, format_value
 from gantrain.reporting.run_summary import SettingsFilter
-from gantrain.reporting.scorecard import format_score
 from gantrain.runs.checkpoints import Checkpoints
+from gantrain.runs.scores import Scoreboard
 from gantrain.runtime.console import format_duration, pluralize
 
 
@@ -15,10 +14,13 @@ def run_info(
 ) -> dict[str, Any]:
     loaded = checkpoints.load(choice)
     header, links = loaded.checkpoint.header, checkpoints.lineage()
-    series = checkpoints.scores.series(checkpoints.branch())
+    steps = {number: link.step for number, link in links.items()}
+    entries = checkpoints.scores.entries() if loaded.number is not None else []
+    board = Scoreboard(entries, steps, checkpoints.branch(), checkpoints.numbers())
+    series = board.series
     listed = [
         {"number": number, **links[number]._asdict(), "path": str(checkpoints.path(number))}
-        | ({"score": score_as_dict(series[number])} if number in series else {})
+        | ({"score": series[number].as_dict()} if number in series else {})
         for number in checkpoints.numbers()
         if number in links
     ]
@@ -34,7 +36,9 @@ def run_info(
         "classes": header.classes,
         "settings": applicable(header.settings),
         "events": header.events,
-        "best": None if loaded.number is None else next(iter(checkpoints.ranking()), None),
+        "best": board.best,
+        "winner": board.winner,
+        "runoff_note": board.runoff_note,
         "checkpoints": listed,
     }
 
@@ -51,18 +55,19 @@ def format_info(info: dict[str, Any]) -> str:
         *(f"  {flag_name(name)} {format_value(value)}" for name, value in settings.items()),
         "",
         "Checkpoints",
-        *(_format_checkpoint(row, info["best"]) for row in checkpoints),
+        *(_format_checkpoint(row, info["winner"]) for row in checkpoints),
     ]
     if score := next((row["score"] for row in checkpoints if "score" in row), None):
-        lines.append(f"  Each score is of {score['description']}.")
+        notes = f"Each score is of {score['description']}.", score["meaning"], info["runoff_note"]
+        lines += [f"  {note}" for note in notes if note]
     if notable := [event for event in info["events"] if event["event"] != "resumed"]:
         lines += ["", "Events", *(f"  step {e['step']:>9,}  {e['event']}" for e in notable)]
     return "\n".join(lines)
 
 
-def _format_checkpoint(row: dict[str, Any], best: int | None) -> str:
+def _format_checkpoint(row: dict[str, Any], winner: int | None) -> str:
     line = f"  step {row['step']:>9,}  {row['path']}"
     if score := row.get("score"):
-        line += f"  {score['label']} {format_score(score['fd'])}"
-        line += ", the best" if row["number"] == best else ""
+        line += f"  {score['summary']}"
+        line += ", the best" if row["number"] == winner else ""
     return line

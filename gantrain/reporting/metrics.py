@@ -12,7 +12,6 @@ from gantrain.evaluation.results import Evaluation
 from gantrain.evaluation.scoring import score_checkpoints, score_folder
 from gantrain.inference.sampler import GeneratorFactory
 from gantrain.reporting import advice, scorecard, tables
-from gantrain.reporting.overview import score_as_dict
 from gantrain.reporting.report import write_report
 from gantrain.reporting.run_summary import RunSummary, SettingsFilter
 from gantrain.runs.checkpoint import Header
@@ -37,16 +36,16 @@ def measure(
     """`on_score` gets each row as soon as it is known, as scoring many can take hours."""
     if options.fake:
         with score_folder(options) as (evaluation, image_size):
-            rows = [score_as_dict(evaluation.score) | {"image_size": image_size}]
+            rows = [evaluation.score.as_dict() | {"image_size": image_size}]
             on_score(rows[0])
             result = rows[0] | _context(options, evaluation)
-        result["warnings"] = [problem._asdict() for problem in _sample_problems(rows[0], True)]
+        result["warnings"] = [problem.as_dict() for problem in _sample_problems(rows[0], True)]
     else:
         runs: dict[RunLocation, _ScoredRun] = {}
         with score_checkpoints(options, build) as scored:
             for location, loaded, evaluation in scored:
                 header = loaded.checkpoint.header
-                row = score_as_dict(evaluation.score) | {
+                row = evaluation.score.as_dict() | {
                     "name": None if loaded.number is None else location.name,
                     "seed": header.settings.get("seed"),
                     "checkpoint": loaded.number,
@@ -68,7 +67,7 @@ def _context(options: ScoreOptions, evaluation: Evaluation) -> Row:
     if options.nearest:
         evaluation.write_nearest_pairs(Path(options.nearest))
     return {
-        "real_against_real": evaluation.baseline(),
+        "real_against_real": evaluation.score.real_against_real,
         "caveat": scorecard.caveat(evaluation.score),
     }
 
@@ -87,7 +86,7 @@ def _run_result(options: ScoreOptions, scored: _ScoredRun, applicable: SettingsF
     row = scored.rows[-1]
     own = _sample_problems(row, scored.header.images_seen >= advice.WARMUP_IMAGES)
     if row["checkpoint"] is None:  # a file from outside the run
-        return row | {"warnings": [problem._asdict() for problem in own]}
+        return row | {"warnings": [problem.as_dict() for problem in own]}
 
     run = RunSummary(scored.location, applicable=applicable)
     problems = advice.find_problems(run)
@@ -97,7 +96,7 @@ def _run_result(options: ScoreOptions, scored: _ScoredRun, applicable: SettingsF
         result = row
         problems = [p for p in problems if p.kind not in ("collapse", "copying")] + own
     return result | {
-        "warnings": [problem._asdict() for problem in problems],
+        "warnings": [problem.as_dict() for problem in problems],
         "headline": advice.status(run).headline,
         "report": _update_report(run),
     }

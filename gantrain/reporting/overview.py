@@ -1,17 +1,16 @@
 """A run as plain data, ready for JSON."""
 
-import dataclasses
 from typing import Any
 
+from gantrain.errors import Spelling
 from gantrain.reporting import advice
 from gantrain.reporting.charts import smoothed
 from gantrain.reporting.run_summary import RunSummary
-from gantrain.runs.scores import Score
 
 
-def overview(run: RunSummary) -> dict[str, Any]:
+def overview(run: RunSummary, spelling: Spelling | None = None) -> dict[str, Any]:
     position, existing = run.position, set(run.checkpoints.numbers())
-    scores = {number: score_as_dict(score) for number, score in run.series.items()}
+    scores = {number: score.as_dict() for number, score in run.series.items()}
     logged = sorted({name for row in run.log for name in row} - {"step"})
     curves = {name: run.curve(name) for name in logged}
     curves |= {name: run.score_curve(name, run.series) for name in ("fd", "coverage")}
@@ -23,9 +22,11 @@ def overview(run: RunSummary) -> dict[str, Any]:
         "images_seen": position["images"],
         "seconds": position["seconds"],
         "best": run.best,
+        "winner": run.board.winner,
+        "runoff_note": run.board.runoff_note,
         "score": None if run.best is None else scores.get(run.best),
         **advice.status(run)._asdict(),
-        "warnings": [problem._asdict() for problem in advice.find_problems(run)],
+        "warnings": [problem.as_dict(spelling) for problem in advice.find_problems(run)],
         "checkpoints": [
             {
                 "number": number,
@@ -41,9 +42,3 @@ def overview(run: RunSummary) -> dict[str, Any]:
         "classes": run.header.classes,
         "events": run.events,
     }
-
-
-def score_as_dict(score: Score) -> dict[str, Any]:
-    """With the name to show for its `fd`, and how it was measured."""
-    labels = {"label": score.label("fd"), "description": score.description}
-    return dataclasses.asdict(score) | labels

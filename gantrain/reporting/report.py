@@ -2,18 +2,18 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from itertools import cycle
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from gantrain.config.flags import flag_name, format_value
-from gantrain.errors import GantrainError
-from gantrain.reporting import advice, scorecard
+from gantrain.errors import GantrainError, as_flags, flag_name, format_value
+from gantrain.reporting import advice
 from gantrain.reporting.charts import COLOURS, Line, Mark, chart
 from gantrain.reporting.comparison import RunComparison
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.reporting.thumbnails import subsample, thumbnail
-from gantrain.runs.scores import NUMBERS, Series
+from gantrain.runs.scores import NUMBERS, Series, format_metric, format_score
 from gantrain.runtime import console
 from gantrain.runtime.files import write_atomically, writing
 from gantrain.runtime.version import __version__
@@ -44,7 +44,10 @@ def write_report(runs: Sequence[RunSummary], path: Path) -> None:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "score": scorecard.format_score,
+        "score": format_score,
+        "percent": "{:.0%}".format,
+        "last_part": _last_part,
+        "plural": console.pluralize,
         "thousands": "{:,.0f}".format,
         "duration": console.format_duration,
     }
@@ -52,12 +55,15 @@ def write_report(runs: Sequence[RunSummary], path: Path) -> None:
     compared = comparison.series
     page = environment.get_template("report.html").render(
         version=__version__,
+        now=datetime.now().astimezone(),
         metrics=NUMBERS,
-        format_metric=scorecard.format_metric,
+        format_metric=format_metric,
         groups=comparison.groups,
         runs=[
-            _section(run, colour, series, len(runs))
-            for run, colour, series in zip(runs, cycle(COLOURS), compared)
+            _section(run, colour, len(runs)) | {"compared": row and series[row["checkpoint"]]}
+            for run, colour, series, row in zip(
+                runs, cycle(COLOURS), compared, comparison.best_rows
+            )
         ],
         charts=list(_charts(runs, compared, marks)),
         marks=marks,
@@ -77,7 +83,7 @@ def _write(path: Path, content: bytes) -> None:
             path.write_bytes(content)
 
 
-def _section(run: RunSummary, colour: str, compared: Series, run_count: int) -> dict[str, Any]:
+def _section(run: RunSummary, colour: str, run_count: int) -> dict[str, Any]:
     existing = run.checkpoints.numbers()
     listed = sorted(
         {*existing[-_MAX_ROWS:], *[number for number in existing if number == run.best]}
@@ -90,9 +96,8 @@ def _section(run: RunSummary, colour: str, compared: Series, run_count: int) -> 
         "summary": run,
         "colour": colour,
         "status": advice.status(run),
-        "problems": advice.find_problems(run),
+        "problems": [problem.as_dict(as_flags) for problem in advice.find_problems(run)],
         "score": None if run.best is None else run.series[run.best],
-        "compared": min(compared.values(), key=lambda score: score.fd, default=None),
         "frames": _frames(run, pixels, _FRAMES_BYTES // run_count // min(2, run_count)),
         "reals": _picture(run, run.history.reals_path, pixels),
         "paired": paired,
@@ -145,13 +150,15 @@ def _marks(runs: Sequence[RunSummary]) -> list[Mark]:
 def _charts(
     runs: Sequence[RunSummary], compared: Sequence[Series], marks: Sequence[Mark]
 ) -> Iterator[dict[str, Any]]:
-    fd = next((score.label("fd") for series in compared for score in series.values()), "fd")
+    score = next((series[max(series)] for series in compared if series), None)
+    fd = score.label("fd") if score else "fd"
+    yardsticks = (score and score.real_against_real) or {}
     topics = {
-        f"Score ({fd})": ("Distance from the data; lower is better.", "fd"),
-        "Coverage": ("Fraction of the data with a sample nearby.", "coverage"),
+        f"Score ({fd})": ("Distance from the real pictures. Lower is better.", "fd"),
+        "Coverage": ("Real pictures with a sample nearby. Higher is better.", "coverage"),
         "Generator's loss": ("It says little of quality.", "generator_loss"),
-        "Discriminator's loss": ("Near 0, it has won.", "discriminator_loss"),
-        "Augmentation": ("The probability of each kind.", "aug_prob"),
+        "Discriminator's loss": ("Near 0, the generator never fools it.", "discriminator_loss"),
+        "Augmentation": ("How often training distorts a picture, in each way.", "aug_prob"),
         "Speed": ("Images per second.", "images_per_second"),
     }
     last_step = max(1, *(run.position["step"] for run in runs))
@@ -163,21 +170,24 @@ def _charts(
         lines = [line for line in lines if line.points]
         is_fraction = name in ("coverage", "aug_prob")
         if sum(len(line.points) for line in lines) > 1:
-            yield {
-                "title": title,
-                "note": note,
-                "url": _url("svg+xml", chart(lines, marks, last_step, is_fraction=is_fraction)),
-            }
+            svg = chart(lines, marks, last_step, yardsticks.get(name), is_fraction=is_fraction)
+            yield {"title": title, "note": note, "url": _url("svg+xml", svg)}
 
 
 def _settings(runs: Sequence[RunSummary]) -> dict[str, list[str]]:
     """Each flag's value in each run, those that differ first."""
     stored = [run.settings for run in runs]
     values = {
-        flag_name(name): [
-            "none" if own.get(name) is None else format_value(own[name]) for own in stored
-        ]
+        flag_name(name): [format_value(_last_part(own.get(name))) for own in stored]
         for settings in stored
         for name in settings
     }
     return dict(sorted(values.items(), key=lambda item: len(set(item[1])) == 1))
+
+
+def _last_part(value: Any) -> Any:
+    """A path's last part, on any system: a report is shared, and a path may name its owner."""
+    if isinstance(value, list | tuple):
+        return list(map(_last_part, value))
+    is_path = isinstance(value, str) and ("/" in value or "\\" in value)
+    return PureWindowsPath(value).name if is_path else value

@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.command_line import format_command
 from gantrain.config.location import RunLocation
 from gantrain.config.settings import Settings
+from gantrain.errors import as_flags, command, spell
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoint import DamagedCheckpoint, Header
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.scores import Series
+from gantrain.runs.scores import Scoreboard, Series
 
 # From a checkpoint's stored settings to those that apply to its recipe.
 SettingsFilter = Callable[[dict[str, Any]], dict[str, Any]]
@@ -26,6 +26,7 @@ class RunSummary:
         events: list[dict[str, Any]] | None = None,
         *,
         applicable: SettingsFilter = dict,
+        is_training: bool | None = None,
     ) -> None:
         """A run in progress passes its `events`, as the newest are in no checkpoint yet."""
         folder = RunFolder(location)
@@ -36,9 +37,10 @@ class RunSummary:
         self.events = self.header.events if events is None else events
         self.steps = {number: link.step for number, link in self.checkpoints.lineage().items()}
         self.branch = [number for number in self.checkpoints.branch() if number in self.steps]
-        self.all_series = self.checkpoints.scores.all_series(self.branch)
-        self.series: Series = self.all_series[0] if self.all_series else {}
-        self.best = next(iter(self.checkpoints.ranking()), None)
+        entries = self.checkpoints.scores.entries()
+        self.board = Scoreboard(entries, self.steps, self.branch, self.checkpoints.numbers())
+        self.series, self.best = self.board.series, self.board.best
+        self.is_training = folder.status() is not None if is_training is None else is_training
 
     def _newest_header(self) -> Header:
         for number in reversed(self.checkpoints.branch()):
@@ -79,14 +81,20 @@ class RunSummary:
         grids = {step: path for step, path in saved if path.is_file()} | self.history.previews()
         return dict(sorted(grids.items()))
 
-    def command(self, verb: str = "", /, **flags: Any) -> str:
+    def command(self, verb: str, /, **flags: Any) -> str:
         """A command on this run, as the user would type it."""
         location = {"name": self.name} | {
-            name: folder
+            name: _relative(folder)
             for name in ("models_dir", "results_dir")
             if (folder := getattr(self._location, name)) != getattr(RunLocation, name)
         }
-        return format_command(verb, **location, **flags)
+        return spell(command(verb, **location, **flags), as_flags)
+
+
+def _relative(folder: str) -> str:
+    """Where that means the same, so that a report that is shared shows no home folder."""
+    path = Path(folder)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else folder
 
 
 def _is_finite(value: object) -> bool:

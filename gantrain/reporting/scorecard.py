@@ -3,19 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gantrain.runs.scores import NUMBERS, Score
+from gantrain.errors import setting
+from gantrain.runs.scores import DISTANCES, NUMBERS, Score, format_metric
+from gantrain.runs.scores import format_score as format_score
 
-_DISTANCES = ("fd", "kd")
 _ENOUGH_PICTURES = 1000
-
-
-def format_score(value: float) -> str:
-    """Three significant digits, or all those before the point."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}" if value else "0"
-
-
-def format_metric(name: str, value: float) -> str:
-    return format_score(value) if name in _DISTANCES else f"{value:.2f}"
 
 
 def heading(score: Score) -> str:
@@ -32,17 +24,17 @@ def seed_group(group: Mapping[str, Any]) -> str:
 
 
 def _line(label: str, cell: Callable[[str], str]) -> str:
-    cells = (cell(name).rjust(12 if name in _DISTANCES else 10) for name in NUMBERS)
+    cells = (cell(name).rjust(12 if name in DISTANCES else 10) for name in NUMBERS)
     return label.ljust(24) + "".join(cells)
 
 
-def legend(score: Score, baseline: Mapping[str, float] | None) -> str:
-    lines = [f"Lower is better for {score.label('fd')} and {score.label('kd')}, else higher."]
-    if baseline:
-        counts = f"{baseline['fake_count']:,} against {baseline['real_count']:,} others"
-        lines.append(f"Real against real ({counts}) is about the best that samples can do.")
+def legend(score: Score) -> str:
+    lines = [
+        score.meaning,
+        f"Lower is better for {score.label('kd')} too, and higher for the rest.",
+    ]
     if not score.protocol:
-        lines.append("To compare with published numbers, use --protocol fid50k.")
+        lines.append(f"To compare with published numbers, use {setting('protocol', 'fid50k')}.")
     return "\n".join(lines)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.runs.scores import NUMBERS
 from gantrain.runtime.files import write_atomically
 
@@ -49,9 +49,9 @@ def _statistics(rows: Sequence[Row]) -> dict[str, Any]:
 
 def check_table_path(path: Path) -> None:
     if path.suffix.lower() not in TABLE_SUFFIXES:
-        raise UsageError(f"--out must end in .json or .csv, not {path.name}.")
+        raise UsageError(f"{setting('out')} must end in .json or .csv, not {path.name}.")
     if os.path.lexists(path):
-        raise UsageError(f"{path} exists. Choose another --out.")
+        raise UsageError(f"{path} exists. Choose another {setting('out')}.")
 
 
 def write_table(path: Path, result: Row, rows: Sequence[Row]) -> None:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.flags import MODEL, TRAINING, flag_name, format_value
+from gantrain.config.flags import MODEL, TRAINING
 from gantrain.config.settings import Settings
-from gantrain.errors import UsageError, install_command
+from gantrain.errors import UsageError, flag_name, format_value, install_command
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.reporting.thumbnails import subsample, thumbnail
 from gantrain.runs.scores import NUMBERS, Score
@@ -63,7 +63,7 @@ class EventFile:
         started = time.time() - run.position["seconds"]
         for row in run.log:
             self.add_row(row, started + row.get("seconds", 0))
-        for series in run.all_series:
+        for series in run.board.all_series:
             for step, score in {run.steps[n]: score for n, score in series.items()}.items():
                 self.add_scores(step, [score])
         for step, path in subsample(list(run.grids().items()), _MAX_OLD_GRIDS):

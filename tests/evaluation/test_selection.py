@@ -10,7 +10,7 @@ from PIL import Image
 
 from gantrain.evaluation.evaluator import open_evaluator
 from gantrain.evaluation.picture_sets import pictures_of
-from gantrain.evaluation.selection import best_and_varied, pick
+from gantrain.evaluation.selection import best_and_varied, pick_best
 from gantrain.runs import checkpoint
 from tests.models import gap, pixels
 from tests.support import draw_picture, draw_pictures
@@ -38,17 +38,18 @@ def test_the_pick_takes_one_from_each_good_cluster_and_no_outlier():
     assert sorted(best_and_varied(torch.zeros(3, 1), torch.zeros(3), 5)) == [0, 1, 2]
 
 
-def test_copies_of_training_pictures_are_never_picked(header, capsys):
+def test_copies_of_training_pictures_are_never_picked(header):
     (a, b, c), flat = pictures(range(3)), np.zeros((32, 32, 3), np.uint8)
-    chosen = pick(header, iter([a, flat, b, flat + 255, c]), 4)
-    assert sorted(chosen) == [1, 3] and "Only 2 of 5 samples" in capsys.readouterr().err
-    assert pick(header, pictures([0, 1]), 1) == []
+    chosen, copies = pick_best(header, iter([a, flat, b, flat + 255, c]), 4)
+    assert sorted(chosen) == [1, 3] and copies == 3
+    assert pick_best(header, pictures([0, 1]), 1) == ([], 2)
 
 
 def test_without_the_data_the_pick_says_so_and_avoids_repeats(header, capsys):
     header.settings["data"] = ["gone"]
     seeds = [7, 7, 7, 8, 9, 9]
-    assert sorted(seeds[index] for index in pick(header, pictures(seeds), 3)) == [7, 8, 9]
+    chosen, copies = pick_best(header, pictures(seeds), 3)
+    assert sorted(seeds[index] for index in chosen) == [7, 8, 9] and copies is None
     assert "cannot be excluded" in capsys.readouterr().err
 
 

@@ -140,7 +140,7 @@ def test_clear_fid_cache_makes_a_run_compute_the_real_features_again(scored, loo
     scored(2)
     assert len(looked_at) == 8
     scored(3, "--clear-fid-cache")
-    assert len(looked_at) == 8 + 16
+    assert len(looked_at) == 8 + 18
 
 
 @needs_posix
@@ -194,10 +194,10 @@ class TestWarnings:
 @pytest.mark.parametrize(
     ("distances", "status", "warnings"),
     [
-        ([40, 30, 20, 10], "3 is the best, at step 3. The run is still improving", set()),
-        ([40, 20, 21, 20.5], "1 is the best, at step 1. The score has stopped", set()),
-        ([40, 20, 19, 30], "2 is the best, at step 2. The score has stopped", set()),
-        ([40, 20, 25, 30], "1 is the best, at step 1. The run has been", {"decline"}),
+        ([40, 30, 20, 10], "3 is the best, at step 3. Training ended before", set()),
+        ([40, 20, 21, 20.5], "1 is the best, at step 1. The score had levelled", set()),
+        ([40, 20, 19, 30], "2 is the best, at step 2. The score had levelled", set()),
+        ([40, 20, 25, 30], "1 is the best, at step 1. Later ones were worse", {"decline"}),
     ],
 )
 def test_the_status_follows_the_scores(distances, status, warnings, train, gantrain):

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +13,13 @@ from PIL import Image
 
 from gantrain.config.location import RunLocation
 from gantrain.loop.callbacks import report
+from gantrain.reporting import advice
 from gantrain.reporting.report import write_report
 from gantrain.reporting.run_summary import RunSummary
+from gantrain.runs.scores import format_score
 from gantrain.training.trainer import Trainer
 from tests.browser import browser, fits_the_width, page  # noqa: F401
-from tests.scoring_support import give_scores
+from tests.scoring_support import give_scores, score_rows
 from tests.support import needs_posix
 
 REPORT = Path("samples/default/report.html")
@@ -52,6 +55,11 @@ def test_the_report_works_offline_on_a_phone(page, short_run, pictures, extracto
     assert page.inner_text("h1") == NAME and page.title().startswith(NAME)
     assert MARKUP in page.inner_text(".settings") and MARKUP in page.inner_text(".commands")
     assert "is the best" in page.inner_text(".status h2")
+    assert "still improving" not in page.inner_text("body")
+    assert str(datetime.now().year) in page.inner_text("header time")
+    assert "fd, on 4 samples" in page.inner_text(".facts")
+    yardstick = format_score(score_rows(NAME)[-1]["real_against_real"]["fd"])
+    assert f"lower is better. Other real pictures score {yardstick}," in page.inner_text(".meaning")
     assert page.locator(".legend > span").all_inner_texts() == [
         "resumed",
         "swapped the discriminator",
@@ -104,7 +112,40 @@ def test_a_missing_run_and_a_users_file_are_refused(short_run, gantrain):
     assert "--out" in gantrain("report", "--out", "mine.html", status=2).err
     assert Path("mine.html").read_text() == "mine"
     gantrain("report", "--out", "new.html")
-    assert Path("new.html").read_bytes() == REPORT.read_bytes()
+    assert "No checkpoint has a score yet" in Path("new.html").read_text("utf-8")
+
+
+def test_a_lone_score_is_not_called_the_best(short_run, gantrain):
+    short_run(1)
+    give_scores({1: 1837.0})
+    printed = gantrain("report").out + gantrain("info").out
+    assert "Only checkpoint 1" in printed and printed.count("fd 1,837 (8 samples)") == 2
+    body = re.sub(r'"data:[^"]*"', "", REPORT.read_text("utf-8").partition("<body>")[2])
+    assert "best" not in printed + body
+
+
+def test_only_a_run_that_trains_is_still_improving_and_is_not_told_to_train(short_run):
+    short_run(1)
+    give_scores({0: 20.0, 1: 10.0})
+    live, ended = (advice.status(RunSummary(RunLocation(), is_training=x)) for x in (True, False))
+    assert "still improving" in live.headline and "Train more" not in live.commands
+    assert "still improving" not in ended.headline and "Train more" in ended.commands
+
+
+def test_the_report_names_files_and_not_their_paths(short_run, pictures, backbone, gantrain):
+    data = shutil.copytree(pictures, Path("alice/holiday")).absolute()
+    short_run(0, "--name", "first", "--backbone", backbone)
+    source = Path("checkpoints/first/model_0.safetensors").absolute()
+    folders = "--models-dir", Path("models").absolute(), "--backbone", backbone
+    short_run(0, "--data", data, "--init-from", source, *folders)
+    text = REPORT.read_text("utf-8")
+    assert "pictures in holiday" in text and backbone.name in text and source.name in text
+    assert "alice" not in text and str(backbone.parents[1]) not in text
+
+
+def test_a_name_may_look_like_a_list(short_run, gantrain):
+    short_run(0, "--name", "v1., final")
+    assert "v1., final" in gantrain("report", "--name", "v1., final").out
 
 
 def test_runs_are_compared(short_run, gantrain):

@@ -45,9 +45,7 @@ def _print_notes(options: Options, result: dict[str, Any], score: Score) -> None
         console.info(scorecard.row("real against real", baseline))
     for group in result.get("groups", ()):
         console.info(scorecard.seed_group(group))
-    console.info(
-        "\n".join(["", *filter(None, (scorecard.legend(score, baseline), result["caveat"]))])
-    )
+    console.info("\n".join(["", *filter(None, (scorecard.legend(score), result["caveat"]))]))
     for run in result.get("runs", [result]):
         prefix = f"{run['name']}: " if "runs" in result else ""
         for warning in run["warnings"]:

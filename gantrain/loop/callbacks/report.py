@@ -53,7 +53,7 @@ class Report(Callback):
 
     def _write(self, run: Run) -> RunSummary:
         self._is_stale = False
-        summary = RunSummary(run.settings, run.events)
+        summary = RunSummary(run.settings, run.events, is_training=not run.is_ending)
         self._warn_of_problems(summary)
         write_report([summary], summary.history.report_path)
         return summary
@@ -72,5 +72,5 @@ class Report(Callback):
         try:
             yield
         except (GantrainError, OSError) as error:
-            reason = str(error).partition("\n")[0]
+            reason = error.message.partition("\n")[0]
             self._warn_once("write failed", f"The report is not up to date. {reason}")

@@ -14,13 +14,11 @@ from gantrain.loop.active_run import Run
 from gantrain.loop.callbacks.base import Callback
 from gantrain.loop.callbacks.time_budget import TimeBudget
 from gantrain.reporting.advice import WARMUP_IMAGES
-from gantrain.reporting.scorecard import format_score
-from gantrain.runs.scores import Score
+from gantrain.runs.scores import QUICK_SAMPLES, Score
 from gantrain.runtime import console
 from gantrain.runtime.devices import is_out_of_memory
 from gantrain.runtime.threads import in_background
 
-QUICK_SAMPLES = 256
 _TIME_FRACTION = 0.045
 _SECONDS_TO_LOAD = 2.0  # roughly, to load the extractor and time it
 
@@ -96,7 +94,7 @@ class Scorer(Callback):
                 with self._budget.spending():
                     self._seconds_per_picture = self._evaluator.seconds_per_picture(_sampler(run))
             count = _sample_count(run)
-            pictures = count + self._evaluator.uncached(count)
+            pictures = count + self._evaluator.uncached(2 * count)  # half for the yardstick
             return self._budget.seconds >= pictures * self._seconds_per_picture
         return False
 
@@ -172,7 +170,6 @@ def _announce(run: Run, score: Score) -> None:
     ranking = run.folder.checkpoints.ranking()
     is_best = len(run.scores) > 1 and ranking[:1] == [run.checkpoint_number]
     console.info(
-        f"Checkpoint {run.checkpoint_number}: {score.label('fd')} {format_score(score.fd)}, "
-        f"coverage {score.coverage:.2f}, on {console.pluralize(score.fake_count, 'sample')}"
+        f"Checkpoint {run.checkpoint_number}: {score.summary}, coverage {score.coverage:.2f}"
         f"{', the best so far' * is_best}."
     )
