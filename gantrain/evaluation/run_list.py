@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gantrain.config import flags
-from gantrain.config.flags import flag
+from gantrain.config.flags import Flags, flag
 from gantrain.config.location import RunLocation, run_name
 
 
@@ -28,7 +28,7 @@ def _is_run_name(value: Any) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunList:
+class RunList(Flags):
     name: str | tuple[str, ...] = flag(
         RunLocation.name, run_names, "The run's name; or a,b,c to compare runs."
     )

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import gantrain as package
-from gantrain.api import open_run
+from gantrain.api.operations import open_run
 from gantrain.config.location import RunLocation
 from gantrain.reporting import advice
 from tests.foreign import PEER_FILE
