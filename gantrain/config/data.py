@@ -2,97 +2,118 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from gantrain.config import flags
-from gantrain.config.data_ranges import value_range
-from gantrain.config.data_sources import PythonData, absolute, data_sources  # noqa: F401
-from gantrain.config.flags import (
-    MACHINE,
-    MODEL,
-    PLACE,
-    TRAINING,
-    choice,
-    flag,
-    integer,
-    or_none,
-    probability,
-    switch,
-)
+from gantrain.config.data_ranges import AUTO, value_range
+from gantrain.config.data_sources import PythonData, absolute, data_sources
+from gantrain.config.flags import MACHINE, MODEL, PLACE, Flags, Probability, flag, or_none
 from gantrain.config.size import MAX_ASPECT, MAX_SIDE, MIN_SIDE, Size, cell_size, image_size  # noqa: F401
+from gantrain.config.values import words
 
 MAX_PALETTE_SIZE = 256
-
-AUTO, FOLDERS, LEGACY = "auto", "folders", "legacy"
-# What a checkpoint that predates a setting was trained with, where that is not the default.
-BEFORE_THEY_WERE_STORED: dict[str, Any] = {"value_range": LEGACY, "labels": LEGACY}
+FOLDERS = "folders"
+BEFORE_THEY_WERE_STORED: dict[str, Any] = {}
 
 
-def hex_colour(value: Any) -> str:
-    if not (match := re.fullmatch(r"#?([0-9a-f]{6})", str(value).lower())):
+def colours(value: Any) -> tuple[str, ...]:
+    codes = dict.fromkeys(str(word).lower().removeprefix("#") for word in words(value))
+    if not all(re.fullmatch("[0-9a-f]{6}", code) for code in codes):
         raise ValueError("hex colours, such as 1a1c2c,f4f4f4")
-    return f"#{match[1]}"
-
-
-def palette(value: Any) -> tuple[str, ...]:
-    colours = tuple(dict.fromkeys(flags.several(hex_colour)(value)))
-    if len(colours) > MAX_PALETTE_SIZE:
+    if len(codes) > MAX_PALETTE_SIZE:
         raise ValueError(f"at most {MAX_PALETTE_SIZE} colours")
-    return colours
+    return tuple(f"#{code}" for code in codes)
+
+
+# What the pictures are like. A run that starts from another's weights may change it.
+_LOOK: dict[str, Any] = {"kind": MODEL, "adaptable": True, "exported": True}
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSettings:
-    image_size: int | str = flag(128, image_size, "In pixels: 96, or 160x90 (wide x high).", MODEL)
-    transparent: bool = flag(False, switch, "Train an alpha channel too.", MODEL)
-    greyscale: bool = flag(False, switch, "Train one grey channel, not three colours.", MODEL)
-    conditional: bool = flag(False, switch, "Learn classes, from subfolders or labels.", MODEL)
-    pixel_art: bool = flag(False, switch, "Keep hard pixels and a fixed palette.", MODEL)
-    palette_size: int = flag(
-        64, integer(2, MAX_PALETTE_SIZE), "Pixel art: the most colours to take.", MODEL
+class DataSettings(Flags):
+    image_size: int | str = flag(
+        128,
+        image_size,
+        "In pixels: 96, or 160x90 (wide x high).",
+        instead_of=("size", "resolution"),
+        cached=True,
+        **_LOOK,
+    )
+    transparent: bool = flag(False, help="Train an alpha channel too.", cached=True, **_LOOK)
+    greyscale: bool = flag(
+        False, help="Train one grey channel, not three colours.", cached=True, **_LOOK
+    )
+    conditional: bool = flag(False, help="Learn classes, from subfolders or labels.", **_LOOK)
+    pixel_art: bool = flag(
+        False, help="Keep hard pixels and a fixed palette.", cached=True, **_LOOK
+    )
+    palette_size: Annotated[int, Field(ge=2, le=MAX_PALETTE_SIZE)] = flag(
+        64, help="Pixel art: the most colours to take.", needs="pixel_art", **_LOOK
     )
     palette: tuple[str, ...] = flag(
-        (), palette, "Pixel art: hex colours to use. Default: from the data.", MODEL
+        (),
+        colours,
+        "Pixel art: hex colours to use. Default: from the data.",
+        MODEL,
+        needs="pixel_art",
+        inherited=False,
+        exported=True,
     )
 
     data: tuple[str, ...] = flag(
-        (), data_sources, "Folders, archives, pictures, arrays, Parquet or videos: a,b.", TRAINING
+        (),
+        data_sources,
+        "Folders, archives, pictures, arrays, Parquet or videos: a,b.",
+        of_run=True,
+        is_path=lambda source: not source.startswith(PythonData.PREFIX),
     )
     attn_data: str | None = flag(
-        None, flags.path, "Grey maps, named as the pictures, that guide both networks.", TRAINING
+        None,
+        flags.path,
+        "Grey maps, named as the pictures, that guide both networks.",
+        of_run=True,
+        is_path=bool,
     )
     labels: str = flag(
-        AUTO, flags.path, "A CSV or JSON table of classes; or folders, to ignore tables.", TRAINING
+        AUTO,
+        flags.path,
+        "A table of classes; or folders, to ignore tables.",
+        needs="conditional",
+        is_path=lambda labels: labels not in (AUTO, FOLDERS),
     )
     label_column: str | None = flag(
-        None, or_none(flags.text), "The table's column that holds the class.", TRAINING
+        None, or_none(flags.text), "The table's column that holds the class.", needs="conditional"
     )
-    fit: str = flag(
+    fit: Literal["crop", "pad", "stretch"] = flag(
         "crop",
-        choice("crop", "pad", "stretch"),
-        "How other shapes are fitted: crop, pad or stretch.",
-        TRAINING,
+        help="How other shapes are fitted: crop, pad or stretch.",
+        cached=True,
+        exported=True,
     )
-    crop_size: int | None = flag(
-        None, or_none(integer(8, 16384)), "Train on random crops of this many pixels.", TRAINING
+    crop_size: Annotated[int, Field(ge=8, le=16384)] | None = flag(
+        None, help="Train on random crops of this many pixels.", cached=True
     )
     cut: int | str | None = flag(
-        None, or_none(cell_size), "Cut sprite sheets into cells of this size: 32x48.", TRAINING
+        None, or_none(cell_size), "Cut sprite sheets into cells of this size: 32x48.", cached=True
     )
-    video_fps: float | None = flag(
-        None, or_none(flags.positive), "Frames to take from each second of a video.", TRAINING
-    )
+    video_fps: PositiveFloat | None = flag(None, help="Frames to take from each second of a video.")
     value_range: str = flag(
-        AUTO, value_range, "LOW,HIGH: black and white in 16-bit or float pictures.", TRAINING
+        AUTO,
+        value_range,
+        "LOW,HIGH: black and white in 16-bit or float pictures.",
+        cached=True,
+        exported=True,
     )
-    mirror: bool = flag(False, switch, "Also train on mirror images.", TRAINING)
-    dataset_aug_prob: float = flag(0.0, probability, "How often to zoom in at random.", TRAINING)
+    mirror: bool = flag(False, help="Also train on mirror images.")
+    dataset_aug_prob: Probability = flag(0.0, help="How often to zoom in at random.")
 
-    num_workers: int | None = flag(
-        None, integer(0, 1024), "Processes that decode pictures. Default: one a core.", MACHINE
+    num_workers: Annotated[int, Field(ge=0, le=1024)] | None = flag(
+        None, help="Processes that decode pictures. Default: one a core.", kind=MACHINE
     )
-    cache_gb: float = flag(20.0, flags.not_negative, "Disk for decoded pictures.", MACHINE)
+    cache_gb: NonNegativeFloat = flag(20.0, help="Disk for decoded pictures.", kind=MACHINE)
     cache_dir: str | None = flag(
         None, flags.path, "Holds decoded pictures. Default: your user's cache folder.", PLACE
     )
@@ -117,7 +138,7 @@ class DataSettings:
 
     @property
     def labels_file(self) -> str | None:
-        return None if self.labels in (AUTO, FOLDERS, LEGACY) else self.labels
+        return None if self.labels in (AUTO, FOLDERS) else self.labels
 
     def absolute_data_paths(self) -> dict[str, Any]:
         return {
@@ -132,4 +153,5 @@ def stored_data_settings(stored: Mapping[str, Any], **overrides: Any) -> DataSet
     stored = {**BEFORE_THEY_WERE_STORED, **stored} if stored.get("data") else stored
     names = flags.flags_of(DataSettings).keys() & stored.keys() - overrides.keys()
     inherited = flags.parse_values(DataSettings, {name: stored[name] for name in names})
-    return flags.select(DataSettings, inherited | overrides)
+    own = {name: overrides[name] for name in flags.flags_of(DataSettings).keys() & overrides}
+    return replace(DataSettings(), **inherited | own)

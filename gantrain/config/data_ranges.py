@@ -5,13 +5,13 @@ from typing import Any
 
 from gantrain.errors import format_value
 
-AUTO, LEGACY = "auto", "legacy"
+AUTO = "auto"
 
 
 def parse_ranges(text: str) -> dict[str, tuple[float, float]]:
     """Ranges by sample type, from "uint16=0,4095;float=-1,1". A bare LOW,HIGH has the key ""."""
     ranges = {}
-    for part in [] if text in (AUTO, LEGACY) else text.split(";"):
+    for part in [] if text == AUTO else text.split(";"):
         kind, _, bounds = part.rpartition("=")
         low, high = map(float, bounds.strip("[]() ").split(","))
         if not -1e38 < low < high < 1e38:
@@ -30,6 +30,6 @@ def format_ranges(ranges: Mapping[str, tuple[float, float]]) -> str:
 def value_range(value: Any) -> str:
     text = format_value(value).strip().lower()
     try:
-        return text if text == LEGACY else format_ranges(parse_ranges(text))
+        return format_ranges(parse_ranges(text))
     except ValueError:
         raise ValueError("LOW,HIGH with LOW below HIGH, such as 0,4095; or auto") from None

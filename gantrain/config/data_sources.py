@@ -32,6 +32,8 @@ def data_sources(value: Any) -> tuple[str, ...]:
     is_indexable = hasattr(value, "__len__") and hasattr(value, "__getitem__")
     if is_indexable and not isinstance(value, str | bytes):
         return (PythonData.of(value),)
+    if not isinstance(value, str | int | os.PathLike):
+        raise ValueError("paths, an array or a data set (of a DataLoader, pass its .dataset)")
     pieces = flags.text(value).split(",")
     sources = []
     while pieces:  # A path that exists keeps the commas in its name.

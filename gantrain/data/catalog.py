@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gantrain.config.data import LEGACY
 from gantrain.data import crops, view
 from gantrain.data.cache.scan import Scan, Scanner
 from gantrain.data.cache.store import NOT_STORED
@@ -97,7 +96,7 @@ class Catalog:
     def _missing_ranges(self) -> dict[str, deep.Range]:
         """A value range for each kind of deep picture that the settings give none."""
         given = self.preprocessing.ranges
-        if "" in given or self.preprocessing.value_range == LEGACY:
+        if "" in given:
             return {}
         records = np.concatenate([s.records[s.records["kind"] != b""] for s in self._scans])
         ranges = {}

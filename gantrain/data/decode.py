@@ -1,1 +1,1 @@
-from gantrain.data.reading.decode import NOT_A_PICTURE  # noqa: F401
+from gantrain.data.sources.base import NOT_A_PICTURE  # noqa: F401

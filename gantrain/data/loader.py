@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gantrain.config.command_line import format_command
-from gantrain.config.data import LEGACY, DataSettings
+from gantrain.config.data import DataSettings
 from gantrain.config.settings import Settings
 from gantrain.data import summary, view
 from gantrain.data.catalog import Catalog
 from gantrain.data.labels.classes import DIGESTS, LABELS
 from gantrain.data.opening import OpenData, open_data
 from gantrain.data.order import picture_at
+from gantrain.errors import command
 from gantrain.runtime.files import unused_path
 from gantrain.runtime.hashing import uniform
 
@@ -114,13 +114,9 @@ def _new_run_command(settings: Settings) -> str:
         *("data", "attn_data", "labels", "label_column", "fit", "crop_size", "cut", "video_fps"),
         *("mirror", "models_dir", "results_dir"),
     )
-    flags = {
-        name: value
-        for name in names
-        if (value := getattr(settings, name)) not in (getattr(Settings, name), LEGACY)
-    }
+    own = {n: value for n in names if (value := getattr(settings, n)) != getattr(Settings, n)}
     run = Path(settings.models_dir, settings.name)
-    return format_command("", **flags, conditional=True, name=unused_path(run).name, init_from=run)
+    return command("train", **own, conditional=True, name=unused_path(run).name, init_from=run)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from gantrain.data.labels.labeller import Labeller
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.sources import Source, open_source
 from gantrain.data.sources.video import Video
+from gantrain.errors import setting
 from gantrain.runtime import console
 
 _MAX_DEFAULT_WORKERS = 16
@@ -34,9 +35,9 @@ class OpenData(NamedTuple):
 
 @contextmanager
 def open_data(settings: DataSettings) -> Iterator[OpenData]:
-    sources = _open_sources(settings.data, "--data", settings.video_fps)
+    sources = _open_sources(settings.data, setting("data"), settings.video_fps)
     if settings.video_fps and not any(isinstance(source, Video) for source in sources):
-        console.warn("--video-fps has no effect, as --data names no video.")
+        console.warn(f"{setting('video_fps')} has no effect, as the data has no video.")
     folder = Path(settings.cache_dir) if settings.cache_dir else default_folder()
     count = settings.num_workers
     workers = Workers(min(cores(), _MAX_DEFAULT_WORKERS) if count is None else count)
@@ -50,7 +51,7 @@ def open_data(settings: DataSettings) -> Iterator[OpenData]:
             conditions.require_classes(catalog)
         maps = map_indices = None
         if settings.attn_data:
-            sources = _open_sources([settings.attn_data], "--attn-data", settings.video_fps)
+            sources = _open_sources([settings.attn_data], setting("attn_data"), settings.video_fps)
             maps = Catalog(sources, catalog.preprocessing.of_guides(), scanner, Labeller(FOLDERS))
             stack.enter_context(closing(maps))
             map_indices = conditions.require_guides(catalog, maps)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gantrain.config.data import AUTO, LEGACY, DataSettings, stored_data_settings
+from gantrain.config.data import AUTO, DataSettings, stored_data_settings
 from gantrain.config.data_ranges import format_ranges, parse_ranges
+from gantrain.config.flags import flags_of
 from gantrain.config.size import Size
 
 GUIDE_PREFIX = "map_"  # Guide maps have value ranges of their own in the same setting.
@@ -28,16 +29,10 @@ class Preprocessing:
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Preprocessing":
+        declared = flags_of(DataSettings).items()
         return cls(
-            settings.image_size,
-            settings.fit,
-            settings.greyscale,
-            settings.transparent,
+            **{name: getattr(settings, name) for name, flag in declared if flag.cached},
             random_crops=settings.dataset_aug_prob > 0,
-            crop_size=settings.crop_size,
-            cut=settings.cut,
-            value_range=settings.value_range,
-            pixel_art=settings.pixel_art,
             # A map may show another grid than its picture, and the two must stay aligned.
             find_grid=settings.pixel_art and not settings.attn_data,
             palette=tuple(map(tuple, settings.palette_colours)) if settings.pixel_art else (),
@@ -82,8 +77,7 @@ class Preprocessing:
     @property
     def cache_key(self) -> str:
         """The palette is applied after the cache, and each cached picture records its range."""
-        plain = replace(self, value_range=AUTO, palette=())
-        return plain.key + " legacy" * (self.value_range == LEGACY)
+        return replace(self, value_range=AUTO, palette=()).key
 
     @property
     def size(self) -> Size:

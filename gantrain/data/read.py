@@ -10,7 +10,7 @@ import numpy as np
 from gantrain.config.size import MIN_SIDE, Size
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.reading.prepare import prepare
-from gantrain.data.sources import Entry, Source, Unusable, open_source
+from gantrain.data.sources import DATA, Entry, Source, Unusable, open_source
 from gantrain.data.sources.base import MissingExtra
 from gantrain.data.sources.folders import SingleFile
 from gantrain.data.text import reason
@@ -34,7 +34,7 @@ def read_file(path: Path, preprocessing: Preprocessing) -> np.ndarray:
     return read_picture(SingleFile(path), Entry(path.name, ""), preprocessing)
 
 
-def typical_size(locations: Sequence[str], flag: str = "--data") -> Size | None:
+def typical_size(locations: Sequence[str], flag: str = DATA) -> Size | None:
     """The median width and height of the first few pictures."""
     sizes = []
     with closing(open_source(locations[0], flag)) as source:

@@ -10,7 +10,7 @@ from gantrain.data.cache.store import NOT_STORED
 from gantrain.data.sources import Source, video
 from gantrain.data.sources.base import MissingExtra
 from gantrain.data.text import abbreviate, reason, shorten
-from gantrain.errors import UsageError, install_command
+from gantrain.errors import UsageError, install_command, setting
 from gantrain.runtime.console import pluralize
 
 SKIPPED_FILE = "skipped.txt"
@@ -88,27 +88,28 @@ class DatasetStats:
         for kind, names in self.containers.items():
             warnings.append(
                 f"Skipped {pluralize(len(names), kind)} inside the data: {abbreviate(names, 4)}. "
-                "To read one, name it in --data."
+                f"To read one, name it in {setting('data')}."
             )
         if self.uneven_sheets:
             warnings.append(
-                f"The cells of --cut don't divide {abbreviate(self.uneven_sheets, 4)}, so the "
-                "right and bottom edges are left out. Check the cell's size."
+                f"The cells don't divide {abbreviate(self.uneven_sheets, 4)}, so the "
+                f"right and bottom edges are left out. Check {setting('cut')}."
             )
         if self.slow_sources:
             warnings.append(
                 f"{abbreviate(self.slow_sources, 2)} can only be read in order and does not fit "
-                "the cache, so training will be very slow. Raise --cache-gb, or unpack it."
+                f"the cache, so training will be very slow. Raise {setting('cache_gb')}, "
+                "or unpack it."
             )
         return warnings
 
     def _nothing_usable(self) -> list[str]:
         lines = [f"There are no usable pictures in {self.where}.", *self.warnings()]
         if self.empty_cells:
-            lines.append(f"All {self.empty_cells:,} cells of --cut are empty.")
+            lines.append(f"All {self.empty_cells:,} cells of {setting('cut')} are empty.")
         if self.other_files:
             kinds = (f"{count:,} {suffix}" for suffix, count in self.other_files.most_common(6))
             lines.append(f"Files that are not pictures: {', '.join(kinds)}.")
         if len(lines) == 1:
             lines.append("It is empty, apart from any hidden files.")
-        return [*lines, "Point --data at JPEG, PNG, WebP, AVIF, TIFF, BMP or GIF pictures."]
+        return [*lines, f"Point {setting('data')} at pictures, such as JPEG, PNG or WebP."]

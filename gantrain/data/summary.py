@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gantrain.config.data import LEGACY
 from gantrain.config.size import MIN_SIDE, Size
 from gantrain.data.cache.store import NOT_STORED
 from gantrain.data.catalog import Catalog
@@ -13,7 +12,7 @@ from gantrain.data.preprocess import Preprocessing
 from gantrain.data.reading import deep
 from gantrain.data.resize import on_white
 from gantrain.data.text import abbreviate, shorten
-from gantrain.errors import short_list
+from gantrain.errors import setting, short_list
 from gantrain.runtime import console
 from gantrain.runtime.console import pluralize
 
@@ -22,6 +21,7 @@ _NEARLY_ALL = 0.9
 _FLAT_SHARE_OF_RANGE = 0.07  # 12-bit values in a 16-bit range are just below it.
 _STRIP_LENGTH = 4  # times as long as the training shape
 _FEW_PICTURES = 5
+_RANGE = setting("value_range")
 
 
 def announce(catalog: Catalog, *, conditional: bool, is_new_run: bool) -> None:
@@ -31,7 +31,7 @@ def announce(catalog: Catalog, *, conditional: bool, is_new_run: bool) -> None:
     if classes:
         counts = np.bincount(catalog.labels + 1, minlength=len(catalog.classes) + 1)[1:]
         listed = [f"{shorten(c)} ({n:,})" for c, n in zip(catalog.classes, counts, strict=True)]
-        unused = "" if conditional else ", unused without --conditional"
+        unused = "" if conditional else f", unused without {setting('conditional')}"
         lines.append(f"Classes{unused}: {short_list(listed, 20)}.")
     if stats.empty_cells:
         lines.append(f"Left out {pluralize(stats.empty_cells, 'empty cell')}.")
@@ -42,14 +42,16 @@ def announce(catalog: Catalog, *, conditional: bool, is_new_run: bool) -> None:
         lines += _shape_hints(records, preprocessing)
     if stats.streamed:
         lines.append(
-            f"Not in the cache, and so decoded when needed: {stats.streamed:,} (see --cache-gb)."
+            f"Not in the cache, and so decoded when needed: {stats.streamed:,} "
+            f"(see {setting('cache_gb')})."
         )
     for line in lines:
         console.info(line)
 
     warnings = [*stats.warnings(), *(catalog.label_notes if conditional else ())]
     if catalog.label_error:
-        warnings.append(f"--conditional could not use these labels. {catalog.label_error}")
+        problem = catalog.label_error.message
+        warnings.append(f"{setting('conditional')} could not use these labels. {problem}")
     warnings += [*_range_warnings(catalog, records), *_strip_warnings(catalog, records)]
     for warning in [*warnings, *_content_warnings(catalog, records)]:
         console.warn(warning)
@@ -62,32 +64,21 @@ def _kinds(records: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
 
 
 def _scaling(records: np.ndarray, preprocessing: Preprocessing) -> Iterator[str]:
-    for kind, indices in _kinds(records) if preprocessing.value_range != LEGACY else ():
+    for kind, indices in _kinds(records):
         black, white = records[indices[0]][["black", "white"]].item()
         yield (
             f"In {pluralize(len(indices), 'picture')} with {kind} samples, {black:g} is black and "
-            f"{white:g} is white (see --value-range)."
+            f"{white:g} is white (see {_RANGE})."
         )
 
 
 def _range_warnings(catalog: Catalog, records: np.ndarray) -> Iterator[str]:
     preprocessing = catalog.preprocessing
     if "" in preprocessing.ranges and not (records["kind"] != b"").any():
-        yield "--value-range has no effect, as all the pictures have 8 bits."
+        yield f"{_RANGE} has no effect, as all the pictures have 8 bits."
     for kind, indices in _kinds(records):
         own = records[indices]
         span = own["white"] - own["black"]
-        if preprocessing.value_range == LEGACY:
-            black, white = deep.choose_range(kind, own["low"], own["high"])
-            error = np.abs(own["black"] - black) + np.abs(own["white"] - white)
-            if wrong := int((~(error <= 0.1 * (white - black))).sum()):
-                yield (
-                    f"This run began when {kind} samples were scaled without regard to the data, "
-                    f"so it sees {pluralize(wrong, 'picture')} too dark or clipped: the values "
-                    f"span {black:g} to {white:g}.\nIt keeps those pixels. To correct them, pass "
-                    "--value-range auto."
-                )
-            continue
         is_flat = (own["high"] > own["low"]) & (
             own["high"] - own["low"] < _FLAT_SHARE_OF_RANGE * span
         )
@@ -100,7 +91,7 @@ def _range_warnings(catalog: Catalog, records: np.ndarray) -> Iterator[str]:
             yield (
                 f"The {kind} pictures are on two scales, so {is_flat.sum():,} like {examples[0]} "
                 f"come out nearly flat beside {(~is_flat).sum():,} like {examples[1]}.\n"
-                "Convert them to one scale, or choose one with --value-range."
+                f"Convert them to one scale, or choose one with {_RANGE}."
             )
 
 
@@ -113,7 +104,7 @@ def _enlarging(records: np.ndarray, preprocessing: Preprocessing) -> Iterator[st
     if preprocessing.pixel_art and not preprocessing.crop_size and typical.area < needed.area:
         yield (
             f"The art's own grid is {typical.width}x{typical.height}. To give each of its pixels "
-            f"one of the model's, pass --image-size {typical.nearest_supported()}."
+            f"one of the model's, pass {setting('image_size', typical.nearest_supported().stored)}."
         )
     elif small:
         yield f"Smaller than {needed} px, and so enlarged: {small:,}."
@@ -133,15 +124,15 @@ def _shape_hints(records: np.ndarray, preprocessing: Preprocessing) -> Iterator[
         step = 8 if size.width >= 4 * MIN_SIDE else 2
         sides = (size.width * math.sqrt(aspect), size.width / math.sqrt(aspect))
         fitting = Size(*(step * max(1, round(side / step)) for side in sides)).nearest_supported()
-        cure = "--fit pad keeps all of it"
+        cure = f"{setting('fit', 'pad')} keeps all of it"
         if cropped_share(fitting.width / fitting.height) < 0.8 * cropped_share(1):
-            cure = f"--image-size {fitting} fits it, at about the same cost"
+            cure = f"{setting('image_size', fitting.stored)} fits it, at about the same cost"
         yield f"A square crops {cropped_share(1):.0%} off the typical picture. {cure}."
     is_large = np.median(records["width"] * records["height"].astype(float)) >= 16 * size.area
     if len(records) < _FEW_PICTURES and is_large and not preprocessing.cut:
         yield (
-            "There are only a few large pictures. For textures, pass --crop-size "
-            f"{max(size)}; for sprite sheets, --cut WxH."
+            "There are only a few large pictures. For textures, pass "
+            f"{setting('crop_size', max(size))}; for sprite sheets, {setting('cut', 'WxH')}."
         )
 
 
@@ -160,11 +151,12 @@ def _strip_warnings(catalog: Catalog, records: np.ndarray) -> Iterator[str]:
     # A few banners among many photographs are no sprites.
     if len(strips) >= 0.05 * len(records) and not (preprocessing.cut or preprocessing.crop_size):
         width, height = records[strips[0]][["width", "height"]].item()
+        cell = f"{min(width, height)}x{min(width, height)}"
         names = abbreviate([catalog.describe(index) for index in strips[:2]])
         yield (
             f"{pluralize(len(strips), 'picture looks', 'pictures look')} like a strip of sprites "
             f"({width}x{height}), and each counts as one picture: {names}.\n"
-            f"To train on each sprite, pass --cut {min(width, height)}x{min(width, height)}."
+            f"To train on each sprite, pass {setting('cut', cell)}."
         )
 
 
@@ -183,9 +175,10 @@ def _content_warnings(catalog: Catalog, records: np.ndarray) -> Iterator[str]:
     has_shapes = catalog.preprocessing.transparent and np.ptp(pictures[..., -1]) > 0
     see = "Look at reals.png"
     if (brightest < 20).mean() >= _NEARLY_ALL:
-        yield f"The pictures are nearly all black. {see}; check --data and --value-range."
+        yield f"The pictures are nearly all black. {see}; check {setting('data')} and {_RANGE}."
     elif (darkest > 235).mean() >= _NEARLY_ALL and not has_shapes:
-        yield f"The pictures are nearly all white. {see}; check --transparent and --value-range."
+        alpha = setting("transparent")
+        yield f"The pictures are nearly all white. {see}; check {alpha} and {_RANGE}."
     elif len(pictures) > 1:
         differences = np.abs(pictures - np.median(pictures, 0)).reshape(len(pictures), -1)
         if (np.quantile(differences, 0.99, axis=1) < 10).mean() >= _NEARLY_ALL:

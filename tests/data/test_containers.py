@@ -263,6 +263,7 @@ def test_a_subset_of_an_image_folder_matches_the_folder():
         (Items(lambda x, y: (x, x)), "the label is no class"),
         (STACK[0], "of one picture"),
         ({"train": STACK}, "dict of train"),
+        (torch.utils.data.DataLoader(STACK), "of a DataLoader, pass its .dataset"),
         ("<Python ndarray>", "Pass it again"),
     ],
 )

@@ -138,17 +138,6 @@ def test_a_run_keeps_its_range_when_brighter_pictures_arrive(train):
     assert saved().header.settings["value_range"] == "uint16=0,4095"
 
 
-def test_a_released_run_keeps_its_pixels_and_is_told_when_they_are_wrong(capsys):
-    write_tiffs({"full": (65535 * RAMP).astype("u2")})
-    load("deep", value_range="legacy")
-    assert capsys.readouterr().err == ""
-    write_tiffs({"full": (4095 * RAMP).astype("u2")})
-    write_dicom("deep/IM1", noise(32, 32))
-    pictures = pictures_by_name("deep", value_range="legacy")
-    assert list(pictures) == ["full.tif"] and pictures["full.tif"].max() == 16
-    assert "--value-range auto" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("make", "warning"),
     [

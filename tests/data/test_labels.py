@@ -144,15 +144,6 @@ def test_split_folders_are_not_classes(folders, classes):
     assert [name or "-" for name in found] == classes.split()
 
 
-def test_a_released_run_keeps_the_classes_that_it_was_trained_on():
-    Path("set/00").rename("set/train")
-    Path("set/01").rename("set/test")
-    Path("set/metadata.csv").write_text(CSV)
-    assert set(classes_by_name("set", labels="legacy").values()) == {"train", "test"}
-    write_json([["train/0.png", 5], ["test/3.png", 6]])
-    assert classes_by_name("set", labels="legacy") == {"train/0.png": "5", "test/3.png": "6"}
-
-
 @needs_shared_data
 @pytest.mark.parametrize(
     ("case", "classes"),

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gantrain.config.data_sources import data_sources
-from gantrain.data.reading import decode
+from gantrain.data.reading import pillow
 from gantrain.errors import UsageError
 from gantrain.runs.layout import OUTPUT_MARK, SHARED_MARK
 from tests.data.helpers import load
@@ -130,10 +130,10 @@ def test_own_output_is_known_by_its_mark_or_as_a_released_run_and_by_nothing_els
 
 
 def test_heic_without_the_extra_is_counted_until_it_is_installed(own_pictures, monkeypatch, capsys):
-    readers = decode._readers()
+    readers = pillow.readers()
     draw_picture(30).save(own_pictures / "IMG_1.HEIC", "HEIF")
     with monkeypatch.context() as without:
-        without.setattr(decode, "_readers", lambda: [name for name in readers if name != "HEIF"])
+        without.setattr(pillow, "readers", lambda: [name for name in readers if name != "HEIF"])
         load(own_pictures)
     assert (
         'Skipped 1 HEIC picture. To read HEIC, run `pip install ".[heic]"`'

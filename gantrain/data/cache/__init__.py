@@ -15,6 +15,7 @@ from gantrain.data.cache.store import Store
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.sources.base import Source
 from gantrain.data.sources.folders import CACHE_TAG
+from gantrain.errors import setting
 from gantrain.runtime import console
 from gantrain.runtime.files import Locked, delete, locked
 
@@ -58,7 +59,7 @@ class Cache:
                 if not self._has_warned:
                     console.warn(
                         f"Cannot use the cache in {self.folder} ({error}), so pictures are decoded "
-                        "as they are needed. Choose another place with --cache-dir."
+                        f"as they are needed. Choose another place with {setting('cache_dir')}."
                     )
                 store, self._has_warned = Store(None), True
             yield store

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from PIL import Image
 
-from gantrain.config.data import LEGACY
 from gantrain.config.size import Size
 from gantrain.data.cache import Cache
 from gantrain.data.cache.store import (
@@ -27,11 +26,19 @@ from gantrain.data.cache.store import (
 )
 from gantrain.data.cache.workers import Workers
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.reading.decode import NOT_A_PICTURE
 from gantrain.data.reading.deep import FULL_SCALES, Depth
 from gantrain.data.reading.prepare import Prepared
 from gantrain.data.reading.sheets import EMPTY_CELL, count_cells
-from gantrain.data.sources.base import CorruptItem, Entry, Payload, Source, Unusable, check_count
+from gantrain.data.sources.base import (
+    NOT_A_PICTURE,
+    CorruptItem,
+    Entry,
+    Payload,
+    Source,
+    Unusable,
+    check_count,
+)
+from gantrain.errors import setting
 from gantrain.runtime import console
 
 _COMMIT_SECONDS = 2.0  # the most decoding that a kill wastes
@@ -117,7 +124,7 @@ class Scanner:
             if bounds := ranges.get(kind.decode()) or ranges.get(""):
                 differs = (records["black"] != bounds[0]) | (records["white"] != bounds[1])
                 records["status"][of_kind & differs] = UNKNOWN
-            elif preprocessing.value_range != LEGACY:
+            else:
                 has_pixels &= ~of_kind  # Their measures are enough until the range is chosen.
         is_unknown = records["status"] == UNKNOWN
         records["start"][is_unknown] = NOT_STORED
@@ -179,13 +186,15 @@ class Scanner:
 
 def _cells(scan: Scan, cell: Size) -> list[Entry]:
     sizes = scan.records[["width", "height"]].tolist()
-    check_count(sum(count_cells(size, cell) for size in sizes), f"With --cut, {scan.source.path}")
+    check_count(
+        sum(count_cells(size, cell) for size in sizes), f"With {setting('cut')}, {scan.source.path}"
+    )
     cells = []
     for entry, (width, height) in zip(scan.pictures, sizes, strict=True):
         count = count_cells((width, height), cell)
         cells += [entry._replace(cell=index) for index in range(count)]
         if not count:
-            problem = Unusable(f"at {width}x{height}, it is smaller than a cell of --cut")
+            problem = Unusable(f"at {width}x{height}, it is smaller than one cell")
             scan.failures.append((entry, problem))
         elif width % cell.width or height % cell.height:
             scan.uneven_sheets.append(f"{entry.name} ({width}x{height})")
@@ -194,10 +203,8 @@ def _cells(scan: Scan, cell: Size) -> list[Entry]:
 
 def _is_likely_final(depth: Depth, preprocessing: Preprocessing) -> bool:
     """False for a deep picture that was scaled by itself, to a range that others won't share."""
-    if not depth.kind or preprocessing.value_range == LEGACY:
-        return True
     has_range = bool({depth.kind, ""} & preprocessing.ranges.keys())
-    return has_range or (depth.black == 0 and depth.white in FULL_SCALES)
+    return not depth.kind or has_range or (depth.black == 0 and depth.white in FULL_SCALES)
 
 
 def _estimated_length(entry: Entry, preprocessing: Preprocessing) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gantrain.data.catalog import Catalog
 from gantrain.data.text import abbreviate
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 UNPAIRED = -1
 
@@ -20,9 +20,10 @@ def require_classes(catalog: Catalog) -> None:
     if len(catalog.classes) < 2:
         found = f"only {abbreviate(catalog.classes)}" if catalog.classes else "none"
         lines = [
-            f"--conditional needs two or more classes, and this data has {found}.",
+            f"{setting('conditional')} needs two or more classes, and this data has {found}.",
             *catalog.label_notes[:2],
-            "Put each class in a subfolder of its own, pass --labels FILE, or drop --conditional.",
+            f"Put each class in a subfolder of its own, pass a table as {setting('labels')}, "
+            f"or drop {setting('conditional')}.",
         ]
         raise UsageError("\n".join(lines))
     catalog.leave_out(catalog.labels < 0, "it is in no class")
@@ -38,7 +39,7 @@ def require_guides(catalog: Catalog, maps: Catalog) -> np.ndarray:
             f"Name the maps as the pictures, with any suffix: {abbreviate(names, 3)}"
         )
     catalog.stats.skipped += maps.stats.skipped
-    catalog.leave_out(indices == UNPAIRED, "it has no map in --attn-data")
+    catalog.leave_out(indices == UNPAIRED, "it has no map")
     return indices[indices != UNPAIRED]
 
 

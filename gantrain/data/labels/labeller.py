@@ -1,22 +1,20 @@
 """Each picture's class: from a table, from its container, or from its folder."""
 
-import json
 import os
 import posixpath
 import re
 import unicodedata
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gantrain.config.data import AUTO, FOLDERS, LEGACY
+from gantrain.config.data import AUTO, FOLDERS
 from gantrain.data.labels.name_index import Finder, NameIndex
 from gantrain.data.labels.tables import NoLabelColumn, read_labels
 from gantrain.data.sources.base import MAX_FILE_BYTES, Entry, FileSource, Source, Unusable
 from gantrain.data.sources.folders import SingleFile
 from gantrain.data.text import abbreviate, shorten
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 _TABLE_NAMES = ("dataset.json", "metadata.csv", "metadata.jsonl")
 _SPLIT = re.compile(
@@ -39,7 +37,7 @@ class Labeller:
 
     def label(self, listings: Sequence[Listing], *, sources_are_classes: bool) -> list[str]:
         """For all the pictures in order; "" for no class. Raises UsageError for unusable labels."""
-        if self._labels not in (AUTO, FOLDERS, LEGACY):
+        if self._labels not in (AUTO, FOLDERS):
             return self._from_file(Path(self._labels), listings)
         labels = []
         for listing in listings:
@@ -48,7 +46,7 @@ class Labeller:
             if own is None:
                 own = [""] * len(names)
                 if isinstance(source, FileSource):
-                    own = folder_classes(names, skip_splits=self._labels != LEGACY)
+                    own = folder_classes(names)
                 if sources_are_classes and not isinstance(source, SingleFile):
                     own = [label or source.path.stem for label in own]
             labels += own
@@ -60,8 +58,6 @@ class Labeller:
             return None
         if not isinstance(source, FileSource):
             return source.labels(listing.pictures, self._column)
-        if self._labels == LEGACY:
-            return _legacy_labels(source, listing.other_files, names)
         tables = [
             entry
             for entry in listing.other_files
@@ -69,8 +65,8 @@ class Labeller:
         ]
         if self._column and not tables:
             raise UsageError(
-                f"--label-column needs a table, and {source.path} has no metadata.csv. "
-                "Name one with --labels."
+                f"{setting('label_column')} needs a table, and {source.path} has no metadata.csv. "
+                f"Name one with {setting('labels')}."
             )
         index, labels, is_labelled = NameIndex(names), [""] * len(names), False
         for entry in tables:
@@ -80,9 +76,10 @@ class Labeller:
                 self._apply(_read(source, entry, name), name, find, labels)
                 is_labelled = True
             except NoLabelColumn as problem:  # Captions beside class folders are common.
-                self.notes.append(str(problem))
+                self.notes.append(problem.message)
             except UsageError as problem:
-                raise UsageError(f"{problem}\nOr ignore this file with --labels folders.") from None
+                cure = f"Or ignore this file with {setting('labels', FOLDERS)}."
+                raise UsageError(f"{problem.message}\n{cure}") from None
         return labels if is_labelled else None
 
     def _from_file(self, path: Path, listings: Sequence[Listing]) -> list[str]:
@@ -92,7 +89,7 @@ class Labeller:
             for entry in listing.pictures
         ]
         labels = [""] * len(names)
-        content = _read(SingleFile(path), Entry(path.name, ""), f"--labels {path}")
+        content = _read(SingleFile(path), Entry(path.name, ""), setting("labels", path))
         folder = listings[0].source.path.name if len(listings) == 1 else ""
         self._apply(content, str(path), Finder(NameIndex(names), folder), labels)
         return labels
@@ -139,11 +136,11 @@ def _read(source: FileSource, entry: Entry, name: str) -> bytes:
     raise UsageError(f"{name} is past the limit of {MAX_FILE_BYTES >> 20} MiB.")
 
 
-def folder_classes(names: Sequence[str], *, skip_splits: bool = True) -> list[str]:
+def folder_classes(names: Sequence[str]) -> list[str]:
     """Each file's first folder, below those that all share and below any train or test folder."""
     folders = {posixpath.dirname(name) for name in names}
     paths = _below_shared({folder: folder.split("/") if folder else [] for folder in folders})
-    while skip_splits and _are_splits([path for path in paths.values() if path]):
+    while _are_splits([path for path in paths.values() if path]):
         paths = {folder: path[1:] for folder, path in paths.items()}
         if len({path[0] for path in paths.values() if path}) == 1:  # as in train/images/cat
             paths |= _below_shared({f: path for f, path in paths.items() if len(path) > 1})
@@ -167,16 +164,3 @@ def _are_splits(paths: list[list[str]]) -> bool:
         has_prefix = any(match[1] for match in matches.values())  # as toy_train has
         return len(roles) > 1 or (bool(has_subfolders) and not has_prefix)
     return len(roles) > 1 and bool(has_subfolders)  # such as train, test and unlabelled
-
-
-def _legacy_labels(source: FileSource, files: list[Entry], names: list[str]) -> list[str] | None:
-    """As runs read them before --labels existed: only a plain dataset.json at the top counts."""
-    for entry in (entry for entry in files if entry.name == "dataset.json"):
-        with (
-            suppress(KeyError, TypeError, ValueError, OSError, Unusable),
-            source.open(entry) as file,
-        ):
-            listed = json.load(file)["labels"] or []
-            labels = {name: str(label) for name, label in listed if isinstance(label, int | str)}
-            return [labels.get(name, "") for name in names]
-    return None

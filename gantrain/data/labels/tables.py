@@ -5,13 +5,12 @@ import io
 import itertools
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gantrain.data.labels.values import class_name, column_key, is_label_column, pick_column
 from gantrain.data.text import abbreviate, shorten
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 # In order of preference.
 _FILE_COLUMNS = (
@@ -20,6 +19,7 @@ _FILE_COLUMNS = (
 )
 _CAPTION_COLUMNS = ("text", "caption", "prompt", "description", "additionalfeature")
 _MAX_TITLE_ROWS = 50
+_SNIFFED_CHARACTERS = 1 << 14
 
 IsPicture = Callable[[str], bool]
 
@@ -98,7 +98,10 @@ def _nvidia_rows(document: Any, name: str) -> list[Row]:
 
 
 def _parse_csv(text: str, name: str, column: str | None, is_picture: IsPicture) -> _Table:
-    delimiter = max("\t;|,", key=lambda delimiter: _regularity(text, delimiter))
+    import clevercsv  # csv.Sniffer gives up on a title or a short row.
+
+    dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], list("\t;|,"))
+    delimiter = (dialect and dialect.delimiter) or ","
     lines = {}  # rows that are not empty, by line number
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -135,15 +138,8 @@ def _last_line_start(cell: str, delimiter: str) -> str:
     return start if found else ""
 
 
-def _regularity(text: str, delimiter: str) -> int:
-    """How many of the first lines split into the same number of cells, and into more than one."""
-    lines = text[:65536].splitlines()
-    widths = Counter(len(next(csv.reader([line], delimiter=delimiter))) for line in lines)
-    return max((count for width, count in widths.items() if width > 1), default=0)
-
-
 def _header_score(row: list[str], column: str | None) -> tuple[int, int]:
-    """A header has the usual column names, and more cells than a title."""
+    """By the usual column names, since sniffers go by types and all these cells are text."""
     keys = set(map(column_key, row))
     has_label = column_key(column) in keys if column else False
     known = bool(keys & set(_FILE_COLUMNS)), has_label or any(map(is_label_column, row))
@@ -173,7 +169,8 @@ def _labelled_rows(
     else:
         raise NoLabelColumn(
             f"{name} has no column named label or class. "
-            f"Choose one with --label-column: {abbreviate(columns) or 'it has no others'}."
+            f"Choose one with {setting('label_column')}: "
+            f"{abbreviate(columns) or 'it has no others'}."
         )
     return [
         Row(file, class_name(label, f"{name}, {shorten(file)}"))

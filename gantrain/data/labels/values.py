@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gantrain.data.text import abbreviate, shorten
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 # In order of preference.
 _LABEL_COLUMNS = (
@@ -35,7 +35,7 @@ def pick_column(columns: Sequence[str], wanted: str | None, table: object) -> st
             return wanted if wanted in matches else matches[0]
     if wanted:
         raise UsageError(
-            f"{table} has no column {shorten(wanted)} (--label-column). "
+            f"{table} has no column {shorten(wanted)} ({setting('label_column')}). "
             f"It has: {abbreviate(columns) or 'no others'}."
         )
     return None

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gantrain.config.data import LEGACY
 from gantrain.config.size import Size
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.reading import pixel_art
@@ -74,9 +73,7 @@ def _decode(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> tup
     else:  # The same with or without --dataset-aug-prob, so that it leaves the plain picture alone.
         min_side = max(preprocessing.size)
         min_scale = preprocessing.stored_scale if preprocessing.crop_size else 0
-    options = Options(
-        min_side, min_scale, preprocessing.ranges, preprocessing.value_range == LEGACY
-    )
+    options = Options(min_side, min_scale, preprocessing.ranges)
     if isinstance(payload, File):
         with payload.source.open(payload.entry) as file:
             decoded = decode(file, entry.name, options)

@@ -12,12 +12,13 @@ from gantrain.data.sources import archives, arrays, parquet, video
 from gantrain.data.sources.base import Entry, Source, Unusable
 from gantrain.data.sources.folders import Folder, SingleFile
 from gantrain.data.sources.python import PythonDataset
-from gantrain.errors import UsageError, install_command
+from gantrain.errors import UsageError, install_command, setting
 
 __all__ = ["Entry", "Source", "Unusable", "open_source"]
+DATA = setting("data")
 
 
-def open_source(location: str, flag: str = "--data", video_fps: float | None = None) -> Source:
+def open_source(location: str, flag: str = DATA, video_fps: float | None = None) -> Source:
     """The source that the user gave as `flag`. Only the first bytes of a file are read."""
     if isinstance(location, PythonData):
         return PythonDataset(location)
@@ -40,7 +41,7 @@ def open_source(location: str, flag: str = "--data", video_fps: float | None = N
     except OSError as error:
         problem = f"cannot read {path}: {error.strerror}."
     except UsageError as error:
-        problem = str(error)
+        problem = error.message
     raise UsageError(f"{flag}: {problem}")
 
 

@@ -16,7 +16,7 @@ from gantrain.data.labels.values import class_name, is_label_column, pick_column
 from gantrain.data.sources.archives import ARCHIVE_ERRORS
 from gantrain.data.sources.base import MAX_FILE_BYTES, Entry, Source, Unusable, check_count
 from gantrain.data.text import abbreviate
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 MAX_PICTURE_BYTES = 128 << 20
 _PICTURE_WORDS = {"x", "data", "image", "images", "img", "imgs", "pictures"}
@@ -121,7 +121,8 @@ class NumpyFile(Source):
         ]
         if len(fitting) > 1 and column not in fitting:
             raise UsageError(
-                f"{self.path} has the labels {abbreviate(fitting)}. Choose with --label-column."
+                f"{self.path} has the labels {abbreviate(fitting)}. "
+                f"Choose with {setting('label_column')}."
             )
         if not fitting:
             return None

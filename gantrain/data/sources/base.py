@@ -15,6 +15,7 @@ from gantrain.runtime import console
 
 MAX_PICTURES = 2_000_000  # in one array, Parquet file or video, or cut from one source's sheets
 MAX_FILE_BYTES = 512 << 20  # of anything that has to be held in memory to be decoded
+NOT_A_PICTURE = "not a picture"
 
 
 class Unusable(Exception):

@@ -17,7 +17,7 @@ from gantrain.data.reading.deep import to_array
 from gantrain.data.sources.arrays import channels_last
 from gantrain.data.sources.base import Entry, Payload, Source, Unusable, check_count
 from gantrain.data.text import abbreviate
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.runtime import console
 
 _ITEMS_READ_TWICE = 24  # enough to notice a random flip
@@ -88,8 +88,8 @@ class PythonDataset(Source):
             if index < _ITEMS_READ_TWICE and content_hash(self._item(index)[0]) != digest:
                 raise UsageError(
                     f"Item {index} of the data set differs each time that it is read, so the run "
-                    "could not be resumed.\nRemove its random transforms, and use --mirror, "
-                    "--dataset-aug-prob or --crop-size."
+                    "could not be resumed.\nRemove its random transforms, and use "
+                    f"{setting('mirror')}, {setting('dataset_aug_prob')} or {setting('crop_size')}."
                 )
             entries.append(Entry(str(index), digest[:16].hex(), offset=index))
         return entries

@@ -1,0 +1,31 @@
+"""What every reader returns: pixels, and what they mean."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from gantrain.data.reading.deep import Samples, from_array
+from gantrain.data.sources.base import MAX_FILE_BYTES, Unusable
+
+
+class Picture(NamedTuple):
+    pixels: Image.Image | Samples
+    size: tuple[int, int]  # in the file. A JPEG's pixels may have been reduced.
+    orientation: int = 1  # as in EXIF
+    profile: bytes | None = None  # ICC
+
+    @classmethod
+    def of(cls, array: np.ndarray, *, inverted: bool = False) -> "Picture":
+        """From [H, W, C] of any numeric type, where a second or fourth channel is alpha."""
+        if array.dtype == bool:
+            array = np.where(array, np.uint8(255), np.uint8(0))
+        size = array.shape[1], array.shape[0]
+        if array.dtype != np.uint8:
+            return cls(Samples.of(array, inverted=inverted), size)
+        return cls(from_array(255 - array if inverted else array), size)
+
+
+def check_bytes(count: int) -> None:
+    if count > MAX_FILE_BYTES:
+        raise Unusable(f"its samples are past the limit of {MAX_FILE_BYTES >> 20} MiB")
