@@ -12,10 +12,11 @@ import numpy as np
 import safetensors.numpy
 
 from gantrain.errors import UsageError
+from gantrain.runs.migration import migrate, migrate_arrays
 from gantrain.runtime.version import __version__
 
-# Format 2 has the same layout as 1, but settings and architectures that 1's readers would misread.
-FORMAT_VERSION = 2
+# All formats have one layout. Their headers differ, and `migrate` knows how.
+FORMAT_VERSION = 3
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 Arrays = Mapping[str, np.ndarray]
@@ -87,7 +88,9 @@ def decode(content: bytes, origin: object) -> Checkpoint:
     if metadata.pop("checksum", None) != digest(arrays, metadata):
         raise DamagedCheckpoint(f"{origin} is damaged: its checksum does not match.")
     _refuse_newer_format(metadata, origin)
-    return Checkpoint(_header(metadata, origin), arrays)
+    return Checkpoint(
+        _header(metadata, origin), arrays if _is_current(metadata) else migrate_arrays(arrays)
+    )
 
 
 def read(path: Path) -> Checkpoint:
@@ -123,6 +126,10 @@ def _metadata(header: bytes, origin: object) -> dict[str, str]:
     return metadata
 
 
+def _is_current(metadata: Mapping[str, str]) -> bool:
+    return int(metadata["format_version"]) == FORMAT_VERSION
+
+
 def _refuse_newer_format(metadata: Mapping[str, str], origin: object) -> None:
     if (version := int(metadata["format_version"])) > FORMAT_VERSION:
         raise UsageError(
@@ -133,6 +140,7 @@ def _refuse_newer_format(metadata: Mapping[str, str], origin: object) -> None:
 
 def _header(metadata: Mapping[str, str], origin: object) -> Header:
     try:
-        return Header(**{f.name: json.loads(metadata[f.name]) for f in dataclasses.fields(Header)})
-    except (KeyError, TypeError, ValueError):
+        entries = {f.name: json.loads(metadata[f.name]) for f in dataclasses.fields(Header)}
+        return Header(**(entries if _is_current(metadata) else migrate(entries)))
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
         raise DamagedCheckpoint(f"{origin} is damaged: its metadata is corrupt.") from None

@@ -1,4 +1,4 @@
-"""Record what a release computes, for test_released.py.
+"""Record what a release computes, for test_stored_files.py.
 
 Run it in an empty folder, with that release and its tests importable:
 python path/to/record.py FORMAT_VERSION

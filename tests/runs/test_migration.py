@@ -1,0 +1,45 @@
+import dataclasses
+
+import pytest
+
+from gantrain.runs import checkpoint
+from gantrain.runs.migration import migrate
+from tests.released.cases import HERE
+
+
+def header_of(version, name):
+    path = HERE / f"format_{version}" / "checkpoints" / name / "model_1.safetensors"
+    return dataclasses.asdict(checkpoint.read_header(path))
+
+
+@pytest.mark.parametrize(
+    ("data", "classes", "labels"),
+    [
+        ("pets", ["cat", "dog"], "folders"),
+        ("pets.zip", ["0", "1"], "auto"),
+        ("<Python list>", ["cat", "dog"], "auto"),
+    ],
+)
+def test_a_run_that_began_in_format_1_keeps_its_labels_and_gets_a_range(data, classes, labels):
+    header = header_of(1, "fast-conditional") | {"classes": classes}
+    header["settings"] |= {"data": [data], "labels": "legacy", "value_range": "legacy"}
+    settings = migrate(header)["settings"]
+    assert (settings["labels"], settings["value_range"]) == (labels, "auto")
+
+
+def test_what_a_run_chose_is_kept():
+    header = header_of(2, "fast-conditional-guided")
+    header["settings"] |= {"labels": "/a/table.csv", "value_range": "0,4095", "patience": 3}
+    assert migrate(header) == header
+
+
+def test_both_formats_give_one_description_of_one_network():
+    one, two = (header_of(version, "stylegan2")["architecture"] for version in (1, 2))
+    assert one == two
+
+
+def test_the_networks_of_a_users_recipe_get_no_new_arguments():
+    header = header_of(2, "fast")
+    header["settings"]["recipe"] = "Mine"
+    header["architecture"] = {"generator": {"depth": 3}, "discriminator": {"depth": 2}}
+    assert migrate(header)["architecture"].items() >= header["architecture"].items()
