@@ -32,7 +32,7 @@ from gantrain.training.state import State
 # The parts of the state that go with a discriminator when it is swapped.
 DISCRIMINATOR_PARTS = ("discriminator", "discriminator_optimizer", "augmentation")
 _POWER_ITERATIONS = 15
-_MAX_METRICS = 128
+_MAX_METRIC_VALUES = 256
 
 
 @dataclass
@@ -79,6 +79,8 @@ class Trainer:
         self.loss, self.augmentation = method.loss, method.augmentation
         self.regularizers = [r for r in method.regularizers.values() if r.enabled]
         penalties = nn.ModuleDict({**method.regularizers, **method.penalties})
+        if method.pairing:
+            penalties["pairing"] = method.pairing
         for module in (self.generator, self.discriminator, penalties):
             module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if schedule := method.weight_schedule:
@@ -182,7 +184,7 @@ class Trainer:
         metrics = self._runner.run(
             self._checked_update, self._kind_of_step(batches), batches, self.state
         )
-        means, ran_out_of_memory = self._mean_over_ranks(metrics)
+        means, vectors, ran_out_of_memory = self._mean_over_ranks(metrics)
         if ran_out_of_memory:
             self.state.restore_snapshot()
             if not (had_graphs or self._runner.holds_memory):
@@ -194,20 +196,29 @@ class Trainer:
             self.progress.retries += 1
             raise NanException(f"NaN or infinity in {broken[0]} at step {self.progress.step + 1}")
         del means["weights"]
+        if self.method.pairing and "code_moments" in vectors:
+            self.method.pairing.observe(vectors["code_moments"])
         self._advance(means)
         return means
 
     def _checked_update(self, batches: list[MicroBatch]) -> Metrics:
         return self.update_networks(batches) | {"weights": self.state.norm()}
 
-    def _mean_over_ranks(self, metrics: Metrics) -> tuple[dict[str, float], bool]:
+    def _mean_over_ranks(self, metrics: Metrics) -> tuple[dict[str, float], Metrics, bool]:
         """One all-reduce averages the metrics, and tells every rank of any NaN or OOM."""
+        sizes = [value.numel() for value in metrics.values()]
         # Padded, because a rank that ran out of memory has fewer metrics.
-        totals = F.pad(torch.stack([*metrics.values()]), (0, _MAX_METRICS - len(metrics)))
+        sizes.append(_MAX_METRIC_VALUES - sum(sizes))
+        totals = F.pad(torch.cat([x.flatten() for x in metrics.values()]), (0, sizes[-1]))
         totals[-1].fill_(self._ran_out_of_memory)
-        sums = self.group.all_reduce_sum(totals, "the other processes' losses").tolist()
-        means = {name: total / self.group.size for name, total in zip(metrics, sums, strict=False)}
-        return means, bool(sums[-1])
+        self.group.all_reduce_sum(totals, "the other processes' losses").div_(self.group.size)
+        on_host = totals.cpu()
+        means, vectors = (dict(zip(metrics, x.split(sizes), strict=False)) for x in (on_host, totals))
+        return (
+            {name: float(means[name]) for name, x in metrics.items() if x.numel() == 1},
+            {name: vectors[name] for name, x in metrics.items() if x.numel() > 1},
+            bool(on_host[-1]),
+        )
 
     def update_networks(self, batches: list[MicroBatch]) -> Metrics:
         """Update the discriminator and then the generator, both on the same fakes."""
@@ -246,7 +257,7 @@ class Trainer:
         optimizer.step(len(batches) * self.group.size)
         if network == "discriminator":
             self.discriminator.after_update()
-        return {name: x[0] if len(x) == 1 else torch.stack(x).mean() for name, x in sums.items()}
+        return {name: x[0] if len(x) == 1 else torch.stack(x).mean(0) for name, x in sums.items()}
 
     def _advance(self, means: Mapping[str, float]) -> None:
         self.augmentation.observe(means["real_sign"], self.images_per_step)
