@@ -7,7 +7,8 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gantrain.api import fetch, import_model, info, load_generator, report, score, time_lapse
+    from gantrain.api import fetch, import_model, load_generator, time_lapse
+    from gantrain.api.scores import info, report, score
     from gantrain.config.flags import flag
     from gantrain.config.settings import Settings
     from gantrain.doctor import diagnose
@@ -50,7 +51,8 @@ __all__ = [
 
 # Imported on first use, so that `gantrain --help` and the data workers never import torch.
 _EXPORTS = {
-    "api": ("fetch", "import_model", "info", "load_generator", "report", "score", "time_lapse"),
+    "api": ("fetch", "import_model", "load_generator", "time_lapse"),
+    "api.scores": ("info", "report", "score"),
     "config.flags": ("flag",),
     "config.settings": ("Settings",),
     "doctor": ("diagnose",),

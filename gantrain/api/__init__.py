@@ -82,40 +82,6 @@ def time_lapse(
 
 
 @errors_name_keywords()
-def score(name: str | Sequence[str] | None = None, **options: Any) -> dict[str, Any]:
-    """Score one run or several, or `fake=` against `data=`, as `gantrain metrics --json` does.
-
-    Each flag is a keyword: `load_from="best"`, `num_images=5000`, `protocol="fid50k"`.
-    """
-    return operations.score(_parsed(ScoreOptions, name=name, **options))
-
-
-@errors_name_keywords()
-def report(
-    name: str | Sequence[str] = RunLocation.name,
-    *,
-    out: Location | None = None,
-    models_dir: Location | None = None,
-    results_dir: Location | None = None,
-) -> dict[str, Any]:
-    """Write the report of one run or several, and return its path and its numbers."""
-    folders = {"models_dir": models_dir, "results_dir": results_dir}
-    return operations.report(ReportOptions(**_parsed(ReportOptions, name=name, out=out, **folders)))
-
-
-@errors_name_keywords()
-def info(
-    name: str = RunLocation.name,
-    *,
-    load_from: int | Location | None = None,
-    models_dir: Location | None = None,
-) -> dict[str, Any]:
-    """A run's progress, settings and checkpoints."""
-    location = RunLocation(**_parsed(RunLocation, name=name, models_dir=models_dir))
-    return operations.info(location, _parsed(Invocation, load_from=load_from).get("load_from"))
-
-
-@errors_name_keywords()
 def import_model(
     file: Location,
     name: str = RunLocation.name,
