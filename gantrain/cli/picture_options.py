@@ -1,114 +1,54 @@
-"""The flags that choose pictures, which `generate`, `interpolate` and `directions` share."""
+"""The flags of the commands that run a model."""
 
-import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gantrain.cli.options import ModelOptions, seed_ranges
-from gantrain.config import flags
-from gantrain.config.data import data_sources
-from gantrain.config.flags import flag
+from gantrain.cli.options import ModelOptions
+from gantrain.config.flags import flag, flags_of, path
 from gantrain.config.machine import device_choice
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, flag_name
+from gantrain.inference.request import PictureRequest
+from gantrain.runs.checkpoints import LoadedCheckpoint
+from gantrain.runs.folder import RunFolder
+from gantrain.runtime.files import unused_path
 
 if TYPE_CHECKING:
-    from gantrain.inference.model import Model
     from gantrain.inference.selection import Selection
-
-_MAX_EDIT = 100
-
-
-def seed_or_file(value: Any) -> int | str:
-    typed = flags.path(value)
-    if not re.fullmatch(r"[0-9,\s-]+", typed):
-        return typed
-    try:
-        return flags.integer(0, 2**32 - 1)(typed)
-    except ValueError:
-        raise ValueError("one seed, or the path of a latent file") from None
-
-
-def edits(value: Any) -> tuple[tuple[int, float], ...]:
-    try:
-        pairs = (part.split(":") for part in str(value).split(","))
-        parsed = tuple((int(index), float(amount)) for index, amount in pairs)
-    except ValueError:
-        parsed = ((0, math.nan),)
-    if not all(index >= 0 and abs(amount) <= _MAX_EDIT for index, amount in parsed):
-        raise ValueError(f"directions with amounts up to {_MAX_EDIT}, such as 0:+2,3:-1")
-    return parsed
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceOptions(ModelOptions):
-    seeds: tuple[range, ...] = flag((), seed_ranges, "Which pictures: 1,5,10-20.")
-    latents: tuple[str, ...] = flag(
-        (), data_sources, "Files from `gantrain project`, or NVIDIA's projected .npz: a,b."
-    )
-    class_: str | None = flag(None, flags.text, "The seeds' class. Default: each in turn.")
-    attn_data: str | None = flag(None, flags.path, "Guide maps: a folder, archive or picture.")
-    trunc_psi: float | None = flag(
-        None,
-        flags.number("a number"),
-        "Below 1, pictures are more typical and less varied. Python and ONNX default to 1. "
-        "[0.75; for latents, 1]",
-    )
+class OutputOptions(ModelOptions):
+    out: str | None = flag(None, path)  # Each command says what it takes.
+
+    def load(self) -> LoadedCheckpoint:
+        return RunFolder(self).checkpoints.load(self.load_from)
+
+    def out_or(self, name: str) -> Path:
+        """--out, or else an unused name among the run's samples."""
+        return Path(self.out or unused_path(RunFolder(self).samples / name))
+
+    def refuse_unused(self, reason: str, *names: str) -> None:
+        """No flag is accepted and then ignored."""
+        for name in names:
+            if name in self.given and getattr(self, name) not in (None, (), False):
+                raise UsageError(f"{reason} has no use for {flag_name(name)}. Drop it.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureOptions(PictureRequest, OutputOptions):
+    raw: bool = flag(False, help="Use the generator as trained, not its EMA.")
     device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
 
     def __post_init__(self) -> None:
-        if self.latents and self.class_ and not self.seeds:
-            raise UsageError("A latent has its class already. Drop --class, or add --seeds.")
-
-    def selection(self, model: "Model", seeds: Sequence[range] = ()) -> "Selection":
-        """`seeds` replaces --seeds."""
-        from gantrain.inference.latent_file import read_latents
-        from gantrain.inference.selection import Selection
-        from gantrain.inference.spec import PictureSpec
-
-        return Selection(
-            PictureSpec(0, self.class_, self.trunc_psi),
-            seeds or self.seeds,
-            read_latents([Path(path) for path in self.latents], model),
-            maps=model.guide_maps(self.attn_data),
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class PictureOptions(SourceOptions):
-    around: int | str | None = flag(
-        None, seed_or_file, "Variations of this seed or latent file. --seeds then numbers them."
-    )
-    spread: float | None = flag(
-        None, flags.probability, "How far variations go: 0 is the same, 1 unrelated. [0.3]"
-    )
-    edit: tuple[tuple[int, float], ...] = flag(
-        (), edits, "Move along `gantrain directions`, in standard deviations: 0:+2,3:-1."
-    )
-    scale: int = flag(1, flags.integer(1, 512), "Enlarge N times; pixel art keeps hard edges.")
-    raw: bool = flag(False, flags.switch, "Use the generator as trained, not its EMA.")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        around_latent = isinstance(self.around, str)
-        if self.spread is not None and self.around is None:
-            raise UsageError("--spread does nothing without --around. Add that.")
-        if self.latents and self.around is not None:
-            raise UsageError("--around varies one picture. Give it the latent, and drop --latents.")
-        if around_latent and self.class_:
-            raise UsageError("A latent has its class already. Drop --class.")
-        if (self.latents or around_latent) and self.raw:
+        if self.raw and (self.latents or isinstance(self.around, str)):
             raise UsageError("Latents belong to the EMA generator. Drop --raw.")
 
-    def selection(self, model: "Model", seeds: Sequence[range] = ()) -> "Selection":
-        from gantrain.inference.latent_file import read_latent
+    def select(self, loaded: LoadedCheckpoint, *, raw: bool = False) -> "Selection":
+        from gantrain.inference.model import Model
+        from gantrain.inference.selection import Selection
 
-        plain, around = super().selection(model, seeds), self.around
-        spread = plain.template.spread if self.spread is None else self.spread
-        return replace(
-            plain,
-            template=replace(plain.template, spread=spread, edits=self.edit),
-            around=read_latent(Path(around), model) if isinstance(around, str) else around,
+        request = PictureRequest(**{name: getattr(self, name) for name in flags_of(PictureRequest)})
+        return Selection(
+            Model(loaded, self.device, recipe=self.recipe, raw=raw or self.raw), request
         )

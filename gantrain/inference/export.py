@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.inference.generator_file import generator_only
 from gantrain.inference.model import Model
 from gantrain.inference.model_card import SAMPLES_FILE, model_card
 from gantrain.inference.onnx_file import generator_onnx, require_onnx
 from gantrain.inference.outputs import refuse_existing, refuse_used_folder, write_new
 from gantrain.inference.pictures import png
-from gantrain.inference.spec import SEED_TRUNCATION
+from gantrain.inference.request import PictureRequest
 from gantrain.runs import checkpoint, hub
 from gantrain.runtime import console
 
@@ -22,14 +22,18 @@ def export_format(out: Path, format: str | None) -> str:
     suffix = out.suffix.lower().removeprefix(".")
     if format in FOLDER_FORMATS:
         if suffix in (*FILE_FORMATS, "html"):
-            raise UsageError(f"--format {format} writes several files. Give --out a folder.")
+            raise UsageError(
+                f"{setting('format', format)} writes several files. Give {setting('out')} a folder."
+            )
         refuse_used_folder(out)
     elif format not in (None, *FILE_FORMATS):
-        raise UsageError(f"--format must be safetensors, onnx, hub or web, not {format!r}.")
+        raise UsageError(
+            f"{setting('format')} must be safetensors, onnx, hub or web, not {format!r}."
+        )
     elif suffix not in ([format] if format else FILE_FORMATS):
         raise UsageError(
-            f"--out must end in .{format or 'onnx or .safetensors'}. "
-            "For a folder, pass --format hub or --format web."
+            f"{setting('out')} must end in .{format or 'onnx or .safetensors'}. "
+            f"For a folder, pass {setting('format', 'hub')} or {setting('format', 'web')}."
         )
     else:
         refuse_existing(out)
@@ -38,41 +42,30 @@ def export_format(out: Path, format: str | None) -> str:
     return format or suffix
 
 
-def export(
-    model: Model,
-    out: Path,
-    format: str | None = None,
-    *,
-    truncation: float | None = None,
-    class_name: str | None = None,
-) -> None:
-    """`truncation` and `class_name` are built into an ONNX file, and are where a page starts."""
+def export(model: Model, out: Path, format: str | None, request: PictureRequest) -> None:
+    """The request's truncation and class are built into ONNX, and are where a page starts."""
     format = export_format(out, format)
-    if format in ("safetensors", "hub"):
-        for flag, value in (("--trunc-psi", truncation), ("--class", class_name)):
-            if value is not None:
-                raise UsageError(f"A {format} export has no use for {flag}. Drop it.")
-    class_index = model.class_index(class_name)
+    if format in ("safetensors", "hub") and request.flags:
+        raise UsageError(
+            f"A {format} export has no use for {setting(min(request.flags))}. Drop it."
+        )
     title = "Generator" if model.number is None else model.path.parent.name
     if format == "safetensors":
         write_new(out, checkpoint.encode(generator_only(model)))
     elif format == "onnx":
-        write_new(
-            out, generator_onnx(model, 1.0 if truncation is None else truncation, class_index)
-        )
+        write_new(out, generator_onnx(model, request))
     elif format == "hub":
         _export_for_hub(model, out, title)
     else:
         from gantrain.inference.web import export_web
 
-        psi = SEED_TRUNCATION if truncation is None else truncation
-        export_web(model, out, title=title, truncation=psi, class_index=class_index)
+        export_web(model, out, title, request)
 
 
 def _export_for_hub(model: Model, folder: Path, title: str) -> None:
     files = {
         hub.MODEL_FILE: checkpoint.encode(generator_only(model)),
-        SAMPLES_FILE: png(model.sampler.preview(truncation=SEED_TRUNCATION)),
+        SAMPLES_FILE: png(model.sampler.preview()),
         "README.md": model_card(model, title).encode(),
     }
     for name, content in files.items():

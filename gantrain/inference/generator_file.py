@@ -63,7 +63,7 @@ def _has_text(value: Any) -> bool:
 
 def _generates_alike(exported: Checkpoint, model: Model) -> bool:
     try:
-        rebuilt = Sampler.of(exported, model.build, model.sampler.device)
+        rebuilt = Sampler.load(exported, model.sampler.device, model.recipe)
     except (KeyError, UsageError):
         return False
     one, other = (next(sampler.pictures([0])).astype(int) for sampler in (rebuilt, model.sampler))

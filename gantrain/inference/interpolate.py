@@ -1,19 +1,16 @@
 """Closed, smooth paths through latents, for videos that loop."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.inference.model import Model
-from gantrain.inference.outputs import Metadata
 from gantrain.inference.pictures import grid
-from gantrain.inference.reading import GuideMap
 from gantrain.inference.sampler import Latent
-from gantrain.inference.spec import PictureSpec
+from gantrain.inference.selection import Selection
 from gantrain.inference.video import VideoWriter
 
 _FRAMES_PER_KEYFRAME = 25
@@ -21,42 +18,34 @@ _FRAMES_PER_KEYFRAME = 25
 _MAX_GAIN = 1.5
 
 
-class Loop:
+class Interpolation:
     """A loop for each tile of a grid. The tiles divide the keyframes in order, and the maps."""
 
-    def __init__(
-        self,
-        model: Model,
-        keyframes: Sequence[PictureSpec],
-        frame_count: int | None = None,
-        scale: int = 1,
-        *,
-        side: int = 1,
-        maps: Sequence[GuideMap] = (),
-    ) -> None:
-        self._model, self._keyframes, self._maps = model, keyframes, maps
-        self._side, self._scale = side, scale
-        model.check_size(side**2, scale, "Lower --num-image-tiles.")
-        self._keys_per_tile, left_over = divmod(len(keyframes), side**2)
+    def __init__(self, keyframes: Selection, frame_count: int | None = None, side: int = 1) -> None:
+        self._keyframes, self._model, self._side = keyframes, keyframes.model, side
+        self._model.check_size(
+            side**2, keyframes.request.scale, f"Lower {setting('num_image_tiles')}."
+        )
+        self._keys_per_tile, left_over = divmod(keyframes.per_map, side**2)
         if self._keys_per_tile < 2 or left_over:
             each = f" for each of {side**2} tiles, and as many for each" if side > 1 else ""
             raise UsageError(
-                f"A loop needs two or more seeds or latents{each}, not {len(keyframes)}. "
-                f"Try --seeds 0-{4 * side**2 - 1}."
+                f"A video needs two or more seeds or latents{each}, not {keyframes.per_map}. "
+                f"Try {setting('seeds', f'0-{4 * side**2 - 1}')}."
             )
-        if len(maps) > side**2:
+        if len(keyframes.maps) > side**2:
             raise UsageError(
-                f"Each tile keeps one map, and --attn-data has {len(maps):,}. "
-                "Give fewer, or raise --num-image-tiles."
+                f"Each tile keeps one map, and {setting('attn_data')} has {len(keyframes.maps):,}. "
+                f"Give fewer, or raise {setting('num_image_tiles')}."
             )
         self.frame_count = frame_count or _FRAMES_PER_KEYFRAME * self._keys_per_tile
 
-    def write(self, writer: VideoWriter, metadata: Metadata | None = None) -> None:
-        pixel_art = self._model.generator.pixel_art
-        writer.write(self.frames(), self.frame_count, metadata or {}, pixel_art=pixel_art)
+    def write(self, writer: VideoWriter) -> None:
+        metadata, pixel_art = self._keyframes.metadata, self._model.generator.pixel_art
+        writer.write(self.frames(), self.frame_count, metadata, pixel_art=pixel_art)
 
     def frames(self) -> Iterator[np.ndarray]:
-        pictures = self._model.synthesize(self._latents(), self._scale)
+        pictures = self._model.synthesize(self._latents(), self._keyframes.request.scale)
         for _ in range(self.frame_count):
             yield grid([next(pictures) for _ in range(self._side**2)], self._side)
 
@@ -71,11 +60,10 @@ class Loop:
             yield from (segment.at(remainder / self.frame_count) for segment in segments)
 
     def _segment(self, tile: int, key: int) -> "SplineSegment":
-        count = self._keys_per_tile
-        specs = [self._keyframes[tile * count + (key + step) % count] for step in (-1, 0, 1, 2)]
-        if self._maps:
-            specs = [replace(spec, guide=self._maps[tile % len(self._maps)]) for spec in specs]
-        return SplineSegment(self._model, list(map(self._model.latent, specs)))
+        keyframes, count = self._keyframes, self._keys_per_tile
+        first = tile * count + keyframes.per_map * (tile % max(1, len(keyframes.maps)))
+        pictures = [keyframes[first + (key + step) % count] for step in (-1, 0, 1, 2)]
+        return SplineSegment(self._model, list(map(self._model.latent, pictures)))
 
 
 class SplineSegment:

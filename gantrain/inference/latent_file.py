@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from gantrain.errors import UsageError
-from gantrain.inference.model import Model
+from gantrain.inference.model import Model, NamedLatent, Picture, Source
 from gantrain.inference.outputs import Metadata, output_names, unique_names
+from gantrain.inference.request import PictureRequest, Seeds
 from gantrain.inference.sampler import Latent
-from gantrain.inference.spec import NamedLatent, PictureSpec
 
 _VERSION = "1"
 _MAX_NPZ_BYTES = 1 << 28
@@ -26,26 +26,24 @@ def encode_latent(latent: Latent, metadata: Metadata) -> bytes:
     return safetensors.torch.save(tensors, {"gantrain_latent": _VERSION, **metadata})
 
 
-def read_latent(path: Path, model: Model) -> NamedLatent:
-    latents = read_latents([path], model)
-    if len(latents) > 1:
-        raise UsageError(f"{path} holds {len(latents):,} latents. Give a file that holds one.")
-    return latents[0]
+def read_latents(parts: Sequence[Seeds], model: Model) -> list[Sequence[Source]]:
+    """What each part stands for. A file may hold several latents, which are named after it."""
+    files = {n: _read(Path(part), model) for n, part in enumerate(parts) if isinstance(part, str)}
+    stems = zip(output_names(Path(str(parts[n])).name for n in files), files.values(), strict=True)
+    names = iter(unique_names(stem for stem, latents in stems for _ in latents))
+    sources: list[Sequence[Source]] = []
+    for number, part in enumerate(parts):
+        if isinstance(part, range):
+            sources.append(part)
+        elif isinstance(part, str):
+            sources.append([NamedLatent(next(names), latent) for latent in files[number]])
+        else:
+            _require_same_model("This projection", part.metadata, model)
+            sources.append([part.latent])
+    return sources
 
 
-def read_latents(paths: Sequence[Path], model: Model) -> list[NamedLatent]:
-    """Each is named after its file. An .npz may hold several."""
-    stems = output_names(path.name for path in paths)
-    found = [
-        (stem, latent, path)
-        for stem, path in zip(stems, paths, strict=True)
-        for latent in _read(path, model)
-    ]
-    names = unique_names(stem for stem, _, _ in found)
-    return [NamedLatent(name, *rest[1:]) for name, rest in zip(names, found, strict=True)]
-
-
-def require_same_model(what: object, metadata: Metadata, model: Model) -> None:
+def _require_same_model(what: object, metadata: Metadata, model: Model) -> None:
     if metadata.get("weights") != model.metadata["weights"]:
         raise UsageError(
             f"{what} is a latent of another model: the EMA generator of "
@@ -55,7 +53,7 @@ def require_same_model(what: object, metadata: Metadata, model: Model) -> None:
 
 
 def _read(path: Path, model: Model) -> list[Latent]:
-    example = model.latent(PictureSpec(0))
+    example = model.latent(Picture(PictureRequest(), 0))
     try:
         with path.open("rb") as file:  # safetensors' own errors don't say what is wrong.
             is_npz = file.read(4) == b"PK\x03\x04"
@@ -78,7 +76,7 @@ def _read_safetensors(path: Path, model: Model) -> Latent:
             tensors = {name: opened.get_tensor(name).float() for name in names}
     except safetensors.SafetensorError:
         raise _not_a_latent(path) from None
-    require_same_model(path, metadata, model)
+    _require_same_model(path, metadata, model)
     return Latent(tensors["styles"], tensors.get("guide"))
 
 

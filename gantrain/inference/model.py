@@ -1,25 +1,26 @@
-"""A checkpoint's generator, ready to turn picture specs into pictures."""
+"""A checkpoint's generator, ready to make pictures."""
 
 import difflib
 import math
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gantrain.data.preprocess import Preprocessing
-from gantrain.errors import UsageError, short_list
+from gantrain.errors import UsageError, setting, short_list
 from gantrain.inference.outputs import Metadata, as_text
 from gantrain.inference.pictures import enlarge
 from gantrain.inference.reading import GuideMap, guide_maps
-from gantrain.inference.sampler import GeneratorFactory, Latent, Sampler, from_uint8
-from gantrain.inference.spec import Edits, PictureSpec, format_edits
+from gantrain.inference.request import Edits, PictureRequest, format_edits
+from gantrain.inference.sampler import Latent, Sampler
 from gantrain.inference.style_space import find_directions, sample_styles
+from gantrain.recipes.registry import RecipeChoice
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runtime.devices import usable_devices
@@ -28,31 +29,69 @@ _MAX_PIXELS = 8192**2  # of a picture, a grid or a frame
 _MAX_LISTED_CLASSES = 20
 
 
+@dataclass(frozen=True, eq=False)
+class NamedLatent:
+    """A latent from a projection or a file. Its pictures are written under its name."""
+
+    name: str
+    latent: Latent
+
+    @property
+    def digest(self) -> str:
+        parts = self.latent._asdict().items()
+        return checkpoint.digest({k: x.cpu().numpy() for k, x in parts if x is not None})[:16]
+
+
+Source = int | NamedLatent
+
+
+class Picture(NamedTuple):
+    """One of a request's pictures: what sets it apart from the others."""
+
+    request: PictureRequest
+    source: Source
+    variation: int | None = None  # the seed of a variation of the source
+    mix_seed: int | None = None
+    guide: GuideMap | None = None
+
+    @property
+    def name(self) -> str:
+        name = f"seed_{self.source}" if isinstance(self.source, int) else self.source.name
+        name += "" if self.variation is None else f"_variation_{self.variation}"
+        return name + ("" if self.mix_seed is None else f"_mix_{self.mix_seed}")
+
+    @property
+    def caption(self) -> str:
+        source = self.source if self.variation is None else self.variation
+        caption = str(source) if isinstance(source, int) else source.name
+        return caption + ("" if self.mix_seed is None else f" x {self.mix_seed}")
+
+
 class Model:
     def __init__(
         self,
         loaded: LoadedCheckpoint,
-        build: GeneratorFactory,
         device: str = "cpu",
         *,
+        recipe: RecipeChoice | None = None,
         raw: bool = False,
     ) -> None:
         """`raw` takes the generator as it was trained, in place of its EMA."""
         self.path, self.number, self.header = loaded.path, loaded.number, loaded.checkpoint.header
-        self.build, part = build, "generator" if raw else "generator_ema"
+        self.recipe, part = recipe, "generator" if raw else "generator_ema"
         self.weights = loaded.checkpoint.part(part)
         if raw and not self.weights:
             raise UsageError(
                 f"{self.path} holds only the EMA generator. "
-                "Drop --raw, or load one of the run's checkpoints."
+                f"Drop {setting('raw')}, or load one of the run's checkpoints."
             )
-        self.sampler = Sampler.of(loaded.checkpoint, build, usable_devices(device)[0], part)
+        self.sampler = Sampler.load(loaded.checkpoint, usable_devices(device)[0], recipe, part)
         self.generator = self.sampler.generator
         self.classes = list(self.header.classes) if self.generator.classes else []
         self.guided = self.generator.example_guides is not None
 
-    def pictures(self, specs: Iterable[PictureSpec], scale: int = 1) -> Iterator[np.ndarray]:
-        return self.synthesize(map(self.latent, specs), scale)
+    def pictures(self, pictures: Iterable[Picture], scale: int = 1) -> Iterator[np.ndarray]:
+        return self.synthesize(map(self.latent, pictures), scale)
 
     def synthesize(self, latents: Iterable[Latent], scale: int = 1) -> Iterator[np.ndarray]:
         self.check_size(1, scale)
@@ -64,32 +103,33 @@ class Model:
 
     def check_size(self, count: int, scale: int, cure: str = "") -> None:
         """Refuse an image of `count` pictures that would not fit in memory."""
-        if not isinstance(scale, int) or scale < 1:
-            raise UsageError(f"--scale must be a whole number of 1 or more, not {scale!r}.")
         area = self.generator.width * self.generator.height
         if count * area > _MAX_PIXELS:
             raise UsageError(f"{count:,} pictures are too many for a grid. {cure}")
         if scale > (limit := math.isqrt(_MAX_PIXELS // max(1, count * area))):
-            raise UsageError(f"The image would be too large. Lower --scale to {limit} or less.")
+            raise UsageError(
+                f"The image would be too large. Lower {setting('scale')} to {limit} or less."
+            )
 
-    def latent(self, spec: PictureSpec) -> Latent:
-        if isinstance(spec.source, int):
-            styles = self._styles(spec.source, self._class_of(spec), spec.psi)
-            guides = self.sampler.guides([spec.source])
-            guide = None if guides is None else guides[0]
+    def latent(self, picture: Picture) -> Latent:
+        request, source, device = picture.request, picture.source, self.sampler.device
+        psi, guide = request.trunc_psi, picture.guide.tensor() if picture.guide else None
+        if isinstance(source, int):
+            styles = self._styles(source, self._class_index_of(picture), psi)
+            if self.guided and guide is None:
+                guide = self.sampler.guides([source])[0]  # type: ignore[index]
         else:
-            styles, guide = spec.source.latent
-            styles = self._truncate(styles.to(self.sampler.device), spec.psi)
-        if spec.variation is not None:
-            styles = self._vary(styles, spec, spec.variation)
-        if spec.mix_seed is not None:
-            fine = self.latent(PictureSpec(spec.mix_seed, spec.class_name, spec.truncation)).styles
-            start = self.first_fine_style(spec.mix_from)
-            styles = torch.cat([styles[:start], fine[start:]])
-        if spec.edits:
-            styles = styles + self._edit_offset(spec.edits).to(styles.device)
-        guide = guide if spec.guide is None else self.guide_tensor(spec.guide)
-        return Latent(styles, None if guide is None else guide.to(styles.device))
+            styles = self._truncate(source.latent.styles.to(device), psi)
+            guide = source.latent.guide if guide is None else guide
+        if picture.variation is not None:
+            styles = self._vary(styles, picture, picture.variation)
+        if picture.mix_seed is not None:
+            index = self._class_index_of(Picture(request, picture.mix_seed))
+            start = self.first_fine_style(request.mix_from)
+            styles = torch.cat([styles[:start], self._styles(picture.mix_seed, index, psi)[start:]])
+        if request.edit:
+            styles = styles + self._edit_offset(request.edit).to(device)
+        return Latent(styles, None if guide is None else guide.to(device))
 
     def _styles(self, seed: int | tuple[int, int], class_index: int, psi: float) -> Tensor:
         z, labels = self.sampler.latents([seed]), self.sampler.labels([class_index])
@@ -98,27 +138,26 @@ class Model:
     def _truncate(self, styles: Tensor, psi: float) -> Tensor:
         return self.truncation_centre(styles).lerp(styles, psi)
 
-    def _vary(self, styles: Tensor, spec: PictureSpec, variation: int) -> Tensor:
+    def _vary(self, styles: Tensor, picture: Picture, variation: int) -> Tensor:
         """Rotate towards random styles of the same class. A blend would fade towards the mean."""
-        if not 0 <= spec.spread <= 1:
-            raise UsageError(f"--spread must be a number from 0 to 1, not {spec.spread!r}.")
-        index = self._class_of(spec)
+        index, spread = self._class_index_of(picture), picture.request.spread
         mean = self._class_means[index].to(styles.device).expand_as(styles)
-        mean = self._truncate(mean, spec.psi)
+        mean = self._truncate(mean, picture.request.trunc_psi)
         # Its own random stream, or variation 5 of seed 5 would only exaggerate that seed.
-        other = self._styles((variation, 1), index, spec.psi)
-        return mean + math.sqrt(1 - spec.spread**2) * (styles - mean) + spec.spread * (other - mean)
+        other = self._styles((variation, 1), index, picture.request.trunc_psi)
+        return mean + math.sqrt(1 - spread**2) * (styles - mean) + spread * (other - mean)
 
     def first_fine_style(self, mix_from: int | None) -> int:
         num_ws = self.generator.num_ws
         if num_ws == 1:
             raise UsageError(
                 "This model has one style for the whole picture, so there are none to mix. "
-                "Drop --mix-seeds, or train a run with --recipe stylegan2."
+                f"Drop {setting('mix_seeds')}, or train with {setting('recipe', 'stylegan2')}."
             )
-        if mix_from is not None and not 0 < mix_from < num_ws:
+        if mix_from is not None and mix_from >= num_ws:
             raise UsageError(
-                f"--mix-from must be from 1 to {num_ws - 1} for this model, not {mix_from}."
+                f"{setting('mix_from')} must be from 1 to {num_ws - 1} for this model, "
+                f"not {mix_from}."
             )
         return mix_from or num_ws // 2
 
@@ -128,14 +167,11 @@ class Model:
         return find_directions(self.sampler)
 
     def _edit_offset(self, edits: Edits) -> Tensor:
-        if not all(isinstance(n, Integral) and math.isfinite(amount) for n, amount in edits):
-            raise UsageError("--edit must map the numbers of directions to finite amounts.")
-        count = len(self.directions)
-        for index, _ in edits:
-            if not 0 <= index < count:
-                raise UsageError(
-                    f"--edit: this model has directions 0 to {count - 1}, not {index}."
-                )
+        count, (last, _) = len(self.directions), max(edits)
+        if last >= count:
+            raise UsageError(
+                f"{setting('edit')}: this model has directions 0 to {count - 1}, not {last}."
+            )
         return torch.stack([amount * self.directions[index] for index, amount in edits]).sum(0)
 
     def truncation_centre(self, styles: Tensor) -> Tensor:
@@ -153,11 +189,15 @@ class Model:
     def _class_means(self) -> Tensor:
         return sample_styles(self.sampler).mean(0).cpu()
 
-    def _class_of(self, spec: PictureSpec) -> int:
-        if not isinstance(spec.source, int):
-            return _nearest(self._class_means, spec.source.latent.styles.cpu())
-        index = self.class_index(spec.class_name)
-        return spec.source % (len(self.classes) or 1) if index is None else index
+    def class_of(self, picture: Picture) -> str | None:
+        """A latent's class is the one that it lies nearest to."""
+        return self.classes[self._class_index_of(picture)] if self.classes else None
+
+    def _class_index_of(self, picture: Picture) -> int:
+        if not isinstance(picture.source, int):
+            return _nearest(self._class_means, picture.source.latent.styles.cpu())
+        index = self.class_index(picture.request.class_)
+        return picture.source % (len(self.classes) or 1) if index is None else index
 
     def class_index(self, name: str | None) -> int | None:
         if name is None:
@@ -166,7 +206,7 @@ class Model:
         if not classes:
             raise UsageError(
                 f"This model has no classes, so it cannot generate {name!r}. "
-                "Drop the class, or train a run with --conditional."
+                f"Drop the class, or train a run with {setting('conditional', True)}."
             )
         if name in classes:
             return classes.index(name)
@@ -186,20 +226,17 @@ class Model:
         size = self.generator.width, self.generator.height
         return Preprocessing.of_checkpoint(self.header.settings, size, self.generator.channels)
 
-    def guide_maps(self, location: str | None) -> list[GuideMap]:
-        if location is None:
+    def guide_maps(self, given: str | Tensor | None) -> list[GuideMap]:
+        if given is None:
             return []
-        self.require_guided()
-        return guide_maps(location, self.preprocessing)
-
-    def guide_tensor(self, guide: GuideMap | Tensor) -> Tensor:
-        self.require_guided()
-        device = self.sampler.device
-        return guide.to(device) if isinstance(guide, Tensor) else from_uint8(guide.pixels(), device)
-
-    def require_guided(self) -> None:
         if not self.guided:
-            raise UsageError("This model was trained without guide maps. Drop --attn-data.")
+            raise UsageError(
+                f"This model was trained without guide maps. Drop {setting('attn_data')}."
+            )
+        if isinstance(given, str):
+            return guide_maps(given, self.preprocessing)
+        check_shape("guides", given[None], 1, self.generator.height, self.generator.width)
+        return [GuideMap.of(given)]
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -210,27 +247,38 @@ class Model:
             "weights": checkpoint.digest(self.weights)[:16],
         }
 
-    def picture_metadata(self, spec: PictureSpec) -> Metadata:
-        if isinstance(spec.source, int):
-            class_name = self.classes[self._class_of(spec)] if self.classes else None
-            source = {"seed": str(spec.source)}
+    def picture_metadata(self, picture: Picture) -> Metadata:
+        metadata = dict(self.request_metadata(picture.request))
+        if isinstance(picture.source, int):
+            metadata |= {
+                "seed": str(picture.source),
+                "class": as_text(self.class_of(picture) or ""),
+            }
         else:
-            class_name, source = None, {"latent": spec.source.digest}
-        if isinstance(spec.guide, GuideMap):
-            source["map"] = spec.guide.digest
-        if spec.variation is not None:
-            source |= {"variation": str(spec.variation), "spread": str(spec.spread)}
-        if spec.mix_seed is not None:
-            start = self.first_fine_style(spec.mix_from)
-            source |= {"mix_seed": str(spec.mix_seed), "mix_from": str(start)}
-        return {**self.shared_metadata(replace(spec, class_name=class_name)), **source}
+            metadata |= {"latent": picture.source.digest, "class": ""}
+        for name in ("variation", "mix_seed"):
+            metadata[name] = "" if (seed := getattr(picture, name)) is None else str(seed)
+        metadata["map"] = picture.guide.digest if picture.guide else ""
+        return {key: value for key, value in metadata.items() if value}
 
-    def shared_metadata(self, spec: PictureSpec) -> Metadata:
-        """The part of a picture's metadata that all the pictures of a grid or a video share."""
-        metadata = {**self.metadata, "trunc_psi": str(spec.psi)}
-        if (index := self.class_index(spec.class_name)) is not None:
+    def request_metadata(self, request: PictureRequest) -> Metadata:
+        """What all the pictures of a request share."""
+        metadata = {**self.metadata, "trunc_psi": str(request.trunc_psi)}
+        if (index := self.class_index(request.class_)) is not None:
             metadata["class"] = as_text(self.classes[index])
-        return metadata | ({"edit": format_edits(spec.edits)} if spec.edits else {})
+        if request.around is not None:
+            metadata["spread"] = str(request.spread)
+        if request.mix_seeds:
+            metadata["mix_from"] = str(self.first_fine_style(request.mix_from))
+        if request.scale > 1:
+            metadata["scale"] = str(request.scale)
+        return metadata | ({"edit": format_edits(request.edit)} if request.edit else {})
+
+
+def check_shape(name: str, tensor: Tensor, *shape: int) -> None:
+    if tensor.shape[1:] != shape:
+        wanted = ", ".join(map(str, shape))
+        raise UsageError(f"{name} must have the shape [N, {wanted}], not {list(tensor.shape)}.")
 
 
 def _nearest(candidates: Tensor, styles: Tensor) -> int:

@@ -4,7 +4,6 @@ import re
 
 from gantrain.errors import short_list
 from gantrain.inference.model import Model
-from gantrain.inference.spec import SEED_TRUNCATION
 from gantrain.runs.checkpoints import Checkpoints
 from gantrain.runs.scores import NUMBERS
 
@@ -42,7 +41,7 @@ With gantrain installed, and this repository's name in place of `USER/REPO`:
 import gantrain
 
 generator = gantrain.load_generator("hf://USER/REPO")
-for seed, picture in enumerate(generator.pictures(range(4), truncation={truncation})):
+for seed, picture in enumerate(generator.pictures(range(4))):
     picture.save(f"seed_{{seed}}.png")
 ```
 
@@ -50,8 +49,6 @@ for seed, picture in enumerate(generator.pictures(range(4), truncation={truncati
 gantrain generate --load-from hf://USER/REPO --seeds 0-3 --out pictures
 gantrain --data ./images --name tuned --init-from hf://USER/REPO
 ```
-
-The samples above and `gantrain generate` use a truncation of {truncation}. Python's default is 1.
 """
 
 
@@ -73,7 +70,6 @@ def model_card(model: Model, title: str) -> str:
         samples=SAMPLES_FILE,
         facts="\n".join(f"| {name} | {value} |" for name, value in facts.items() if value),
         scores=_scores(model),
-        truncation=SEED_TRUNCATION,
     )
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from gantrain.errors import GantrainError, UsageError, install_command
 from gantrain.inference.model import Model
 from gantrain.inference.outputs import Metadata
+from gantrain.inference.request import PictureRequest
 from gantrain.inference.sampler import postprocess
 
 _OPSET = 18  # The oldest that torch writes directly, so the most runtimes read it.
@@ -25,9 +26,10 @@ def require_onnx() -> None:
         raise UsageError(f"ONNX needs an extra: {install_command('onnx')}.")
 
 
-def generator_onnx(model: Model, truncation: float, class_index: int | None) -> bytes:
+def generator_onnx(model: Model, request: PictureRequest) -> bytes:
     """Its inputs are `z`, and `labels` and `guides` where the model needs them."""
     inputs = model.sampler.inputs(_EXAMPLE_SEEDS)._asdict()
+    truncation, class_index = request.trunc_psi, model.class_index(request.class_)
     classes, fixed_label = model.classes, None
     if class_index is not None:
         classes, fixed_label = [classes[class_index]], model.sampler.labels([class_index])

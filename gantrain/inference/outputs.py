@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.inference.pictures import png
 from gantrain.runtime.files import atomic_write
 
@@ -22,7 +22,7 @@ Metadata = Mapping[str, str]  # what a file records of how it was made
 def refuse_existing(*paths: Path) -> None:
     for path in paths:
         if os.path.lexists(path):
-            raise UsageError(f"{path} exists. Move it, or choose another --out.")
+            raise UsageError(f"{path} exists. Move it, or choose another {setting('out')}.")
 
 
 def refuse_used_folder(folder: Path) -> None:
@@ -50,7 +50,9 @@ def needs_writing(path: Path, metadata: Metadata) -> bool:
         # The same weights may come from a file of another name.
         if {**old.info, "checkpoint": ""} == {**metadata, "checkpoint": ""}:
             return False
-    raise UsageError(f"{path} exists, and holds something else. Move it, or choose another --out.")
+    raise UsageError(
+        f"{path} exists, and holds something else. Move it, or choose another {setting('out')}."
+    )
 
 
 def write_picture(path: Path, picture: np.ndarray, metadata: Metadata) -> None:

@@ -11,16 +11,15 @@ from torch import Tensor
 
 from gantrain.config.method import DEFAULT_BACKBONE
 from gantrain.data.conditions import UNPAIRED, pair
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.inference.latent_file import encode_latent
-from gantrain.inference.model import Model
+from gantrain.inference.model import Model, NamedLatent
 from gantrain.inference.outputs import Metadata, as_text, output_names, write_new
 from gantrain.inference.perceptual import PerceptualLoss, psnr
 from gantrain.inference.pictures import grid, png, to_array, to_image
 from gantrain.inference.reading import read_picture
 from gantrain.inference.sampler import from_uint8
 from gantrain.inference.search import Progress, search
-from gantrain.inference.spec import NamedLatent
 from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.backbone.pretrained import load_pretrained
 from gantrain.runtime import console
@@ -43,7 +42,7 @@ class Projection:
     metadata: Metadata
 
     def save(self, path: Location) -> None:
-        """Write the latent as a .safetensors file for --latents. It never replaces a file."""
+        """Write the latent as a .safetensors file for `latents`. It never replaces a file."""
         write_new(Path(path), encode_latent(self.latent.latent, self.metadata))
 
     def _repr_png_(self) -> bytes:
@@ -66,7 +65,7 @@ def project(
 ) -> Projection:
     """`progress` is called after every step. An exception from it cancels the search."""
     if not isinstance(steps, int) or steps < 1:
-        raise UsageError(f"--steps must be a whole number of 1 or more, not {steps!r}.")
+        raise UsageError(f"{setting('steps')} must be a whole number of 1 or more, not {steps!r}.")
     path, target = _read_target(picture, model)
     class_index, guide = model.class_index(class_name), _guide_for(path, guide, model)
     loss = PerceptualLoss(from_uint8(target, model.sampler.device), _backbone(backbone, model))
@@ -97,16 +96,14 @@ def _read_target(picture: Location | Image.Image, model: Model) -> tuple[Path, n
 
 
 def _guide_for(picture: Path, guide: Location | Tensor | None, model: Model) -> Tensor | None:
-    if guide is None or isinstance(guide, Tensor):
-        return guide
-    maps, index = model.guide_maps(os.fspath(guide)), 0
+    maps, index = model.guide_maps(os.fspath(guide) if isinstance(guide, os.PathLike) else guide), 0
     if len(maps) > 1:
-        (index,) = pair([picture.absolute().as_posix()], [each.entry.name for each in maps])
+        (index,) = pair([picture.absolute().as_posix()], [each.path for each in maps])
     if index == UNPAIRED:
         raise UsageError(
             f"No single map in {guide} has the name of {picture}. Give that map's file."
         )
-    return model.guide_tensor(maps[index])
+    return maps[index].tensor().to(model.sampler.device) if maps else None
 
 
 def _backbone(name: Location | None, model: Model) -> Backbone | None:

@@ -1,45 +1,39 @@
 """The user's pictures and guide maps, read and preprocessed as in training."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from gantrain.data import read
 from gantrain.data.decode import NOT_A_PICTURE
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.sources import Entry, Source, Unusable, open_source
-from gantrain.errors import UsageError
+from gantrain.data.sources import Unusable, open_source
+from gantrain.errors import UsageError, setting
 from gantrain.inference.outputs import output_names
+from gantrain.inference.sampler import from_uint8
 from gantrain.runtime import console
 
 _MAX_WARNINGS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class GuideMap:
-    """Its pixels are read on demand, as there may be very many maps."""
-
-    source: Source
-    entry: Entry
-    preprocessing: Preprocessing
+class GuideMap(NamedTuple):
+    name: str  # safe to write under, and unique
+    path: str  # within its folder or archive
     digest: str
-    name: str = ""  # safe to write under, and unique
+    tensor: Callable[[], Tensor]  # [1, height, width]. It is read on demand: there may be many.
 
-    def pixels(self) -> np.ndarray:
-        return _map_pixels(self)
+    @classmethod
+    def of(cls, tensor: Tensor) -> "GuideMap":
+        return cls("", "", _digest(tensor.detach().float().cpu().numpy()), lambda: tensor)
 
 
-@lru_cache(1)  # Many seeds in a row share a map.
-def _map_pixels(guide: GuideMap) -> np.ndarray:
-    try:
-        return read.read_picture(guide.source, guide.entry, guide.preprocessing)
-    except Unusable as reason:
-        raise UsageError(
-            f"Cannot use {guide.source.describe(guide.entry.name)}: {reason}."
-        ) from None
+def _digest(pixels: np.ndarray) -> str:
+    return hashlib.sha256(pixels.tobytes()).hexdigest()[:16]
 
 
 def read_picture(path: Path, preprocessing: Preprocessing) -> np.ndarray:
@@ -53,15 +47,13 @@ def read_picture(path: Path, preprocessing: Preprocessing) -> np.ndarray:
 
 def guide_maps(location: str, preprocessing: Preprocessing) -> list[GuideMap]:
     """The maps in a folder, an archive or a file, sorted by name."""
-    source = open_source(location, "--attn-data")
-    preprocessing, maps = preprocessing.of_guides(), []
+    source = open_source(location, setting("attn_data"))
+    preprocessing, maps = preprocessing.of_guides(), {}
     skipped: list[str] = []
     entries = source.listing(skipped)
     for entry in console.progress_bar("Reading", None, " maps", iterable=entries, delay=1):
         try:
-            pixels = read.read_picture(source, entry, preprocessing)
-            digest = hashlib.sha256(pixels.tobytes()).hexdigest()
-            maps.append(GuideMap(source, entry, preprocessing, digest[:16]))
+            maps[entry.name] = entry, _digest(read.read_picture(source, entry, preprocessing))
         except Unusable as reason:
             if str(reason) != NOT_A_PICTURE:
                 skipped.append(f"{source.describe(entry.name)}: {reason}.")
@@ -71,8 +63,15 @@ def guide_maps(location: str, preprocessing: Preprocessing) -> list[GuideMap]:
         console.warn(f"Skipping {len(skipped) - _MAX_WARNINGS:,} more that cannot be read.")
     if not maps:
         raise UsageError(
-            f"--attn-data: {location} has no picture that can be read. Give grey maps."
+            f"{setting('attn_data')}: {location} has no picture that can be read. Give grey maps."
         )
-    maps.sort(key=lambda guide: guide.entry.name)
-    names = output_names(guide.entry.name for guide in maps)
-    return [replace(guide, name=name) for guide, name in zip(maps, names, strict=True)]
+
+    @lru_cache(1)  # Many seeds in a row share a map.
+    def tensor(name: str) -> Tensor:
+        try:
+            return from_uint8(read.read_picture(source, maps[name][0], preprocessing))
+        except Unusable as reason:
+            raise UsageError(f"Cannot use {source.describe(name)}: {reason}.") from None
+
+    names = zip(sorted(maps), output_names(sorted(maps)), strict=True)
+    return [GuideMap(safe, name, maps[name][1], partial(tensor, name)) for name, safe in names]

@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from gantrain.errors import UsageError
 from gantrain.inference.pictures import for_display, grid, grid_side
 from gantrain.networks.base import EXAMPLE_GUIDES, Generator, Inputs
 from gantrain.networks.mapped import MappedGenerator
-from gantrain.recipes.registry import RecipeChoice, generator_factory
+from gantrain.recipes.registry import RecipeChoice, build_generator
 from gantrain.runs.checkpoint import Arrays, Checkpoint, Header
 from gantrain.runtime.seeding import seeded
 
@@ -60,7 +61,7 @@ class Sampler:
         part: str = "generator_ema",
     ) -> "Sampler":
         """`recipe` locates a recipe that is not installed."""
-        return cls.of(saved, generator_factory(recipe), device, part)
+        return cls.of(saved, partial(build_generator, choice=recipe), device, part)
 
     @classmethod
     def of(
@@ -187,6 +188,6 @@ def to_uint8(images: Tensor) -> np.ndarray:
     return (postprocess(images) * 127.5 + 128).byte().permute(0, 2, 3, 1).cpu().numpy()
 
 
-def from_uint8(picture: np.ndarray, device: torch.device) -> Tensor:
+def from_uint8(picture: np.ndarray, device: torch.device | None = None) -> Tensor:
     """A picture [H, W, C] to [C, H, W] in [-1, 1]."""
     return torch.tensor(picture, device=device).permute(2, 0, 1) / 127.5 - 1

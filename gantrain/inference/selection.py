@@ -1,82 +1,129 @@
-"""The pictures that a command's flags select, as a sequence of specs."""
+"""A request's pictures on one model, with its files read."""
 
+import bisect
+import copy
+import itertools
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Self
 
-from gantrain.inference.model import Model
+import numpy as np
+
+from gantrain.errors import UsageError, setting
+from gantrain.inference.latent_file import read_latents
+from gantrain.inference.model import Model, NamedLatent, Picture, Source
 from gantrain.inference.outputs import Metadata, as_text
-from gantrain.inference.reading import GuideMap
-from gantrain.inference.spec import NamedLatent, PictureSpec, Source
+from gantrain.inference.request import PictureRequest, Seeds, format_seeds
 from gantrain.runs import checkpoint
 
 
-@dataclass(frozen=True)
-class Selection(Sequence[PictureSpec]):
-    """Latents and then seeds, on each guide map. It is lazy, as a range may hold 2**32 seeds."""
+class _Chain(Sequence[Any]):
+    """Sequences end to end. It is lazy, as a range may hold 2**32 seeds."""
 
-    template: PictureSpec  # the class, truncation, spread and edits of them all
-    seeds: Sequence[range] = ()
-    latents: Sequence[NamedLatent] = ()
-    around: Source | None = None  # If given, the seeds number its variations.
-    maps: Sequence[GuideMap] = ()
-    maps_take_turns: bool = False  # one map for each seed, in place of every map for every seed
-
-    @property
-    def source_count(self) -> int:
-        return len(self.latents) + sum(map(len, self.seeds))
+    def __init__(self, parts: Iterable[Sequence[Any]]) -> None:
+        self.parts = list(parts)
+        self._starts = [0, *itertools.accumulate(map(len, self.parts))]
 
     def __len__(self) -> int:
-        map_count = 1 if self.maps_take_turns else max(1, len(self.maps))
-        return map_count * max(1, self.source_count)
+        return self._starts[-1]
 
     def __getitem__(self, index: Any) -> Any:
-        row, column = divmod(range(len(self))[index], max(1, self.source_count))
+        part = bisect.bisect(self._starts, index) - 1
+        return self.parts[part][index - self._starts[part]]
+
+
+class Selection(Sequence[Picture]):
+    """On each guide map, the latents and then the seeds, each with every seed that it mixes."""
+
+    def __init__(self, model: Model, request: PictureRequest) -> None:
+        self.model, self.request = model, request
+        self.maps = model.guide_maps(request.attn_data)
+        self.maps_take_turns = False  # one map for each seed, in place of every map for every seed
+        self.sources = _Chain(read_latents([*request.latents, *request.seeds], model))
+        self.mix_seeds = _Chain(request.mix_seeds)
+        self.around: Source | None = None
+        if request.around is not None:
+            (found,) = read_latents([request.around], model)
+            if len(found) > 1 or self.latents:
+                raise UsageError(
+                    f"{setting('around')} varies one picture. Give it one seed or latent, and "
+                    f"number the variations with {setting('seeds')}."
+                )
+            self.around = found[0]
+        self._refuse_another_class()
+
+    def _refuse_another_class(self) -> None:
+        sources = self.latents if self.around is None else [self.around]
+        index = self.model.class_index(self.request.class_)
+        if index is None or self.mix_seeds or len(self.sources) > len(self.latents) > 0:
+            return
+        for source in sources:
+            own = self.model.class_of(Picture(self.request, source))
+            if own != self.model.classes[index]:
+                raise UsageError(
+                    f"That latent has its class already: {own}. Drop {setting('class_')}."
+                )
+
+    def with_seeds(self, *seeds: Seeds, **changes: Any) -> Self:
+        """The same on other seeds, without reading the maps again."""
+        other = copy.copy(self)
+        other.request = replace(self.request, seeds=seeds, latents=(), **changes)
+        other.sources = _Chain(read_latents(seeds, self.model))
+        other.mix_seeds = _Chain(other.request.mix_seeds)
+        return other
+
+    @property
+    def latents(self) -> list[NamedLatent]:
+        return [x for part in self.sources.parts if not isinstance(part, range) for x in part]
+
+    @property
+    def per_map(self) -> int:
+        """With no seeds, a map's name decides its seed."""
+        return max(len(self.sources), bool(self.maps)) * max(1, len(self.mix_seeds))
+
+    def __len__(self) -> int:
+        return self.per_map * (1 if self.maps_take_turns else max(1, len(self.maps)))
+
+    def __getitem__(self, index: Any) -> Any:
+        row, column = divmod(range(len(self))[index], self.per_map)
+        column, mix = divmod(column, max(1, len(self.mix_seeds)))
         turn = column if self.maps_take_turns else row
         guide = self.maps[turn % len(self.maps)] if self.maps else None
-        if guide and not self.source_count:
-            source: Source = zlib.crc32(as_text(guide.name).encode())
+        if guide and not self.sources:
+            source = zlib.crc32(as_text(guide.name).encode())
         else:
-            source = self._source(column)
-        if self.around is not None and isinstance(source, int):
-            return replace(self.template, source=self.around, variation=source, guide=guide)
-        return replace(self.template, source=source, guide=guide)
+            source = self.sources[column]
+        source, variation = (source, None) if self.around is None else (self.around, source)
+        mix_seed = self.mix_seeds[mix] if self.mix_seeds else None
+        return Picture(self.request, source, variation, mix_seed, guide)
 
-    def _source(self, index: int) -> Source:
-        parts: list[Sequence[Source]] = [self.latents, *self.seeds]
-        for part in parts:
-            if index < len(part):
-                return part[index]
-            index -= len(part)
-        raise IndexError(index)
+    def pictures(self) -> Iterator[np.ndarray]:
+        return self.model.pictures(self, self.request.scale)
 
     @property
     def columns(self) -> int | None:
-        """Of its grid, if it has a row for each map."""
-        has_rows = self.maps and not self.maps_take_turns and self.source_count > 1
-        return self.source_count if has_rows else None
+        """Of its grid, if it has a row for each map or a column for each seed that it mixes."""
+        has_rows = self.maps and self.maps[0].name and not self.maps_take_turns
+        return len(self.mix_seeds) or (self.per_map if has_rows and self.per_map > 1 else None)
 
-    def name_of(self, spec: PictureSpec) -> str:
-        if not isinstance(spec.guide, GuideMap):
-            return spec.name
-        return f"{spec.guide.name}_{spec.name}" if self.source_count > 1 else spec.guide.name
+    def name_of(self, picture: Picture) -> str:
+        if not (picture.guide and picture.guide.name):
+            return picture.name
+        return f"{picture.guide.name}_{picture.name}" if self.per_map > 1 else picture.guide.name
 
-    def metadata(self, model: Model) -> Metadata:
+    @property
+    def metadata(self) -> Metadata:
         """For a file that holds all the pictures."""
         metadata = {
-            **model.shared_metadata(self[0]),
+            **self.model.request_metadata(self.request),
             "latents": ",".join(latent.digest for latent in self.latents),
-            "seeds": format_seeds(self.seeds),
+            "seeds": format_seeds(part for part in self.sources.parts if isinstance(part, range)),
+            "mix_seeds": format_seeds(self.request.mix_seeds),
         }
         if (around := self.around) is not None:
             metadata["around"] = str(around) if isinstance(around, int) else around.digest
-            metadata["spread"] = str(self.template.spread)
         if self.maps:
             digests = {guide.name: guide.digest for guide in self.maps}
             metadata["maps"] = checkpoint.digest({}, digests)[:16]
         return {key: value for key, value in metadata.items() if value}
-
-
-def format_seeds(seeds: Sequence[range]) -> str:
-    return ",".join(f"{part[0]}-{part[-1]}" for part in seeds)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gantrain.errors import UsageError
-from gantrain.inference.model import Model
+from gantrain.errors import UsageError, setting
+from gantrain.inference.model import Picture
 from gantrain.inference.outputs import unique_names
 from gantrain.inference.pictures import enlarge, for_display, grid, grid_columns, with_captions
-from gantrain.inference.spec import PictureSpec, format_edits
+from gantrain.inference.request import format_edits
+from gantrain.inference.selection import Selection
 from gantrain.runtime import console
 
 _DIRECTION_AMOUNTS = (-3, -2, -1, 0, 1, 2, 3)
@@ -21,33 +22,19 @@ def with_progress(pictures: Iterable[np.ndarray], count: int) -> Iterable[np.nda
     return console.progress_bar("Generating", count, " pictures", iterable=pictures, delay=0.5)
 
 
-def picture_grid(
-    model: Model,
-    specs: Sequence[PictureSpec],
-    columns: int | None = None,
-    *,
-    scale: int = 1,
-    captions: bool = False,
-) -> np.ndarray:
-    pictures = _tiles(model, specs, scale, captions)
-    return grid(pictures, columns, 255 if captions else _background(model, pictures[0]))
+def picture_grid(selection: Selection, *, captions: bool = False) -> np.ndarray:
+    tiles, background = _tiles(selection, selection, captions)
+    return grid(tiles, selection.columns, background)
 
 
 def sprite_sheet(
-    model: Model,
-    specs: Sequence[PictureSpec],
-    image_name: str = "sprites.png",
-    scale: int = 1,
-    *,
-    columns: int | None = None,
-    names: Iterable[str] | None = None,
+    selection: Selection, image_name: str = "sprites.png"
 ) -> tuple[np.ndarray, dict[str, Any]]:
-    """A grid with no gaps, and its atlas in the "JSON hash" form that Phaser and PixiJS load."""
-    columns = columns or grid_columns(len(specs))
-    sheet = picture_grid(model, specs, columns, scale=scale)
-    width, height = scale * model.generator.width, scale * model.generator.height
-    size, frames = {"w": width, "h": height}, {}
-    for index, name in enumerate(unique_names(names or (spec.name for spec in specs))):
+    """A grid, and its atlas in the "JSON hash" form that Phaser and PixiJS load."""
+    tiles, background = _tiles(selection, selection, captions=False)
+    columns, (height, width, _) = selection.columns or grid_columns(len(tiles)), tiles[0].shape
+    sheet, size, frames = grid(tiles, columns, background), {"w": width, "h": height}, {}
+    for index, name in enumerate(unique_names(map(selection.name_of, selection))):
         row, column = divmod(index, columns)
         frames[name] = {
             "frame": {"x": column * width, "y": row * height, **size},
@@ -61,57 +48,50 @@ def sprite_sheet(
     return sheet, {"frames": frames, "meta": {**meta, "size": meta_size}}
 
 
-def mixed_specs(
-    rows: Iterable[PictureSpec], mix_seeds: Sequence[int], mix_from: int | None
-) -> list[PictureSpec]:
-    """Each row's coarse styles with each seed's fine ones, row by row."""
-    return [replace(row, mix_seed=seed, mix_from=mix_from) for row in rows for seed in mix_seeds]
-
-
-def mixing_table(
-    model: Model,
-    rows: Sequence[PictureSpec],
-    mix_seeds: Sequence[int],
-    mix_from: int | None,
-    *,
-    scale: int = 1,
-    captions: bool = False,
-) -> np.ndarray:
+def mixing_table(selection: Selection, *, captions: bool = False) -> np.ndarray:
     """The mixed pictures, with the unmixed ones as the headings of the rows and columns."""
-    specs = [PictureSpec(seed, rows[0].class_name, rows[0].truncation) for seed in mix_seeds]
-    for row in rows:
-        specs += [row, *mixed_specs([row], mix_seeds, mix_from)]
-    pictures = _tiles(model, specs, scale, captions)
-    corner = np.full_like(pictures[0], 255 if captions else _background(model, pictures[0]))
-    return grid([corner, *pictures], len(mix_seeds) + 1)
+    unedited = replace(selection.request, edit=())
+    pictures = [Picture(unedited, seed) for seed in selection.mix_seeds]
+    for index, picture in enumerate(selection):
+        is_first = index % len(selection.mix_seeds) == 0
+        pictures += [picture._replace(mix_seed=None)] * is_first + [picture]
+    tiles, background = _tiles(selection, pictures, captions)
+    return grid([np.full_like(tiles[0], background), *tiles], len(selection.mix_seeds) + 1)
 
 
-def direction_sheet(model: Model, spec: PictureSpec, count: int) -> np.ndarray:
-    """A row for each direction. Under each picture is the --edit that gives it."""
+def direction_sheet(selection: Selection, count: int) -> np.ndarray:
+    """A row for each direction. Under each picture is the edit that gives it."""
+    model, request = selection.model, selection.request
+    if len(selection) != 1:
+        raise UsageError(
+            "The sheet edits one picture. Give one seed or latent, and at most one map."
+        )
     if not 1 <= count <= len(model.directions):
-        raise UsageError(f"--count must be from 1 to {len(model.directions)} for this model.")
-    edits = [((index, amount),) for index in range(count) for amount in _DIRECTION_AMOUNTS]
-    model.check_size(len(edits), 1, "Lower --count.")
-    generator = model.generator
-    scale = max(1, _MIN_DIRECTION_TILE // max(generator.width, generator.height))
-    pictures = model.pictures(replace(spec, edits=edit) for edit in edits)
+        raise UsageError(
+            f"{setting('count')} must be from 1 to {len(model.directions)} for this model."
+        )
+    edits = [(*request.edit, (n, amount)) for n in range(count) for amount in _DIRECTION_AMOUNTS]
+    model.check_size(len(edits), request.scale, f"Lower {setting('count')}.")
+    edited = (selection[0]._replace(request=replace(request, edit=edit)) for edit in edits)
     tiles = [
-        for_display(picture, pixel_art=True) if generator.pixel_art else enlarge(picture, scale)
-        for picture in with_progress(pictures, len(edits))
+        for_display(tile, pixel_art=True)
+        if model.generator.pixel_art
+        else enlarge(tile, max(1, _MIN_DIRECTION_TILE // max(tile.shape[:2])))
+        for tile in with_progress(model.pictures(edited, request.scale), len(edits))
     ]
     return grid(with_captions(tiles, list(map(format_edits, edits))), len(_DIRECTION_AMOUNTS))
 
 
 def _tiles(
-    model: Model, specs: Sequence[PictureSpec], scale: int, captions: bool
-) -> list[np.ndarray]:
-    if not specs:
+    selection: Selection, pictures: Sequence[Picture], captions: bool
+) -> tuple[list[np.ndarray], np.ndarray | int]:
+    """With the colour of empty cells: clear or black, which opaque pixel art may not have."""
+    model, scale = selection.model, selection.request.scale
+    if not pictures:
         raise UsageError("A grid needs at least one seed or latent.")
-    model.check_size(len(specs), scale, "Give fewer seeds.")
-    pictures = list(with_progress(model.pictures(specs, scale), len(specs)))
-    return with_captions(pictures, [spec.caption for spec in specs]) if captions else pictures
-
-
-def _background(model: Model, picture: np.ndarray) -> np.ndarray | int:
-    """Empty cells are clear or black. Opaque pixel art may have no black in its palette."""
-    return picture[0, 0] if model.generator.pixel_art and picture.shape[2] in (1, 3) else 0
+    model.check_size(len(pictures), scale, "Give fewer seeds.")
+    tiles = list(with_progress(model.pictures(pictures, scale), len(pictures)))
+    if captions:
+        return with_captions(tiles, [picture.caption for picture in pictures]), 255
+    is_opaque_pixel_art = model.generator.pixel_art and model.generator.channels in (1, 3)
+    return tiles, tiles[0][0, 0] if is_opaque_pixel_art else 0

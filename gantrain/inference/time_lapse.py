@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.inference.pictures import to_array
 from gantrain.inference.video import VideoWriter
 from gantrain.runs import checkpoint
@@ -22,7 +22,8 @@ def write_time_lapse(run: RunFolder, writer: VideoWriter) -> None:
     if len(previews) < 2:
         raise UsageError(
             f"A time-lapse needs two previews, and {run.samples} has {len(previews)}. A run writes "
-            "one every --evaluate-every steps: train on, or check --name and --results-dir."
+            f"one every {setting('evaluate_every')} steps: train on, or check {setting('name')} "
+            f"and {setting('results_dir')}."
         )
     pixel_art = False
     with suppress(IndexError, UsageError):  # The previews are enough, with no checkpoint.

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from gantrain.data.resize import on_white
-from gantrain.errors import UsageError, install_command
+from gantrain.errors import UsageError, install_command, setting
 from gantrain.inference.outputs import (
     Metadata,
     new_file,
@@ -39,13 +39,17 @@ class VideoWriter:
     def __init__(self, out: Path, *, fps: float = 20, save_frames: bool = False) -> None:
         suffix = out.suffix.lower()
         if suffix in _OTHER_SUFFIXES:
-            raise UsageError(f"--out must end in {', '.join(_WRITERS)} or be a folder, for frames.")
+            raise UsageError(
+                f"{setting('out')} must end in {', '.join(_WRITERS)} or be a folder, for frames."
+            )
         if suffix == ".mp4" and not importlib.util.find_spec("av"):
             raise UsageError(f"MP4 needs PyAV: {install_command('video')}. Or write .webp or .gif.")
         if not 0.1 <= fps <= 60:
-            raise UsageError(f"--fps must be a number from 0.1 to 60, not {fps!r}.")
+            raise UsageError(f"{setting('fps')} must be a number from 0.1 to 60, not {fps!r}.")
         if suffix == ".gif" and fps > 50:  # Browsers play any faster GIF at 10.
-            raise UsageError("A GIF shows 50 frames a second at most. Lower --fps, or write .webp.")
+            raise UsageError(
+                f"A GIF shows 50 frames a second at most. Lower {setting('fps')}, or write .webp."
+            )
         self._fps = fps
         self.file: Path | None = out if suffix in _WRITERS else None
         self.folder = out if not self.file else out.with_suffix("") if save_frames else None

@@ -6,8 +6,10 @@ import torch
 
 from gantrain.importers.model import initial_checkpoint
 from gantrain.inference.model import Model
+from gantrain.inference.request import PictureRequest
+from gantrain.inference.selection import Selection
 from gantrain.networks.base import Generator
-from gantrain.recipes.registry import generator_factory
+from gantrain.recipes.base import Recipe
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from tests.support import checkpoints_of
 
@@ -35,9 +37,10 @@ class LinearGenerator(Generator):
 
 
 def model_around(generator, **settings):
+    recipe = type("Stub", (Recipe,), {"generator": lambda self: generator})
     arrays = {f"generator_ema.{name}": x.numpy() for name, x in generator.state_dict().items()}
-    saved = initial_checkpoint({"recipe": "stub", **settings}, {"generator": {}}, [], arrays)
-    return Model(LoadedCheckpoint(saved, None, Path("stub")), lambda header: generator)
+    saved = initial_checkpoint({"recipe": recipe.name, **settings}, {"generator": {}}, [], arrays)
+    return Model(LoadedCheckpoint(saved, None, Path("stub")), recipe=recipe)
 
 
 def stub_model(size="21x17", **options):
@@ -46,4 +49,12 @@ def stub_model(size="21x17", **options):
 
 
 def model_of(path):
-    return Model(checkpoints_of().load(str(path)), generator_factory())
+    return Model(checkpoints_of().load(str(path)))
+
+
+def select(model, seeds, **request):
+    return Selection(model, PictureRequest.parse(seeds=seeds, **request))
+
+
+def latent_of(model, seed, **request):
+    return model.latent(select(model, seed, **request)[0])

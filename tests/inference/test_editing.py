@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -5,22 +6,22 @@ import pytest
 import torch
 
 from gantrain import UsageError, load_generator
-from gantrain.inference.latent_file import encode_latent, read_latent
-from gantrain.inference.spec import PictureSpec
-from tests.inference.stubs import LinearGenerator, model_around, model_of
+from gantrain.errors import as_flags, command, spell
+from gantrain.inference.latent_file import encode_latent
+from tests.inference.stubs import LinearGenerator, latent_of, model_around, model_of, select
 from tests.models import both_recipes, gap, pixels
 
 
 def styles_of(model, source, **options):
-    return model.latent(PictureSpec(source, **options)).styles
+    return latent_of(model, source, **options).styles
 
 
 def test_a_variations_correlation_with_its_source_falls_with_the_spread(model):
     loaded = model_of(model("fast", "conditional", "guided"))
     size, source = loaded.generator.latent_dim, styles_of(loaded, 5)[0]
-    assert torch.allclose(styles_of(loaded, 5, variation=5, spread=0)[0], source, atol=1e-6)
+    assert torch.allclose(styles_of(loaded, 5, around=5, spread=0)[0], source, atol=1e-6)
     for spread in (0.3, 0.6, 1):
-        varied = torch.cat([styles_of(loaded, 5, variation=n, spread=spread) for n in range(64)])
+        varied = torch.cat([styles_of(loaded, n, around=5, spread=spread) for n in range(64)])
         similarity = torch.cosine_similarity(varied[:, :size], source[None, :size])
         assert similarity.mean() == pytest.approx((1 - spread**2) ** 0.5, abs=0.05)
         assert similarity[5] < 0.99  # Variation 5 is as unrelated to seed 5 as any other is.
@@ -51,7 +52,7 @@ def test_edits_add_up_and_are_the_same_every_time(model, kind):
     torch.manual_seed(1)
     offset = 2 * one.directions[0] - one.directions[3]
     torch.manual_seed(2)
-    edited = styles_of(other, 4, edits=((0, 2), (3, -1)))
+    edited = styles_of(other, 4, edit="0:+2,3:-1")
     assert torch.allclose(edited, styles_of(one, 4) + offset, atol=1e-5) and offset.norm() > 0
 
 
@@ -64,7 +65,7 @@ def test_the_sheet_shows_each_edit_above_its_label(gantrain, model):
     assert gap(sheet[80:144, 64:128], pixels("edited.png")) <= 2
     labels = [sheet[y : y + 16, x : x + 64] for y in (64, 144) for x in range(0, 7 * 64, 64)]
     assert len({label.tobytes() for label in labels}) == 14
-    from_python = load_generator(model("stylegan2")).direction_sheet(3, count=2, truncation=0.75)
+    from_python = load_generator(model("stylegan2")).direction_sheet(3, count=2)
     assert gap(from_python, sheet) == 0
     assert "one seed" in gantrain("directions", *source, "--seeds", "1-2", status=2).err
 
@@ -74,29 +75,40 @@ def test_the_sheet_shows_each_edit_above_its_label(gantrain, model):
     "options",
     [
         {},
-        {"truncation": -0.5, "edits": ((0, 2), (1, -0.25))},
-        {"variation": 7, "spread": 0.6},
-        {"variation": 7, "mix_seed": 9, "mix_from": 2, "edits": ((0, 1.5),)},
+        {"trunc_psi": -0.5, "edit": {0: 2, 1: -0.25}},
+        {"spread": 0.6},
+        {"spread": 0.5, "mix_seeds": 9, "mix_from": 2, "edit": {0: 1.5}},
     ],
 )
-def test_a_specs_flags_repeat_its_picture(gantrain, model, from_latent, options):
+def test_a_requests_flags_repeat_its_picture(gantrain, model, from_latent, options):
     path = model("stylegan2", "conditional", "guided")
     loaded, file = model_of(path), Path("mine.safetensors")
-    file.write_bytes(encode_latent(loaded.latent(PictureSpec(4)), loaded.metadata))
-    source = (read_latent(file, loaded),) if from_latent else (5, "daisy")
-    spec = PictureSpec(*source, **options)
-    gantrain("generate", "--load-from", path, *spec.flags(), "--out", "out.png")
-    picture, plain = loaded.pictures([spec, PictureSpec(*source)])
+    file.write_bytes(encode_latent(latent_of(loaded, 4), loaded.metadata))
+    source, class_ = (file, None) if from_latent else (5, "daisy")
+    sources = {"seeds": 7, "around": source} if "spread" in options else {"seeds": source}
+    selection = select(loaded, **sources, class_=class_, **options)
+    typed = spell(command("generate", **selection.request.flags, sheet=True), as_flags)
+    gantrain(*shlex.split(typed)[1:], "--load-from", path, "--out", "out.png")
+    (picture,), (plain,) = selection.pictures(), select(loaded, source, class_=class_).pictures()
     assert gap(pixels("out.png"), picture) <= 1
     assert np.array_equal(picture, plain) == (not options)
 
 
-def test_python_varies_edits_and_mixes_as_the_model_does(model):
-    spec = PictureSpec(5, None, 1, 7, 0.6, 9, 2, ((0, 1.5),))
+def test_pythons_keywords_and_the_flags_text_make_the_same_request(model):
+    typed = {"around": "5", "spread": "0.6", "mix_seeds": "9", "mix_from": "2", "edit": "0:+1.5"}
     pictures = load_generator(model("stylegan2")).pictures(
-        [7], around=5, spread=0.6, mix_seed=9, mix_from=2, edit={0: 1.5}
+        [7, 8], around=5, spread=0.6, mix_seed=9, mix_from=2, edit={0: 1.5}
     )
-    assert gap(pictures, list(model_of(model("stylegan2")).pictures([spec]))) == 0
+    assert gap(pictures, list(select(model_of(model("stylegan2")), "7-8", **typed).pictures())) == 0
+
+
+def test_a_latent_refuses_any_class_but_its_own(model):
+    loaded, file = model_of(model("fast", "conditional", "guided")), Path("rose.safetensors")
+    file.write_bytes(encode_latent(latent_of(loaded, 0, class_="roses"), loaded.metadata))
+    assert loaded.class_of(select(loaded, file, class_="roses")[0]) == "roses"
+    for sources in ({"seeds": file}, {"seeds": 1, "around": file}):
+        with pytest.raises(UsageError, match="its class already: roses"):
+            select(loaded, **sources, class_="daisy")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +116,8 @@ def test_python_varies_edits_and_mixes_as_the_model_does(model):
     [
         ({"around": 1, "spread": 2}, "`spread` must be"),
         ({"guide": "map.png"}, "Drop `guide`"),
-        ({"mix_seed": 1}, "Drop `mix_seed`"),
+        ({"mix_seed": -1}, "`mix_seed` must be"),
+        ({"truncation": "much"}, "`truncation` must be"),
         ({"scale": 0}, "`scale` must be"),
         ({"edit": {0: float("nan")}}, "`edit` must"),
         ({"edit": {"0": 1}}, "`edit` must"),

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from gantrain import flag, load_generator, train
+from gantrain.api.pictures import TrainedGenerator
 from gantrain.importers.read import read_model
-from gantrain.inference.module import TrainedGenerator
 from gantrain.inference.sampler import Sampler
 from gantrain.networks.fast.generator import FastGenerator
 from gantrain.recipes.fast import Fast

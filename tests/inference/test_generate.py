@@ -14,7 +14,7 @@ from gantrain import load_generator
 from gantrain.inference.outputs import output_names
 from gantrain.inference.sampler import to_uint8
 from tests import foreign
-from tests.inference.stubs import model_around
+from tests.inference.stubs import model_around, model_of
 from tests.models import CLASSES, both_recipes, gap, pixels, tiles
 from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, sampler_of
 
@@ -74,10 +74,10 @@ def test_a_mixing_table_takes_coarse_styles_from_rows_and_fine_from_columns(gene
     generate(checkpoint, "--seeds", "1,2", "--mix-seeds", "2-4", "--mix-from", 3, "--out", "t.png")
     generate(checkpoint, "--seeds", "1,2", "--mix-seeds", "2-4", "--out", "half.png")
     sampler = sampler_of(checkpoints_of().load(str(checkpoint)).checkpoint)
-    plain, table = list(sampler.pictures(range(5), 0.75)), tiles("t.png")
+    plain, table = list(sampler.pictures(range(5))), tiles("t.png")
     assert gap(table[1:, 0], plain[1:3]) <= 1 and gap(table[0, 1:], plain[2:5]) <= 1
 
-    coarse, fine = sampler.generator.styles(sampler.latents([1, 4]), None, 0.75)
+    coarse, fine = sampler.generator.styles(sampler.latents([1, 4]))
     for path, start in (("t.png", 3), ("half.png", 4)):
         mixed = sampler.generator.synthesize(torch.cat([coarse[:start], fine[start:]])[None])
         assert gap(tiles(path)[1, 3], to_uint8(mixed)[0]) <= 1
@@ -89,7 +89,7 @@ def test_num_generate_writes_new_sets_of_raw_ema_and_mixed_grids(generate, model
     checkpoint, small = model(kind), ["--num-image-tiles", 2]
     generate(checkpoint, *small, "--num-generate", 2, "--out", "sets")
     generate(checkpoint, *small, "--num-generate", 1, "--out", "sets")
-    kinds = ("", "-ema", "-mr") if kind == "stylegan2" else ("", "-ema")
+    kinds = ("", "-ema", "-mr") if model_of(checkpoint).generator.num_ws > 1 else ("", "-ema")
     grids = {path.stem.removeprefix("generated_model_1-"): path for path in Path("sets").iterdir()}
     assert set(grids) == {f"{number}{kind}" for number in range(3) for kind in kinds}
 
@@ -143,7 +143,7 @@ def test_maps_are_preprocessed_as_in_training_and_name_their_pictures(generate, 
 
     band = torch.full((1, 32, 32), -1.0)
     band[:, 8:24] = 1
-    (expected,) = load_generator(checkpoint).pictures([7], truncation=0.75, guide=band)
+    (expected,) = load_generator(checkpoint).pictures([7], guide=band)
     assert gap(pixels("out/wide.png"), expected) <= 1 < gap(pixels("out/more/dark.png"), expected)
 
     generate(checkpoint, "--attn-data", "maps/wide.png", "--seeds", "7-8", "--out", "several")
@@ -202,7 +202,7 @@ def test_in_sets_of_grids_the_maps_take_turns(generate, model):
     grid = tiles("samples/default/generated_model_1-0-ema.png").reshape(4, 32, 32, 3)
     generator = load_generator(checkpoint)
     for seed, tile in enumerate(grid):
-        (expected,) = generator.pictures(seed, truncation=0.75, guide=maps / f"{seed % 3}.png")
+        (expected,) = generator.pictures(seed, guide=maps / f"{seed % 3}.png")
         assert gap(tile, expected) <= 1
 
 
@@ -213,12 +213,15 @@ def test_pick_writes_the_seeds_that_it_names(generate, model, extractor):
     assert len(set(seeds) & set(range(10, 22))) == 3 and seeds != [10, 11, 12]
     assert {path.stem for path in Path("best").iterdir()} == {f"seed_{seed}" for seed in seeds}
     generator = load_generator(model("fast"))
-    assert generator.pick(3, range(10, 22), extractor=extractor, truncation=0.75) == seeds
+    assert generator.pick(3, range(10, 22), extractor=extractor) == seeds
 
 
-def test_the_default_truncation_is_mentioned(generate, model):
-    assert "Python and ONNX" in generate(model("fast"), "--seeds", 0).out
-    assert "Python and ONNX" not in generate(model("fast"), "--seeds", 0, "--trunc-psi", 0.75).out
+def test_truncation_is_1_unless_it_is_given(generate, model):
+    generate(model("stylegan2"), "--seeds", 0, "--out", "out")
+    (whole,), (truncated,) = (
+        load_generator(model("stylegan2")).pictures(0, truncation=psi) for psi in (1, 0.75)
+    )
+    assert gap(pixels("out/seed_0.png"), whole) == 0 < gap(whole, truncated)
 
 
 def test_nothing_is_overwritten(generate, model):
@@ -246,11 +249,12 @@ def test_nothing_is_overwritten(generate, model):
         ("fast", "--seeds 0-4000000000 --out all.png", "Give --out a folder"),
         ("fast", "--class roses", "--conditional"),
         ("fast", "--attn-data .", "without guide maps"),
-        ("fast", "--seeds 1 --mix-seeds 2", "--recipe stylegan2"),
+        ("r3gan", "--seeds 1 --mix-seeds 2", "--recipe stylegan2"),
         ("fast", "--seeds 1 --num-image-tiles 2", "no use for --num-image-tiles"),
         ("fast", "--seeds 1 --num-generate 2", "no use for --seeds"),
         ("fast", "--out grid.jpg", "a .png file"),
         ("fast", "--spread 0.5", "without --around"),
+        ("fast", "--image-size 512", "Use --scale"),
         ("fast", "--around 1,2", "one seed"),
         ("fast", "--around 1 --spread 2", "from 0 to 1"),
         ("fast", "--edit 2", "such as 0:+2,3:-1"),
@@ -259,7 +263,7 @@ def test_nothing_is_overwritten(generate, model):
         ("fast", "--scale 100", "Lower --scale to 32"),
         ("fast", "--sheet --captions", "no use for --captions"),
         ("fast", "--pick 5 --seeds 0-3", "Give more --seeds"),
-        ("fast", "--extractor dinov2", "Without --pick"),
+        ("fast", "--extractor dinov2", "without --pick"),
         ("stylegan2", "--mix-seeds 2", "with --seeds"),
         ("stylegan2", "--mix-from 2", "Without --mix-seeds"),
         ("stylegan2", "--seeds 1 --mix-seeds 2 --mix-from 8", "from 1 to 7"),

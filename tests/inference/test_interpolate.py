@@ -10,12 +10,10 @@ from PIL import Image, ImageSequence
 from gantrain import load_generator
 from gantrain.errors import GantrainError
 from gantrain.inference.interpolate import SplineSegment
-from gantrain.inference.model import Model
-from gantrain.inference.spec import PictureSpec
 from gantrain.inference.video import VideoWriter
-from gantrain.recipes.registry import generator_factory
+from tests.inference.stubs import latent_of, model_of
 from tests.models import both_recipes, gap, pixels, tiles
-from tests.support import checkpoints_of, draw_picture, draw_pictures, files_under, needs_posix
+from tests.support import draw_picture, draw_pictures, files_under, needs_posix
 
 
 @pytest.fixture
@@ -49,15 +47,15 @@ def test_a_loop_passes_through_its_seeds_and_has_no_seam(interpolate, model, kin
     checkpoint = model(kind, "conditional", "guided")
     interpolate(checkpoint, "--seeds", "5,1,9", "--out", "frames")
     frames = frames_in("frames")
-    keyframes = load_generator(checkpoint).pictures([5, 1, 9], truncation=0.75)
+    keyframes = load_generator(checkpoint).pictures([5, 1, 9])
     assert len(frames) == 75 and gap(frames[::25], keyframes) <= 1
     changes = np.abs(frames - np.roll(frames, 1, 0)).mean((1, 2, 3))
     assert changes[0] <= changes[1:].max() < np.abs(frames[0] - frames[25]).mean() / 4
 
 
 def test_the_path_has_no_corner_and_does_not_sag_towards_the_mean(model):
-    loaded = Model(checkpoints_of().load(str(model("fast"))), generator_factory())
-    keyframes = [loaded.latent(PictureSpec(seed, truncation=1)) for seed in range(5)]
+    loaded = model_of(model("fast"))
+    keyframes = [latent_of(loaded, seed) for seed in range(5)]
     before, after, step = (
         SplineSegment(loaded, keyframes[:4]),
         SplineSegment(loaded, keyframes[1:]),

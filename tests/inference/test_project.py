@@ -7,8 +7,7 @@ import pytest
 import safetensors.torch
 
 from gantrain import UsageError, load_generator
-from gantrain.inference.spec import PictureSpec
-from tests.inference.stubs import model_of
+from tests.inference.stubs import model_of, select
 from tests.models import both_recipes, gap, pixels, tiles
 from tests.support import draw_picture, files_under
 
@@ -82,7 +81,7 @@ def test_an_exception_from_progress_cancels_the_search(model):
 
 def test_nvidias_npz_gives_a_picture_for_each_latent_and_is_never_unpickled(gantrain, model):
     source, loaded = ("--load-from", model("stylegan2")), model_of(model("stylegan2"))
-    specs = [PictureSpec(1), PictureSpec(2)]
+    specs = select(loaded, [1, 2])
     styles = np.stack([loaded.latent(spec).styles for spec in specs])
     np.savez("w.npz", w=styles)
     gantrain("generate", *source, "--latents", "w.npz", "--out", "out")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from gantrain import load_generator
-from gantrain.inference.module import TrainedGenerator
+from gantrain.api.pictures import TrainedGenerator
 from gantrain.inference.pictures import enlarge
 from tests.inference.stubs import PALETTE, stub_model
 from tests.inference.test_interpolate import played

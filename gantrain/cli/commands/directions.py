@@ -2,42 +2,37 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from gantrain.cli.picture_options import SourceOptions
+from pydantic import Field
+
+from gantrain.cli.picture_options import PictureOptions
 from gantrain.config import flags
-from gantrain.config.flags import Overrides, flag
+from gantrain.config.flags import flag
 from gantrain.errors import UsageError
-from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
-from gantrain.runtime.files import unused_path
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(SourceOptions):
-    count: int = flag(8, flags.integer(1, 32), "How many directions to show.")
+class Options(PictureOptions):
+    count: Annotated[int, Field(ge=1, le=32)] = flag(8, help="How many directions to show.")
     out: str | None = flag(None, flags.path, "A .png file. Default: among the samples.")
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
     if options.out and Path(options.out).suffix.lower() != ".png":
         raise UsageError("--out must end in .png, as in --out directions.png.")
-    folder = RunFolder(options)
-    loaded = folder.checkpoints.load(options.load_from)
-    out = Path(options.out or unused_path(folder.samples / f"directions_{loaded.path.stem}.png"))
+    loaded = options.load()
+    out = options.out_or(f"directions_{loaded.path.stem}.png")
 
     from gantrain.inference.outputs import needs_writing, write_picture
     from gantrain.inference.sheets import direction_sheet
 
-    model = options.model(loaded, options.device)
-    selection = options.selection(model, [] if options.seeds or options.latents else [range(1)])
-    if len(selection) > 1:
-        raise UsageError(
-            "The sheet edits one picture. Give one seed or latent, and at most one map."
-        )
-    metadata = {**model.picture_metadata(selection[0]), "directions": str(options.count)}
+    selection = options.select(loaded)
+    selection = selection if selection.sources else selection.with_seeds(range(1))
+    metadata = {**selection.metadata, "directions": str(options.count)}
     if needs_writing(out, metadata):
-        write_picture(out, direction_sheet(model, selection[0], options.count), metadata)
+        write_picture(out, direction_sheet(selection, options.count), metadata)
     console.info(
         "Each row is a direction. Under each picture is its --edit for `gantrain generate`."
     )

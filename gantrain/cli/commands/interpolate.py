@@ -2,14 +2,15 @@
 
 import itertools
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from gantrain.cli.options import refuse_unused
+from pydantic import Field
+
 from gantrain.cli.picture_options import PictureOptions
 from gantrain.config import flags
-from gantrain.config.flags import Overrides, flag, flags_of
+from gantrain.config.flags import flag, flags_of
 from gantrain.config.location import RunLocation
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
@@ -24,25 +25,20 @@ _TIME_LAPSE_FLAGS = {"out", "fps", "save_frames", "time_lapse", *flags_of(RunLoc
 @dataclass(frozen=True, kw_only=True)
 class Options(PictureOptions):
     out: str | None = flag(None, flags.path, "A .gif, .webp or .mp4 file, or a folder of frames.")
-    num_image_tiles: int | None = flag(
-        None, flags.integer(1, 256), "The side of a grid of loops. [8; with --seeds, 1]"
+    num_image_tiles: Annotated[int, Field(ge=1, le=256)] | None = flag(
+        None, help="The side of a grid of loops. [8; with --seeds, 1]"
     )
-    interpolation_num_steps: int | None = flag(
-        None, flags.integer(2), "Frames in the whole loop. [25 for each seed]"
+    interpolation_num_steps: Annotated[int, Field(ge=2)] | None = flag(
+        None, help="Frames in the whole loop. [25 for each seed]"
     )
-    fps: float = flag(
-        20,
-        flags.number("a number from 0.1 to 60", lambda fps: 0.1 <= fps <= 60),
-        "Frames a second.",
-    )
-    save_frames: bool = flag(False, flags.switch, "Also write each frame, in a folder beside it.")
-    time_lapse: bool = flag(False, flags.switch, "Show the run's previews in place of a loop.")
+    fps: Annotated[float, Field(ge=0.1, le=60)] = flag(20, help="Frames a second.")
+    save_frames: bool = flag(False, help="Also write each frame, in a folder beside it.")
+    time_lapse: bool = flag(False, help="Show the run's previews in place of a loop.")
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
     if options.time_lapse:
-        refuse_unused(overrides, "--time-lapse", *sorted(overrides.keys() - _TIME_LAPSE_FLAGS))
+        options.refuse_unused("--time-lapse", *sorted(options.given - _TIME_LAPSE_FLAGS))
     writer = (_time_lapse if options.time_lapse else _loop)(options, RunFolder(options))
     if writer.folder:
         console.info(f"The frames are in {writer.folder}")
@@ -72,22 +68,20 @@ def _time_lapse(options: Options, folder: RunFolder) -> "VideoWriter":
 
 
 def _loop(options: Options, folder: RunFolder) -> "VideoWriter":
-    loaded = folder.checkpoints.load(options.load_from)
+    loaded = options.load()
     writer, number = _writer(options, folder, f"loop_{loaded.path.stem}")
 
-    from gantrain.inference.interpolate import Loop
+    from gantrain.inference.interpolate import Interpolation
     from gantrain.inference.pictures import grid_side
 
-    model = options.model(loaded, options.device, raw=options.raw)
-    side, seeds = options.num_image_tiles or 1, []
-    if not (options.seeds or options.latents):
-        width, height = model.generator.width, model.generator.height
-        side = options.num_image_tiles or grid_side((options.scale * width, options.scale * height))
+    keyframes, side = options.select(loaded), options.num_image_tiles or 1
+    if not keyframes.sources:
+        generator, scale = keyframes.model.generator, options.scale
+        side = options.num_image_tiles or grid_side(
+            (scale * generator.width, scale * generator.height)
+        )
         count = _DEFAULT_KEYFRAMES * side**2
-        seeds = [range(number * count, (number + 1) * count)]
-        console.info(f"Looping through --seeds {seeds[0][0]}-{seeds[0][-1]}.")
-    selection = options.selection(model, seeds)
-    keyframes, steps = replace(selection, maps=()), options.interpolation_num_steps
-    loop = Loop(model, keyframes, steps, options.scale, side=side, maps=selection.maps)
-    loop.write(writer, selection.metadata(model))
+        keyframes = keyframes.with_seeds(seeds := range(number * count, (number + 1) * count))
+        console.info(f"Looping through --seeds {seeds[0]}-{seeds[-1]}.")
+    Interpolation(keyframes, options.interpolation_num_steps, side).write(writer)
     return writer

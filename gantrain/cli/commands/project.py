@@ -4,10 +4,13 @@ import itertools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from gantrain.cli.options import ModelOptions
+from pydantic import Field
+
+from gantrain.cli.picture_options import OutputOptions
 from gantrain.config import flags
-from gantrain.config.flags import Overrides, flag
+from gantrain.config.flags import flag
 from gantrain.config.machine import device_choice
 from gantrain.errors import UsageError
 from gantrain.runs.folder import RunFolder
@@ -17,11 +20,11 @@ POSITIONAL = ("picture",)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModelOptions):
+class Options(OutputOptions):
     picture: str | None = flag(None, flags.path, "The picture to project.")
     out: str | None = flag(None, flags.path, "A .safetensors file or a folder, for the latent.")
-    steps: int = flag(400, flags.integer(1, 100_000), "The length of the search.")
-    class_: str | None = flag(None, flags.text, "Search in this class. Default: in all.")
+    steps: Annotated[int, Field(ge=1, le=100_000)] = flag(400, help="The length of the search.")
+    class_: str | None = flag(None, help="Search in this class. Default: in all.")
     attn_data: str | None = flag(None, flags.path, "The picture's guide map.")
     backbone: str | None = flag(
         None, flags.path, "Compares the pictures: a timm name, a weights file or none."
@@ -29,21 +32,20 @@ class Options(ModelOptions):
     device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
     if not options.picture:
         raise UsageError("Say which picture to project, as in: gantrain project photo.jpg")
     if not Path(options.picture).is_file():
         raise UsageError(f"{options.picture} is not a file. Give the path of one picture.")
-    folder = RunFolder(options)
-    loaded = folder.checkpoints.load(options.load_from)
-    latent_path, picture_path = _outputs(options.out, folder.samples, Path(options.picture).stem)
+    loaded, samples = options.load(), RunFolder(options).samples
+    latent_path, picture_path = _outputs(options.out, samples, Path(options.picture).stem)
 
+    from gantrain.inference.model import Model
     from gantrain.inference.outputs import write_new
     from gantrain.inference.project import project
 
     projection = project(
-        options.model(loaded, options.device),
+        Model(loaded, options.device, recipe=options.recipe),
         options.picture,
         steps=options.steps,
         class_name=options.class_,

@@ -10,12 +10,12 @@ import jinja2
 import torch
 from torch import Tensor, nn
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.inference.model import Model
 from gantrain.inference.onnx_file import to_onnx
 from gantrain.inference.outputs import as_text, write_new
+from gantrain.inference.request import PictureRequest
 from gantrain.inference.sampler import postprocess
-from gantrain.inference.spec import SEED_TRUNCATION
 from gantrain.inference.web.runtime import VERSION, runtime_files
 from gantrain.runtime import console
 
@@ -34,22 +34,18 @@ this folder on any static host.
 """
 
 
-def export_web(
-    model: Model,
-    out: Path,
-    *,
-    title: str,
-    truncation: float = SEED_TRUNCATION,
-    class_index: int | None = None,
-) -> None:
-    """Write the page to an empty folder. It starts at this truncation and class."""
+def export_web(model: Model, out: Path, title: str, start: PictureRequest) -> None:
+    """Write the page to an empty folder. It starts at this request's truncation and class."""
+    truncation, class_index = start.trunc_psi, model.class_index(start.class_)
     if model.guided:
         raise UsageError(
             "A guided model needs guide maps, and the page would publish the training maps. "
-            "Export it with --format onnx."
+            f"Export it with {setting('format', 'onnx')}."
         )
     if not 0 <= truncation <= 1.5:
-        raise UsageError("The page's truncation slider goes from 0 to 1.5. Change --trunc-psi.")
+        raise UsageError(
+            f"The page's truncation slider goes from 0 to 1.5. Change {setting('trunc_psi')}."
+        )
 
     runtime = {name: _pack(content) for name, content in runtime_files().items()}
     description = _describe(model) | {"truncation": truncation, "class_index": class_index}
