@@ -66,6 +66,12 @@ class Interpolation:
         return SplineSegment(self._model, list(map(self._model.latent, pictures)))
 
 
+def Loop(model: Model, specs: Sequence[object]) -> Interpolation:
+    from gantrain.inference.spec import selection_of
+
+    return Interpolation(selection_of(model, specs))
+
+
 class SplineSegment:
     """The Catmull-Rom spline from the second of four latents to the third."""
 

@@ -28,9 +28,13 @@ def picture_grid(selection: Selection, *, captions: bool = False) -> np.ndarray:
 
 
 def sprite_sheet(
-    selection: Selection, image_name: str = "sprites.png"
+    selection: Selection, image_name: str = "sprites.png", old: str = ""
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """A grid, and its atlas in the "JSON hash" form that Phaser and PixiJS load."""
+    if old:
+        from gantrain.inference.spec import selection_of
+
+        selection, image_name = selection_of(selection, image_name), old
     tiles, background = _tiles(selection, selection, captions=False)
     columns, (height, width, _) = selection.columns or grid_columns(len(tiles)), tiles[0].shape
     sheet, size, frames = grid(tiles, columns, background), {"w": width, "h": height}, {}
