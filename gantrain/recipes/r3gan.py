@@ -5,13 +5,15 @@ It uses only the public `gantrain.Recipe`, so it is also a model for a recipe of
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from gantrain.config import flags
-from gantrain.config.flags import TRAINING, flag
+from gantrain.config.flags import flag
+from gantrain.config.machine import Machine
 from gantrain.config.settings import Settings
 from gantrain.recipes.base import Architecture, Recipe
+from gantrain.recipes.stylegan2 import R1Gamma, rate_factor, shrinkage, unless_overridden
 
 if TYPE_CHECKING:
     from gantrain.networks.base import Discriminator, Generator
@@ -21,9 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class R3GANSettings(Settings):
-    r1_gamma: float | str = flag(
-        "auto", flags.or_word("auto", flags.not_negative), "The weight of R1 and R2.", TRAINING
-    )
+    r1_gamma: R1Gamma = flag("auto", help="The weight of R1 and R2.", inherited=True)
 
 
 class R3GAN(Recipe):
@@ -38,6 +38,24 @@ class R3GAN(Recipe):
         "aug_types": ("blit", "geometry", "recolor", "cutout"),
     }
     activations_per_feature = 60
+
+    @classmethod
+    def new_run_defaults(cls, settings: Settings, machine: Machine) -> Mapping[str, Any]:
+        shrink = shrinkage(settings.size)
+        # No learning rate is equalised here, so the rate is inverse to the width.
+        rate = 2e-4 * shrink * rate_factor(settings.images_per_step)
+        scaled = {
+            "network_capacity": max(8, 48 // shrink),
+            "fmap_max": 768 // shrink,
+            "learning_rate": float(f"{rate:.2g}"),
+        }
+        return unless_overridden(scaled, cls, R3GAN)
+
+    @classmethod
+    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
+        names = ("image_size", "batch_size", "gradient_accumulate_every")
+        settings = Settings(**{name: chosen[name] for name in names if name in chosen})
+        return {**cls.defaults, **cls.new_run_defaults(settings, Machine())}
 
     def new_architecture(self) -> Architecture:
         base = super().new_architecture()

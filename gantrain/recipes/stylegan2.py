@@ -4,23 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from gantrain.config import flags
-from gantrain.config.flags import (
-    MODEL,
-    TRAINING,
-    Overrides,
-    flag,
-    flag_name,
-    integer,
-    positive,
-    probability,
-    switch,
-)
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from gantrain.config.data import Size
+from gantrain.config.flags import MODEL, Probability, flag
+from gantrain.config.machine import Machine
 from gantrain.config.method import doublings
 from gantrain.config.settings import Settings
-from gantrain.errors import UsageError
+from gantrain.config.values import validate
+from gantrain.errors import UsageError, setting
 from gantrain.recipes.base import Architecture, Recipe
 
 if TYPE_CHECKING:
@@ -29,8 +23,31 @@ if TYPE_CHECKING:
     from gantrain.training.regularizers import Regularizer
 
 
+# Small pictures are trained for thousands of steps, not millions. Narrow networks take more steps
+# in that time, and bear a higher rate. From this size on, the published values hold.
+PUBLISHED_SIZE = Size(256, 256)
+R1Gamma = NonNegativeFloat | Literal["auto"]
+
+
+def shrinkage(size: Size) -> int:
+    """By which factor `size` is below the published one: 1, 2, 4, or 8 from 32 px down."""
+    return 2 ** min(3, max(0, doublings(PUBLISHED_SIZE) - doublings(size)))
+
+
+def rate_factor(images_per_step: int) -> float:
+    """A batch below 16 has noisier gradients, and so gets a lower rate."""
+    return min(1, images_per_step / 16) ** 0.5
+
+
+def unless_overridden(
+    scaled: Mapping[str, Any], recipe: type[Recipe], built_in: type[Recipe]
+) -> dict[str, Any]:
+    """A default that a subclass sets holds at every size."""
+    return {n: x for n, x in scaled.items() if recipe.defaults.get(n) == built_in.defaults.get(n)}
+
+
 def layer_numbers(value: Any) -> tuple[int, ...]:
-    return tuple(sorted(set(flags.several(integer(1, 9))(value))))
+    return tuple(sorted(set(validate(tuple[Annotated[int, Field(ge=1, le=9)], ...], value))))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,20 +58,23 @@ class StyleGAN2Settings(Settings):
     fq_layers: tuple[int, ...] = flag(
         (), layer_numbers, "stylegan2: the discriminator's blocks to quantise after.", MODEL
     )
-    fq_dict_size: int = flag(256, integer(2, 65536), "stylegan2: entries of a codebook.", MODEL)
-    no_const: bool = flag(False, switch, "stylegan2: start from w, not from a constant.", MODEL)
-    lr_mlp: float = flag(
-        0.01, positive, "stylegan2: the mapping's learning rate multiplier.", MODEL
+    fq_dict_size: Annotated[int, Field(ge=2, le=65536)] = flag(
+        256, help="stylegan2: entries of a codebook.", kind=MODEL, needs="fq_layers"
     )
-    cl_reg: bool = flag(False, switch, "stylegan2: contrastive regularisation.", MODEL)
-    r1_gamma: float | str = flag(
+    no_const: bool = flag(False, help="stylegan2: start from w, not from a constant.", kind=MODEL)
+    lr_mlp: PositiveFloat = flag(
+        0.01, help="stylegan2: the mapping's learning rate multiplier.", kind=MODEL
+    )
+    cl_reg: bool = flag(
+        False, help="stylegan2: contrastive regularisation.", kind=MODEL, adaptable=True
+    )
+    r1_gamma: R1Gamma = flag(
         "auto",
-        flags.or_word("auto", flags.not_negative),
-        "stylegan2, r3gan: the gradient penalty's weight. Raise it if the discriminator wins.",
-        TRAINING,
+        help="stylegan2, r3gan: the gradient penalty's weight. Raise it if the discriminator wins.",
+        inherited=True,
     )
-    no_pl_reg: bool = flag(False, switch, "stylegan2: no path length penalty.", TRAINING)
-    mixed_prob: float = flag(0.9, probability, "stylegan2: how often styles are mixed.", TRAINING)
+    no_pl_reg: bool = flag(False, help="stylegan2: no path length penalty.")
+    mixed_prob: Probability = flag(0.9, help="stylegan2: how often styles are mixed.")
 
 
 class StyleGAN2(Recipe):
@@ -70,11 +90,23 @@ class StyleGAN2(Recipe):
     activations_per_feature = 20
 
     @classmethod
-    def defaults_for(cls, chosen: Overrides) -> Mapping[str, Any]:
+    def new_run_defaults(cls, settings: Settings, machine: Machine) -> Mapping[str, Any]:
+        shrink = shrinkage(settings.size)
+        rate = 2.5e-3 * shrink ** (2 / 3) * rate_factor(settings.images_per_step)
+        scaled = {
+            "network_capacity": 16 if shrink <= 2 else 8,
+            "fmap_max": 512 // shrink,
+            "learning_rate": float(f"{rate:.2g}"),
+        }
         # The geometric augmentations resample, which would blur pixel art.
-        return cls.defaults | (
-            {"aug_types": ("blit", "recolor")} if chosen.get("pixel_art") else {}
-        )
+        crisp = {"aug_types": ("blit", "recolor")} if settings.pixel_art else {}
+        return unless_overridden(scaled, cls, StyleGAN2) | crisp
+
+    @classmethod
+    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
+        names = ("image_size", "batch_size", "gradient_accumulate_every", "pixel_art")
+        settings = Settings(**{name: chosen[name] for name in names if name in chosen})
+        return {**cls.defaults, **cls.new_run_defaults(settings, Machine())}
 
     @classmethod
     def check_new_run(cls, settings: StyleGAN2Settings) -> None:
@@ -82,7 +114,7 @@ class StyleGAN2(Recipe):
         for name in ("attn_layers", "fq_layers"):
             if (last := max(getattr(settings, name), default=0)) > blocks:
                 raise UsageError(
-                    f"{flag_name(name)} names layer {last}, and at {settings.image_size} px the "
+                    f"{setting(name)} names layer {last}, and at {settings.image_size} px the "
                     f"layers are 1 to {blocks}. Choose among those."
                 )
 
@@ -113,7 +145,7 @@ class StyleGAN2(Recipe):
                 "codebook_size": settings.fq_dict_size,
             },
             "regularizers": [
-                {"kind": "r1", "every": 16, "gamma_scale": 0.0002},
+                {"kind": "r1", "every": 16, "gamma_scale": 0.0002, "min_area": PUBLISHED_SIZE.area},
                 {"kind": "path_length", "every": 4, "weight": 2.0, "rate": 0.01},
             ],
         }
@@ -140,11 +172,8 @@ class StyleGAN2(Recipe):
 
         settings = self.settings
         r1, path = self.architecture["regularizers"]
-        gamma = settings.r1_gamma
-        if isinstance(gamma, str):
-            gamma = r1["gamma_scale"] * settings.size.area / settings.images_per_step
         regularizers = {
-            "r1": R1(every=r1["every"], gamma=gamma),
+            "r1": R1(every=r1["every"], gamma=self._gamma(**r1)),
             "path_length": PathLength(
                 every=path["every"], weight=path["weight"], rate=path["rate"]
             ),
@@ -154,6 +183,13 @@ class StyleGAN2(Recipe):
         return regularizers | (
             {"contrastive": Contrastive("discriminator", every=1)} if settings.cl_reg else {}
         )
+
+    def _gamma(self, gamma_scale: float, min_area: int = 0, **_: Any) -> float:
+        """NVIDIA's rule of thumb. Under a higher rate, small pictures need the weight of larger."""
+        settings = self.settings
+        if not isinstance(settings.r1_gamma, str):
+            return settings.r1_gamma
+        return gamma_scale * max(settings.size.area, min_area) / settings.images_per_step
 
     def inherited_architecture(self, source: Architecture) -> Architecture:
         # An imported model also keeps its own loss, betas and penalties.
@@ -193,7 +229,8 @@ class StyleGAN2(Recipe):
         if network == "generator" and any(changed):
             raise UsageError(
                 f"A model of stylegan2_pytorch keeps its size ({side} px) and channels, and takes "
-                "no classes, tiling or palette.\nDrop those flags, or drop --init-from."
+                "no classes, tiling or palette.\n"
+                f"Drop those settings, or drop {setting('init_from')}."
             )
 
     def adapt_weights(self, network: Network, weights: Weights, change: Change) -> Weights:

@@ -213,7 +213,9 @@ class Trainer:
         totals[-1].fill_(self._ran_out_of_memory)
         self.group.all_reduce_sum(totals, "the other processes' losses").div_(self.group.size)
         on_host = totals.cpu()
-        means, vectors = (dict(zip(metrics, x.split(sizes), strict=False)) for x in (on_host, totals))
+        means, vectors = (
+            dict(zip(metrics, x.split(sizes), strict=False)) for x in (on_host, totals)
+        )
         return (
             {name: float(means[name]) for name, x in metrics.items() if x.numel() == 1},
             {name: vectors[name] for name, x in metrics.items() if x.numel() > 1},

@@ -3,8 +3,8 @@ import torch
 import torch.nn.functional as F
 
 from gantrain.config.method import AUGMENTATION_TYPES
-from gantrain.recipes.registry import resolve
 from gantrain.training.augment import TRANSFORMS, Augmentation, color, geometry
+from tests.training.test_step import new_settings
 
 
 @pytest.fixture(autouse=True)
@@ -92,4 +92,4 @@ def test_ada_rises_while_the_discriminator_is_sure_and_falls_to_zero():
     ],
 )
 def test_only_the_default_types_of_fast_always_apply(flags, expected):
-    assert resolve({"data": ("x",), **flags}, None, 1).aug_prob == expected
+    assert new_settings(**{"recipe": "fast"} | flags).aug_prob == expected

@@ -28,12 +28,16 @@ from tests.support import checkpoints_of, differing, log_rows, saved, steps_save
 both_recipes = pytest.mark.parametrize("recipe_name", ["fast", "stylegan2"])
 
 
+def new_settings(recipe, **flags):
+    return resolve({"data": ("x",), "recipe": recipe, **flags}, None, 1)
+
+
 @pytest.fixture
 def make_trainer(backbone):
     def make(recipe, device="cpu", precision="fp32", **overrides):
         small = {"image_size": 32, "network_capacity": 4, "fmap_max": 32, "batch_size": 4}
         own = {"backbone": str(backbone)} if recipe == "fast" else {}
-        settings = resolve({"data": ("x",), "recipe": recipe, **small, **own, **overrides}, None, 1)
+        settings = new_settings(recipe, **small | own | overrides)
         made = RECIPES[recipe](settings, classes=3 * settings.conditional)
         trainer = made.trainer(ProcessGroup(RankInfo(), torch.device(device)), precision)
         trainer.settings = settings  # for `reals_for`
@@ -264,7 +268,7 @@ def test_a_loss_scalers_overflow_skips_the_update_and_is_no_nan(make_trainer):
 
 
 def test_penalties_are_lazy_and_the_optimisers_make_up_for_it(make_trainer):
-    trainer = make_trainer("stylegan2")
+    trainer = make_trainer("stylegan2", learning_rate=2.5e-3)
     steps = [trainer.train(reals_for(trainer)) for _ in range(17)]
     assert [step for step, means in enumerate(steps) if "r1" in means] == [0, 16]
     assert [step for step, means in enumerate(steps) if "path_length" in means] == [0, 4, 8, 12, 16]
@@ -273,11 +277,9 @@ def test_penalties_are_lazy_and_the_optimisers_make_up_for_it(make_trainer):
         assert (adam.learning_rate, adam.betas[1]) == pytest.approx((2.5e-3 * share, 0.99**share))
 
 
-@pytest.mark.parametrize(("flag", "gamma"), [("auto", 2e-4 * 32**2 / 16), (5.0, 5)])
+@pytest.mark.parametrize(("flag", "gamma"), [("auto", 2e-4 * 256**2 / 16), (5.0, 5)])
 def test_r1_of_a_linear_discriminator(flag, gamma):
-    settings = resolve(
-        {"data": ("x",), "recipe": "stylegan2", "image_size": 32, "r1_gamma": flag}, None, 1
-    )
+    settings = new_settings("stylegan2", image_size=32, r1_gamma=flag)
     linear, reals = Discriminator(), torch.rand(2, 3, 32, 32)
     linear.forward = lambda features, labels: [3 * features[0]]
     networks = Networks(None, linear, lambda *unchanged: unchanged)
