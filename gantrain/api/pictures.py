@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from gantrain.config.location import RunLocation
 from gantrain.errors import UsageError, renaming, setting, short_list
 from gantrain.evaluation import selection as picking
+from gantrain.importers.run import import_run
 from gantrain.inference import sheets
 from gantrain.inference.export import export
 from gantrain.inference.interpolate import Interpolation
@@ -83,6 +84,18 @@ def time_lapse(
     path = Path(out).expanduser()
     write_time_lapse(RunFolder(location), VideoWriter(path, fps=fps))
     return path
+
+
+def import_model(
+    file: Location,
+    name: str = RunLocation.name,
+    *,
+    models_dir: Location | None = None,
+    results_dir: Location | None = None,
+) -> dict[str, str]:
+    """Make a run from another trainer's model. Returns its checkpoint, grid and description."""
+    location = RunLocation.parse(name=name, models_dir=models_dir, results_dir=results_dir)
+    return import_run(Path(file).expanduser(), RunFolder(location))
 
 
 def pick_seeds(

@@ -16,7 +16,9 @@ from typing import Any, BinaryIO
 import torch
 from torch import Tensor
 
-TRAIN_INSTEAD = "To train a new model on the same pictures: gantrain --data FOLDER"
+from gantrain.errors import command
+
+TRAIN_INSTEAD = f"To train a new model on the same pictures: {command('train', data='FOLDER')}"
 
 _ZIP_START = b"PK\x03\x04"
 _OLD_TORCH_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)

@@ -85,7 +85,7 @@ def initial_checkpoint(
         micro_batch_limit=None,
         parent=None,
         settings={name: value for name, value in settings.items() if name != "data"},
-        architecture=architecture,
+        architecture={"weight_schedule": None, "class_weight": 0.0} | architecture,
         classes=classes,
         data_fingerprint={"pictures": 0},
         events=[],

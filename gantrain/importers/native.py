@@ -1,8 +1,6 @@
 """gantrain's own files: a run's checkpoint, or an exported generator."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from gantrain.importers import lucidrains
 from gantrain.importers.model import initial_checkpoint
@@ -26,24 +24,10 @@ def convert(saved: Checkpoint) -> Checkpoint:
     if header.step:
         architecture.pop("imported", None)  # Its stored mean style is now out of date.
     settings = header.settings
-    if "discriminator" not in architecture:
-        settings = _settings_of_an_export(architecture["generator"], settings)
-        if architecture["generator"].get("kind") == lucidrains.KIND:
-            architecture |= lucidrains.training_architecture(architecture["generator"], settings)
+    if (
+        "discriminator" not in architecture
+        and architecture["generator"].get("kind") == lucidrains.KIND
+    ):
+        settings = {"fq_layers": (), "fq_dict_size": 256, **lucidrains.TRAINING_FLAGS, **settings}
+        architecture |= lucidrains.training_architecture(architecture["generator"], settings)
     return initial_checkpoint(settings, architecture, header.classes, arrays)
-
-
-def _settings_of_an_export(
-    generator: Mapping[str, Any], stored: Mapping[str, Any]
-) -> dict[str, Any]:
-    """An export keeps few settings, and leaves the choice of a backbone open."""
-    implied = {
-        "attn_layers": generator.get("attention_layers", ()),
-        "fq_layers": (),
-        "fq_dict_size": 256,
-        "no_const": not generator.get("learned_constant", True),
-        "lr_mlp": generator.get("mapping_rate", 0.01),
-    }
-    if generator.get("kind") == lucidrains.KIND:
-        implied |= lucidrains.TRAINING_FLAGS
-    return {**implied, **stored}

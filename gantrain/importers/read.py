@@ -2,18 +2,44 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+from gantrain.config.flags import MODEL, TRAINING
 from gantrain.errors import UsageError
 from gantrain.importers import containers, lucidrains, native, nvidia, rosinality
 from gantrain.importers.containers import Unsupported
 from gantrain.importers.model import NotFinite
-from gantrain.runs import checkpoint
+from gantrain.recipes.registry import RecipeChoice, stored_recipe, stored_settings
+from gantrain.runs import checkpoint, hub
 from gantrain.runs.checkpoint import Checkpoint
+from gantrain.runs.checkpoints import Checkpoints
 from gantrain.runtime import console
 
 # Each format is recognised by a key of its outermost dictionary.
 FORMATS = {"G_ema": nvidia, "g_ema": rosinality, "GAN": lucidrains}
+
+
+def weights_file(location: str) -> Path:
+    """The file that `location` names: itself, a run's newest checkpoint, or a download."""
+    path = hub.local_path(location)
+    return Checkpoints(path).load().path if path.is_dir() else path
+
+
+def read_weights(path: Path, choice: RecipeChoice | None = None) -> Checkpoint:
+    """`read_model`, with the recipe's defaults for the settings that the file does not give."""
+    model = read_model(path)
+    recipe = stored_recipe(model.header.settings, choice)
+    try:
+        settings = stored_settings(recipe, model.header.settings).of_kind(MODEL, TRAINING)
+    except UsageError as error:
+        raise UsageError(
+            f"{path} describes a model that gantrain cannot build: {error.message}"
+        ) from None
+    del settings["data"]
+    if "discriminator" not in model.header.architecture:
+        settings.pop("backbone", None)  # The new discriminator may have any.
+    return replace(model, header=replace(model.header, settings=settings))
 
 
 def read_model(path: Path) -> Checkpoint:

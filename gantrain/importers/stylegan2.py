@@ -59,6 +59,9 @@ def _generator(weights: Weights, details: Details) -> dict[str, Any]:
         "style_dim": style_dim,
         "mapping_layers": count_of(r"mapping\.fc\d+\.weight", weights),
         "mapping_rate": details.mapping_rate,
+        "guided": False,
+        "tileable": False,
+        "palette": None,
         **_shape(weights, len(sizes)),
     }
 
@@ -66,10 +69,8 @@ def _generator(weights: Weights, details: Details) -> dict[str, Any]:
 def _shape(weights: Weights, levels: int) -> dict[str, Any]:
     """Forks for pictures that are not square start from a map other than 4x4."""
     height, width = weights["synthesis.b4.const"].shape[-2:]
-    if (width, height) == (4, 4):
-        return {}
     size = Size(width << levels - 1, height << levels - 1)
-    return {"image_size": size.stored, "first_map": [width, height]}
+    return {"image_size": size.stored, "first_map": [width, height], "resize": False}
 
 
 def _discriminator(weights: Weights, generator: dict[str, Any], details: Details) -> dict[str, Any]:
@@ -86,5 +87,5 @@ def _discriminator(weights: Weights, generator: dict[str, Any], details: Details
         "label_dim": len(weights["b4.out.weight"]),
         "label_layers": count_of(r"mapping\.fc\d+\.weight", weights),
         "label_rate": details.label_rate,
-        **{name: generator[name] for name in ("image_size", "first_map") if name in generator},
+        **{name: generator[name] for name in ("image_size", "first_map", "resize")},
     }

@@ -9,22 +9,18 @@ from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
 from gantrain.inference.model import Model
 from gantrain.inference.sampler import Sampler
+from gantrain.recipes.registry import training_flags
 from gantrain.runs.checkpoint import Checkpoint, Header
-
-# An allowlist, so that a new setting cannot leak a path.
-_SHARED_SETTINGS = (
-    *("recipe", "image_size", "network_capacity", "fmap_max", "transparent", "greyscale"),
-    *("conditional", "fit", "tileable", "pixel_art", "palette", "value_range"),
-)
 
 
 def generator_only(model: Model) -> Checkpoint:
     header, core = model.header, flags_of(Settings)
+    shared = [name for name, flag in training_flags().items() if flag.exported]
     # A recipe may need its own settings to build the generator. Any text might be a path.
     settings = {
         name: value
         for name, value in header.settings.items()
-        if name in _SHARED_SETTINGS or (name not in core and not _has_text(value))
+        if name in shared or (name not in core and not _has_text(value))
     }
     imported = {"imported": True} if header.architecture.get("imported") else {}
     exported = Checkpoint(

@@ -74,7 +74,7 @@ def model_card(model: Model, title: str) -> str:
 
 
 def _scores(model: Model) -> str:
-    # By its file's folder, as --load-from PATH may name a checkpoint of any run.
+    # By its file's folder, as a path may name a checkpoint of any run.
     run = Checkpoints(model.path.parent)
     numbers = [number for number in run.numbers() if run.path(number).name == model.path.name]
     scores = [score for series in run.scores.all_series(numbers) for score in series.values()]
@@ -83,8 +83,7 @@ def _scores(model: Model) -> str:
     score = max(scores, key=lambda score: score.fake_count)
     return "\n".join(
         [
-            f"{score.fake_count:,} samples against {score.real_count:,} training pictures, in the "
-            f"features of {_escape(score.extractor)}. Compare only scores made the same way.",
+            f"{_escape(score.description)}. {_escape(score.meaning)}",
             "",
             f"| {' | '.join(map(score.label, NUMBERS))} |",
             "|---" * len(NUMBERS) + "|",
@@ -95,4 +94,4 @@ def _scores(model: Model) -> str:
 
 def _escape(text: str) -> str:
     """Markdown shows character references as plain text."""
-    return re.sub(r"[^\w ,()-]|_", lambda match: f"&#{ord(match[0])};", text)
+    return re.sub(r"[^\w ,().:;'-]|_", lambda match: f"&#{ord(match[0])};", text)

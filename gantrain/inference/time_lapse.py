@@ -28,7 +28,7 @@ def write_time_lapse(run: RunFolder, writer: VideoWriter) -> None:
     pixel_art = False
     with suppress(IndexError, UsageError):  # The previews are enough, with no checkpoint.
         newest = run.checkpoints.path(run.checkpoints.numbers()[-1])
-        pixel_art = bool(checkpoint.read_header(newest).settings.get("pixel_art"))
+        pixel_art = checkpoint.read_header(newest).settings["pixel_art"]
     writer.write(_frames(previews, pixel_art), len(previews), {}, pixel_art=pixel_art)
 
 

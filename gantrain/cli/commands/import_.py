@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from gantrain.api.operations import import_model
 from gantrain.config import flags
-from gantrain.config.command_line import resume_command
-from gantrain.config.flags import Overrides, flag
+from gantrain.config.flags import flag, flags_of
 from gantrain.config.location import RunLocation
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, command
+from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 
 POSITIONAL = ("file",)
@@ -21,12 +20,16 @@ class Options(RunLocation):
     )
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
     if options.file is None:
         raise UsageError("Say which file, as in: gantrain import network.pkl --name NAME")
-    result = import_model(Path(options.file), options)
+
+    from gantrain.importers.run import import_run
+
+    result = import_run(Path(options.file), RunFolder(options))
     console.info(f"Imported {options.file}: {result['description']}")
     console.info(f"It is saved as {result['checkpoint']}. Its pictures: {result['grid']}")
-    location = {name: value for name, value in overrides.items() if name != "file"}
-    console.info(f"To train it further: {resume_command(location, data='FOLDER')}")
+    location = {
+        name: getattr(options, name) for name in flags_of(RunLocation) if name in options.given
+    }
+    console.info(f"To train it further: {command('train', **location, data='FOLDER')}")
