@@ -3,7 +3,9 @@
 import runpy
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
+import timm
 import torch
 
 
@@ -18,11 +20,26 @@ class Judge:
     def features(self, folder: Path, size: int, count: int) -> torch.Tensor:
         return self._score["features"](self._model, folder, size, count)
 
-    def real_features(self, folder: Path, size: int, count: int) -> torch.Tensor:
-        path = self._cache / f"{folder.parent.name}-{folder.name}-{size}-{count}.pt"
-        if not path.exists():
-            torch.save(self.features(folder, size, count), path)
+    def real_features(self, folder: Path, size: int, count: int, compute=None) -> torch.Tensor:
+        compute = compute or self.features
+        name = f"{folder.parent.name}-{folder.name}-{size}-{count}-{compute.__name__}.pt"
+        if not (path := self._cache / name).exists():
+            torch.save(compute(folder, size, count), path)
         return torch.load(path)
+
+    def second_opinion(self, reals: Path, fakes: Path, size: int, count: int) -> float:
+        """fd in EfficientNet-B0's features: a judge favours runs that trained against its kind."""
+        real = self.real_features(reals, size, count, self._b0)
+        return self._score["frechet"](real, self._b0(fakes, size, count))
+
+    def _b0(self, folder: Path, size: int, count: int) -> torch.Tensor:
+        network = timm.create_model("efficientnet_b0.ra_in1k", pretrained=True, num_classes=0)
+        network.eval().to(memory_format=torch.channels_last)
+
+        def model(pixel_values):
+            return SimpleNamespace(pooler_output=network(pixel_values))
+
+        return self._score["features"](model, folder, size, count)
 
     def scores(self, reals: torch.Tensor, fakes: torch.Tensor) -> dict:
         names = {"fd": "frechet", "kd": "kernel_distance", "coverage": "coverage"}

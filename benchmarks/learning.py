@@ -2,6 +2,7 @@
 
 python -m benchmarks.learning --data-root DIR --yardstick DIR --out DIR [CASE:TRAINER=5,20 ...]
 
+A mark is so many minutes, or steps if it is written as 60steps.
 Results gather in OUT/scores.jsonl, with a grid for each. A run that is there already is skipped,
 so several of these may work side by side.
 """
@@ -9,8 +10,9 @@ so several of these may work side by side.
 import argparse
 import json
 import os
+import random
+import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,7 +28,6 @@ from benchmarks.common import machine, table
 from gantrain.data.demo_pictures import draw_demo_pictures
 from gantrain.data.resize import on_white
 
-RELEASE = "7c5d1b2"
 # What gantrain sets for itself, and the baseline asks for.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 ROOT = Path(__file__).parents[1]
@@ -41,31 +42,31 @@ class Case(NamedTuple):
 
 CASES = {
     **{name: Case(name) for name in ("flowers", "motorbikes", "emoji", "demo")},
+    "flowers-32": Case("flowers", 32),
     "flowers-128": Case("flowers", 128),
     "flowers-classes": Case("flowers", flags=("--conditional",)),
-    "motorbikes-100": Case("motorbikes", limit=100),
+    "motorbikes-300": Case("motorbikes", limit=300),
 }
-# `grown` spends the first half of its first stretch at half the size. `released` is RELEASE.
 TRAINERS = {
-    **dict.fromkeys(("fast", "grown", "released"), ()),
-    "random": ("--init-from", "none"),
-    "stylegan2": ("--recipe", "stylegan2"),
+    **{name: ("--preset", name) for name in ("laptop", "gpu", "quality")},
+    **{name: ("--recipe", name) for name in ("stylegan2", "r3gan")},
+    "random": ("--preset", "laptop", "--init-from", "none"),
 }
 PLAN = [
-    "flowers:fast=1,5,20,30,60,120",
-    *(f"{name}:fast=5,20" for name in ("motorbikes", "emoji")),
-    *(f"{name}:random=5,20" for name in ("flowers", "motorbikes", "emoji")),
-    *(f"{name}:released=5,20,80" for name in ("flowers", "motorbikes", "emoji")),
-    "flowers:baseline=5,15,30,60,90",
-    *("flowers-128:fast=10,20,40", "flowers-128:grown=20", "flowers-128:released=40"),
-    *("motorbikes-100:fast=15", "flowers-classes:fast=15", "demo:fast=2", "demo:random=2"),
+    *(f"{name}:laptop=1,5" for name in ("flowers", "motorbikes", "emoji")),
+    *(
+        f"{name}:{preset}=50steps"
+        for name in ("flowers", "motorbikes")
+        for preset in ("laptop", "gpu", "quality")
+    ),
+    *(f"flowers-32:{trainer}=20" for trainer in ("stylegan2", "r3gan", "peer")),
 ]
 
 
-def run(*command, tree: Path, **environment) -> tuple[float, float]:
+def run(*command, tree: Path, python=sys.executable, **environment) -> tuple[float, float]:
     """On one thread, with the gantrain in `tree`. Returns its CPU minutes and peak gigabytes."""
     environment |= {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(tree)}
-    words = [sys.executable, "-m", *map(str, command)]
+    words = [python, "-m", *map(str, command)]
     with tempfile.TemporaryFile("w+") as output:
         process, peak = (
             psutil.Popen(words, stdout=output, stderr=output, env=environment, cwd=tree),
@@ -98,7 +99,7 @@ def folders_for(case: Case, arguments) -> tuple[Path, Path]:
         return folder, folder
     parts = [arguments.out / "data" / f"{case.data}-{part}" for part in ("train", "held-out")]
     paths = pictures_in(folder)
-    chosen = paths[:: len(paths) // case.limit][: case.limit]
+    chosen = random.Random(0).sample(paths, case.limit)
     for path in paths:
         (part := parts[path not in chosen]).mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, part / path.name)
@@ -109,64 +110,51 @@ def pictures_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".jpg", ".png"))
 
 
-def tree_of(trainer: str, out: Path) -> Path:
-    if trainer != "released":
-        return ROOT
-    if not (tree := out / RELEASE).exists():
-        archive = out / f"{RELEASE}.tar"
-        subprocess.run(["git", "archive", "-o", archive, RELEASE], cwd=ROOT, check=True)
-        shutil.unpack_archive(archive, tree)
-    return tree
-
-
-def trained(case: Case, trainer: str, marks: list[float], folder: Path, arguments):
-    """After each mark: how to generate from the run, and its peak memory."""
-    tree, (data, _) = tree_of(trainer, arguments.out), folders_for(case, arguments)
+def trained(case: Case, trainer: str, marks: list[str], folder: Path, arguments):
+    """After each mark: how to generate from the run, its steps, and its peak memory."""
+    tree, (data, _) = arguments.tree, folders_for(case, arguments)
     place = ["--models-dir", folder / "checkpoints", "--results-dir", folder / "samples"]
     flags = [*place, "--data", data, "--seed", arguments.seed, *case.flags, *TRAINERS[trainer]]
+    flags += ["--image-size", case.size, "--extractor", "none", "--log-every", 1]
 
-    def train(*more) -> tuple[float, float]:
-        return run("benchmarks.core_clock", "gantrain", *flags, *more, tree=tree)
+    def train(steps, *more) -> tuple[float, float]:
+        words = [*flags, "--num-train-steps", steps, *more]
+        return run("benchmarks.core_clock", "gantrain", *words, tree=tree)
 
-    def set_up(*more) -> float:
-        """What starting a run costs beyond resuming one, which counts as training."""
-        words = [*more, "--num-train-steps", 0, "--extractor", "none"]
-        return max(0, train(*words)[0] - train(*words)[0])
+    def generate(*more) -> None:
+        run("gantrain", "generate", *place, "--trunc-psi", 1, *more, tree=tree)
 
-    spent, size, endless = 0.0, ["--image-size", case.size], ["--num-train-steps", 10**6]
-    if trainer == "grown":
-        small, spent = ["--name", "small", "--image-size", case.size // 2], marks[0] / 2
-        train(*small, *endless, "--max-minutes", spent - set_up(*small))
-        size += ["--init-from", folder / "checkpoints" / "small"]
-    spent += set_up(*size)
-    for minutes in marks:
-        _, peak = train(*size, *endless, "--extractor", "dinov2", "--max-minutes", minutes - spent)
-        spent = minutes
-        yield (
-            lambda *more: run("gantrain", "generate", *place, "--trunc-psi", 1, *more, tree=tree),
-            peak,
-        )
+    # What starting a run costs beyond resuming one counts as training.
+    spent = 0 if marks[0].endswith("steps") else max(0, train(0)[0] - train(0)[0])
+    for mark in marks:
+        if mark.endswith("steps"):
+            _, peak = train(mark.removesuffix("steps"))
+        else:
+            _, peak = train(10**6, "--max-minutes", float(mark) - spent)
+            spent = float(mark)
+        last = (folder / "samples" / "default" / "log.jsonl").read_text().splitlines()[-1]
+        yield generate, json.loads(last)["step"], peak
 
 
-def baseline(case: Case, _: str, marks: list[float], folder: Path, arguments):
-    """The yardstick's plain Projected GAN, which writes its own samples."""
-    script, (data, _) = arguments.yardstick / "baseline.py", folders_for(case, arguments)
-    flags = ["--seed", arguments.seed, "--seconds", *(60 * minutes for minutes in marks)]
-    _, peak = run("benchmarks.core_clock", script, data, folder, *flags, tree=ROOT, **KEEP_MEMORY)
-    for minutes in marks:
-        yield (lambda *more, seconds=60 * minutes: (folder / f"{seconds:g}").rename(more[-1])), peak
+def peer(case: Case, _: str, marks: list[str], folder: Path, arguments):
+    """stylegan2_pytorch, which writes its own samples. It starts afresh for each mark."""
+    script, (data, _) = arguments.yardstick / "run_peer.py", folders_for(case, arguments)
+    for mark in marks:
+        words = [script, "stylegan2", data, folder / "out", "--image-size", case.size]
+        words += ["--seconds", 60 * float(mark)]
+        python = arguments.peer_python
+        _, peak = run("benchmarks.core_clock", *words, tree=ROOT, python=python, **KEEP_MEMORY)
+        yield (lambda *more: (folder / "out").rename(more[-1])), None, peak
 
 
-def measure(name: str, trainer: str, marks: list[float], judge: judging.Judge, arguments):
-    case, folder = CASES[name], arguments.out / f"{name}-{trainer}-{arguments.seed}"
+def measure(name: str, trainer: str, marks: list[str], judge: judging.Judge, arguments):
+    case, folder = CASES[name], arguments.out / f"{name}-{trainer}-{arguments.seed}-{marks[-1]}"
     shutil.rmtree(folder, ignore_errors=True)  # what is left of an attempt that gave no result
     training, real_folder = folders_for(case, arguments)
     count = min(arguments.count, len(pictures_in(real_folder)))
-    stages = (baseline if trainer == "baseline" else trained)(
-        case, trainer, marks, folder, arguments
-    )
-    for minutes, (generate, peak) in zip(marks, stages, strict=True):
-        samples = folder / f"{minutes:g}-minutes"
+    stages = (peer if trainer == "peer" else trained)(case, trainer, marks, folder, arguments)
+    for mark, (generate, steps, peak) in zip(marks, stages, strict=True):
+        samples = folder / f"at-{mark}"
         generate("--seeds", f"0-{count - 1}", "--out", samples)
         grid = Image.new("RGB", (12 * case.size, 3 * case.size))
         for place, path in enumerate(
@@ -178,7 +166,8 @@ def measure(name: str, trainer: str, marks: list[float], judge: judging.Judge, a
             judge.real_features(real_folder, case.size, count),
             judge.features(samples, case.size, count),
         )
-        row = {"minutes": minutes, "peak_gb": peak, **judge.scores(reals, fakes)}
+        row = {"mark": mark, "steps": steps, "peak_gb": peak, **judge.scores(reals, fakes)}
+        row["fd_b0"] = judge.second_opinion(real_folder, samples, case.size, count)
         if case.limit:
             seen = judge.real_features(training, case.size, case.limit)
             row["note"] = f"novelty {judging.novelty(seen, reals, fakes):.2f}"
@@ -202,9 +191,11 @@ def class_note(real_folder: Path, generate, samples: Path, judge: judging.Judge,
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("plan", nargs="*", default=PLAN, help="CASE:TRAINER=MINUTES,MINUTES,...")
+    parser.add_argument("plan", nargs="*", default=PLAN, help="CASE:TRAINER=MARK,MARK,...")
     for name in ("--data-root", "--yardstick", "--out"):
         parser.add_argument(name, type=lambda text: Path(text).absolute(), required=True)
+    parser.add_argument("--tree", type=Path, default=ROOT, help="another checkout to measure")
+    parser.add_argument("--peer-python", help="a Python that has stylegan2_pytorch")
     parser.add_argument("--seed", type=int, default=42)
     parser.add_argument("--count", type=int, default=1000, help="pictures to score on each side")
     arguments = parser.parse_args()
@@ -218,30 +209,22 @@ def main() -> None:
         return list(map(json.loads, record.read_text().splitlines()))
 
     for item in arguments.plan:
-        name, trainer, marks = item.replace("=", ":").split(":")
-        if (name, trainer, arguments.seed) not in {
-            (r["case"], r["trainer"], r["seed"]) for r in rows()
-        }:
-            for row in measure(
-                name, trainer, sorted(map(float, marks.split(","))), judge, arguments
-            ):
+        name, trainer, *marks = re.split("[:=,]", item)
+        done = {(r["case"], r["trainer"], r["seed"], r["mark"]) for r in rows()}
+        if trainer == "peer" and not arguments.peer_python:
+            print(f"Skipping {item}, which needs --peer-python.")
+        elif (name, trainer, arguments.seed, marks[-1]) not in done:
+            for row in measure(name, trainer, marks, judge, arguments):
                 with record.open("a") as file:
                     print(json.dumps(row), file=file)
 
+    columns = {"case": "", "trainer": "", "seed": "", "mark": "", "steps": ""}
+    columns |= {"fd": ".0f", "coverage": ".2f", "fd_b0": ".1f", "peak_gb": ".2f", "note": ""}
     cells = [
-        [
-            *(row["case"], row["trainer"], row["seed"], f"{row['minutes']:g}", f"{row['fd']:.0f}"),
-            *(
-                f"{row['kd']:.0f}",
-                f"{row['coverage']:.2f}",
-                f"{row['peak_gb']:.2f} GB",
-                row.get("note", ""),
-            ),
-        ]
+        [format(row.get(name, ""), form) for name, form in columns.items()]
         for row in sorted(rows(), key=lambda row: (row["case"], row["trainer"]))
     ]
-    header = ["Data", "Trainer", "Seed", "Minutes", "fd", "kd", "Coverage", "Peak memory", ""]
-    print(machine(), table(header, cells), sep="\n\n")
+    print(machine(), table(list(columns), cells), sep="\n\n")
 
 
 if __name__ == "__main__":
