@@ -2,7 +2,8 @@
 
 python -m benchmarks.starter --data ./objects
 
-The data must be broad, and hold nothing that a benchmark scores. Run again, it resumes.
+The photographs must be broad, and hold nothing that a benchmark scores. Training goes on from the
+shipped starter, unless --afresh is given. Run again, it resumes.
 """
 
 import argparse
@@ -12,10 +13,11 @@ from pathlib import Path
 import numpy as np
 
 import gantrain
-from gantrain.recipes.fast import STARTER
+from benchmarks.starter_pictures import starter_pictures
+from gantrain.recipes import starter
 from gantrain.runs import checkpoint
 
-STEPS = 5000
+STEPS = 2000
 
 
 def packed(trained: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
@@ -42,13 +44,18 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--work", type=Path, default=Path("build/starter"))
-    parser.add_argument("--out", type=Path, default=STARTER)
+    parser.add_argument("--out", type=Path, default=starter.PATH)
+    parser.add_argument("--afresh", action="store_true", help="start from random weights")
     arguments = parser.parse_args()
+    if not (pictures := arguments.work / "pictures.npy").exists():
+        arguments.work.mkdir(parents=True, exist_ok=True)
+        np.save(pictures, starter_pictures(arguments.data))
     result = gantrain.train(
-        arguments.data,
+        pictures,
+        preset="laptop",
         image_size=64,
         mirror=True,
-        init_from="none",
+        init_from="none" if arguments.afresh else None,
         extractor="none",
         num_train_steps=arguments.steps,
         save_every=500,

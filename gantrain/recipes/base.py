@@ -9,13 +9,14 @@ from gantrain.config import settings as core
 from gantrain.errors import UsageError
 
 if TYPE_CHECKING:
-    from gantrain.config.flags import Overrides
+    from gantrain.config.machine import Machine
     from gantrain.networks.base import Discriminator, Generator, Network
     from gantrain.networks.transfer import Change, Weights
     from gantrain.runs.checkpoint import Checkpoint
     from gantrain.runtime.distributed import ProcessGroup
     from gantrain.training.losses import Loss
     from gantrain.training.method import Method
+    from gantrain.training.pairing import Pairing
     from gantrain.training.regularizers import Penalty, Regularizer
     from gantrain.training.trainer import Trainer
 
@@ -39,6 +40,7 @@ class Recipe:
     def __init_subclass__(cls) -> None:
         cls.name = cls.__dict__.get("name", cls.__name__)
         cls.capturable = cls.__dict__.get("capturable", False)
+        cls.defaults = {**super(cls, cls).defaults, **cls.defaults}  # type: ignore[misc]
 
     def __init__(
         self, settings: core.Settings, architecture: Architecture | None = None, *, classes: int = 0
@@ -57,9 +59,17 @@ class Recipe:
         """Raise UsageError for settings that a new run cannot have. No data has been read yet."""
 
     @classmethod
-    def defaults_for(cls, chosen: Overrides) -> Mapping[str, Any]:
+    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
         """`defaults`, for a recipe in which they depend on the settings that were `chosen`."""
         return cls.defaults
+
+    @classmethod
+    def new_run_defaults(cls, settings: Any, machine: Machine) -> Mapping[str, Any]:
+        """Defaults that follow from the machine or from other settings. A run stores them.
+
+        This is called until its answer stays the same, each time with that answer in `settings`.
+        """
+        return {}
 
     def prepare(self) -> None:
         """Fetch what training needs. On each machine, one process does this before the others."""
@@ -74,6 +84,8 @@ class Recipe:
             "backbone": None,
             "loss": "logistic",
             "pixel_weight": 1,  # of the discriminator's first head, in the generator's loss
+            "class_weight": 0.0,  # of an auxiliary classifier, likewise
+            "weight_schedule": None,
             "betas": [0.0, 0.99],
             "ada": {"target": 0.6, "every": 4, "ramp_images": 500_000},
             "average": {"half_life_steps": 312.5, "ramp": 0.05},  # the EMA
@@ -97,6 +109,9 @@ class Recipe:
     def regularizers(self) -> dict[str, Regularizer]:
         """Lazy penalties, each with an update of its own, by their names in checkpoints."""
         return {}
+
+    def pairing(self) -> Pairing | None:
+        return None
 
     # Starting from trained weights.
 
@@ -126,11 +141,13 @@ class Recipe:
         from gantrain.networks.transfer import Change, load_matching
 
         fresh = {}
-        for part in ("generator", "generator_ema", "discriminator"):
+        for part in ("discriminator", "generator_ema", "generator"):
             network, kind = getattr(trainer, part), part.removesuffix("_ema")
-            arrays = source.part(part) or (
-                source.part("generator_ema") if part == "generator" else {}
-            )
+            arrays = source.part(part)
+            if not arrays and part == "generator":  # An export has only the EMA.
+                fresh[part] = fresh["generator_ema"]
+                network.load_state_dict(trainer.generator_ema.state_dict())
+                continue
             weights = {name: torch.from_numpy(array).float() for name, array in arrays.items()}
             weights.pop("example_guides", None)  # Those of the new data are kept.
             if weights:
@@ -224,6 +241,7 @@ class Recipe:
                 top_k=top_k if settings.top_k_training else None,
             ),
             class_weight=architecture.get("class_weight", 0.0),
+            pairing=self.pairing(),
             penalties=self.penalties(),
             regularizers=self.regularizers(),
             augmentation=Augmentation(settings.aug_types, fixed_prob, **architecture["ada"]),

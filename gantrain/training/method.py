@@ -18,6 +18,7 @@ class Method:
     discriminator: Discriminator
     loss: AdversarialLoss
     class_weight: float  # of the auxiliary classifier's cross-entropy, in the generator's loss
+    pairing: Pairing | None
     penalties: dict[str, Penalty]
     regularizers: dict[str, Regularizer]
     augmentation: Augmentation
@@ -30,10 +31,6 @@ class Method:
     def __post_init__(self) -> None:
         for name, regularizer in self.regularizers.items():
             regularizer.name = name
-
-    @property
-    def pairing(self) -> Pairing | None:
-        return next((p for p in self.penalties.values() if isinstance(p, Pairing)), None)
 
 
 class BuildsMethod(Protocol):

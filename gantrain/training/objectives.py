@@ -14,6 +14,7 @@ from gantrain.runtime.devices import autocast, compiled
 from gantrain.training.augment import apply_transform
 from gantrain.training.batches import MicroBatch
 from gantrain.training.method import Method
+from gantrain.training.pairing import Pairing
 from gantrain.training.regularizers import ForwardPass, Metrics, Networks, Regularizer
 
 Objective = Callable[[MicroBatch], tuple[Tensor, Metrics]]  # gives the loss, and what to log
@@ -43,8 +44,9 @@ class Objectives:
     ) -> tuple[Tensor, Metrics]:
         """If there is a `shared` list, the passes are left in it for the generator's update."""
         real = self.reals(batch)
+        codes = self.codes(batch, real)
         with torch.set_grad_enabled(shared is not None):
-            fake = self.fakes(batch, real)
+            fake = self.fakes(batch, codes)
         if shared is not None:
             shared += [real, fake]
         real, fake, auxiliary_loss = self._detached_with_logits(real, fake)
@@ -54,6 +56,8 @@ class Objectives:
         if (class_loss := self._class_loss(real, batch)) is not None:
             penalties["real_class_loss"] = class_loss
         metrics = {"discriminator_loss": loss, "real_sign": sign} | penalties
+        if codes is not None:
+            metrics["code_moments"] = Pairing.moments_of(codes)
         return sum(penalties.values(), loss + auxiliary_loss), metrics
 
     def generator(
@@ -63,9 +67,11 @@ class Objectives:
         if shared:
             real, fake = shared
         else:
-            needs_reals = needs_real_logits or "generator" in self._penalized
+            needs_reals = (
+                needs_real_logits or "generator" in self._penalized or self._method.pairing
+            )
             real = self.reals(batch) if needs_reals else ForwardPass(batch.reals, [], [])
-            fake = self.fakes(batch, real)
+            fake = self.fakes(batch, self.codes(batch, real))
         with _frozen(self._method.discriminator):
             fake, _ = self.with_logits(fake, fake.labels)
             if needs_real_logits:
@@ -94,12 +100,16 @@ class Objectives:
         self._reseed(batch, "reals")
         return self._augmented_features(batch.reals, batch.guides)
 
-    def fakes(self, batch: MicroBatch, real: ForwardPass) -> ForwardPass:
+    def codes(self, batch: MicroBatch, real: ForwardPass) -> Tensor | None:
+        pairing = self._method.pairing
+        return pairing.codes(real, batch.labels) if pairing else None
+
+    def fakes(self, batch: MicroBatch, codes: Tensor | None) -> ForwardPass:
         generator, pairing = self._method.generator, self._method.pairing
         self._reseed(batch, "fakes")
         z, labels, guides = generator.random_latents(len(batch.reals)), batch.labels, batch.guides
-        if pairing:
-            z = pairing.latents(z, real, labels)
+        if pairing and codes is not None:
+            z = pairing.latents(z, codes)
             if self._method.discriminator.code_dim:
                 labels = pairing.labels_with_code(z, labels)
         with autocast(z.device, self._precision):

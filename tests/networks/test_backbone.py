@@ -9,8 +9,9 @@ import safetensors.torch
 import timm
 import torch
 
+from gantrain.errors import UsageError
 from gantrain.networks.backbone.features import Backbone
-from gantrain.networks.backbone.pretrained import load_pretrained
+from gantrain.networks.backbone.pretrained import Pretrained, as_file, load_pretrained
 from tests.support import differing, saved, steps_saved
 
 
@@ -37,6 +38,48 @@ def test_other_families_train_from_a_torch_file(train, model):
     train(1, "--backbone", f"{model}.pth")
     train(1, "--name", "bare")
     assert differing(saved().part("generator"), saved("bare").part("generator"))
+
+
+def with_a_transformer(backbone):
+    """A file of the backbone and, beside it, a very small untrained transformer."""
+    torch.manual_seed(0)
+    transformer = Pretrained("test_vit", timm.create_model("test_vit").state_dict())
+    path = Path("both.safetensors").absolute()
+    path.write_bytes(as_file(Pretrained.joined([load_pretrained(str(backbone)), transformer])))
+    return path
+
+
+def test_a_transformers_tokens_follow_the_stages(backbone):
+    both = load_pretrained(str(with_a_transformer(backbone)))
+    first, (model, weights) = both.networks()
+    plain = timm.create_model(
+        model,
+    ).eval()
+    plain.load_state_dict(weights)
+    images, joined = torch.rand(2, 3, 160, 160), Backbone(*both, 160)
+    maps = joined(2 * images - 1)
+    torch.testing.assert_close(maps[:4], Backbone(*first, 160)(2 * images - 1))
+    mean, deviation = (torch.tensor(plain.pretrained_cfg[key]) for key in ("mean", "std"))
+    normalized = (images - mean[:, None, None]) / deviation[:, None, None]
+    blocks = plain.get_intermediate_layers(normalized, [1, 3], return_prefix_tokens=True)
+    for ours, tokens in zip(maps[4:], blocks, strict=True):
+        expected = sum(torch.nn.functional.layer_norm(x, x.shape[-1:]) for x in tokens)
+        torch.testing.assert_close(ours.flatten(2).mT, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_transformer_gets_heads_that_the_generator_learns_from(train, backbone):
+    train(1, "--backbone", backbone, "--name", "alone", "--image-size", "48x32")
+    train(1, "--backbone", with_a_transformer(backbone), "--image-size", "48x32")
+    assert "heads.6.0.weight" in differing(
+        *(saved(number=number).part("discriminator") for number in (0, 1))
+    )
+    assert differing(saved().part("generator"), saved("alone").part("generator"))
+
+
+def test_only_a_transformer_can_be_the_second_network(backbone):
+    twice = Pretrained.joined([load_pretrained(str(backbone))] * 2)
+    with pytest.raises(UsageError, match="vision transformer"):
+        Backbone(*twice, 64)
 
 
 def test_the_backbone_is_pinned_by_hash_and_not_stored(gantrain, train, backbone):

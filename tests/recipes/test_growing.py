@@ -1,17 +1,16 @@
-"""--init-from into another size, colour mode or class count, and the shipped starter."""
+"""--init-from into another size, colour mode or class count."""
 
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks.starter import packed
-from gantrain.recipes import fast
 from gantrain.runs import checkpoint
 from tests import foreign
-from tests.support import differing, draw_classes, sampler_of, saved
+from tests.support import differing, draw_classes, draw_picture, sampler_of, saved
 
 QUIETLY = ["--extractor", "none", "--num-image-tiles", 1]
 
@@ -96,42 +95,21 @@ def test_a_model_of_stylegan2_pytorch_cannot_grow(start_from):
     assert "keeps its size" in start_from(foreign.PEER_FILE, "--image-size", 64, status=2).err
 
 
-@pytest.fixture
-def starter(train, backbone, monkeypatch):
-    """Stands in for the shipped one, whose backbone would need a download."""
-    flags = ["--backbone", backbone, *QUIETLY]
-    train(1, *flags, "--name", "broad", "--image-size", 64, "--init-from", "none")
-    monkeypatch.setattr(fast, "STARTER", Path("starter.safetensors").absolute())
-    fast.STARTER.write_bytes(checkpoint.encode(packed(saved("broad"))))
-    return flags
-
-
-def test_a_new_run_takes_the_starter_at_any_size_unless_it_is_unfit_or_unwanted(
-    train, starter, pictures
-):
-    def begins_as_the_starter(name, *flags):
-        said = train(0, *starter, "--name", name, *flags).out
-        ours, theirs = (
-            saved(n).arrays["generator_ema.blocks.0.conv.weight"] for n in (name, "broad")
-        )
-        same = (
-            ours.shape == theirs.shape
-            and F.cosine_similarity(*(torch.tensor(x).flatten() for x in (ours, theirs)), 0) > 0.999
-        )
-        assert ("Starting from gantrain's pretrained weights" in said) == same
-        return same
-
-    classes = ["--conditional", "--data", draw_classes(Path("three"))]
-    assert begins_as_the_starter("a", "--image-size", "150x60", "--transparent", *classes)
-    assert begins_as_the_starter("b", "--image-size", 16, "--greyscale", "--attn-data", pictures)
-    assert not begins_as_the_starter("c", "--init-from", "none")
-    assert not begins_as_the_starter("d", "--fmap-max", 16)
-    assert not begins_as_the_starter("e", "--backbone", "none")
-
-
-def test_the_shipped_starter_is_small_and_fits_the_defaults():
-    header = checkpoint.read(fast.STARTER).header
-    settings = fast.Fast.Settings(**fast.Fast.defaults)
-    assert header.architecture["generator"]["widths"] == fast.Fast.widths(settings, 5)
-    assert header.settings == {"recipe": "fast", "backbone": settings.backbone}
-    assert fast.STARTER.stat().st_size < 10e6
+def test_the_codes_stay_white_when_the_source_saw_other_pictures(train, start_from, backbone):
+    """The source's standardisers must not replace those that the pairing was fitted with."""
+    for folder, scale in (("dim", 0.3), ("bright", 1)):
+        pixels = np.stack([draw_picture(seed, (32, 32)) for seed in range(64)]) * scale
+        np.save(f"{folder}.npy", pixels.astype(np.uint8))
+    train(0, *QUIETLY, "--backbone", backbone, "--data", "dim.npy", "--name", "dim")
+    train(0, *QUIETLY, "--backbone", backbone, "--data", "bright.npy", "--name", "bright")
+    start_from("checkpoints/dim", "--data", "bright.npy")
+    dim, bright, tuned = (
+        saved(name).part("discriminator") for name in ("dim", "bright", "default")
+    )
+    assert "standardizers.3.scale" in differing(dim, bright)
+    assert not [name for name in differing(tuned, bright) if name.startswith("standardizers")]
+    # The same whitening, up to the rotation towards the source's codes.
+    ours, theirs = (
+        saved(name).arrays["regularizers.pairing.axes"] for name in ("default", "bright")
+    )
+    np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T, atol=1e-3 * (theirs**2).max())

@@ -24,22 +24,18 @@ def reals(count, seed=0):
 
 def calibrated(data_size, labels=None, sample=None):
     classes = 0 if labels is None else labels.shape[1]
-    pairing = Pairing(
-        feature_channels=[20],
-        classes=classes,
-        codes=8,
-        noise=0.5,
-        feature_weight=1,
-        pixel_weight=1,
-        grid=2,
-    )
+    pairing = Pairing(feature_channels=[20], classes=classes, codes=8, noise=0.5)
     pairing.calibrate([sample or reals(400)], labels, data_size)
     return pairing
 
 
 def test_paired_latents_are_standard_normal_and_tell_of_their_real():
     pairing, fresh = calibrated(400), reals(4000, seed=1)
-    z, again = (pairing.latents(torch.randn(4000, 10), fresh, None) for _ in range(2))
+    for codes in pairing.codes(reals(1600, seed=2), None).split(16):
+        pairing.observe(pairing.moments_of(codes))
+    z, again = (
+        pairing.latents(torch.randn(4000, 10), pairing.codes(fresh, None)) for _ in range(2)
+    )
     torch.testing.assert_close(z.T.cov(), torch.eye(10), atol=0.15, rtol=0)
     expected = torch.tensor([0.75] * 8 + [0.0] * 2)
     torch.testing.assert_close((z * again).mean(0), expected, atol=0.07, rtol=0)
@@ -54,7 +50,8 @@ def test_a_code_does_not_give_the_class_away():
     labels = torch.eye(2).repeat(200, 1)
     sample = reals(400)
     sample.images.add_(5 * labels[:, :1, None, None])
-    z = calibrated(400, labels, sample).latents(torch.randn(400, 8), sample, labels)
+    pairing = calibrated(400, labels, sample)
+    z = pairing.latents(torch.randn(400, 8), pairing.codes(sample, labels))
     assert (z[0::2].mean(0) - z[1::2].mean(0)).abs().max() < 0.4
 
 
@@ -66,9 +63,29 @@ def test_aligned_codes_agree_with_those_of_other_axes():
     torch.testing.assert_close(offsets @ pairing.axes, offsets @ theirs, atol=1e-3, rtol=0)
 
 
-def test_the_pull_is_towards_ones_own_real():
-    pairing, real = calibrated(400), reals(8)
-    assert pairing(real, real) == 0 and pairing(real, reals(8, seed=1)) > 1
+@pytest.mark.parametrize("size", [2, 4, 16])
+def test_latents_are_standard_normal_at_any_micro_batch_size_though_the_features_drift(size):
+    pairing, latents = calibrated(400), []
+    for step in (1.5 * pairing.codes(reals(8000, seed=1), None) + 2).split(16):
+        parts = step.split(size)
+        latents += [pairing.latents(torch.randn(size, 8), codes) for codes in parts]
+        pairing.observe(torch.stack([pairing.moments_of(codes) for codes in parts]).mean(0))
+    z = torch.cat(latents)[2000:]
+    assert z.mean(0).abs().max() < 0.1 and (z.std(0) - 1).abs().max() < 0.1
+    assert z.pow(4).mean().item() == pytest.approx(3, abs=0.3)
+
+
+def test_a_step_takes_in_the_codes_of_all_its_micro_batches(make_trainer):  # noqa: F811
+    def moments(**flags):
+        trainer = make_trainer("fast", backbone="none", **flags)
+        pairing = trainer.method.pairing
+        pairing.axes.copy_(torch.eye(*pairing.axes.shape))
+        assert "code_moments" not in trainer.train(reals_for(trainer))
+        return pairing.moments
+
+    whole = moments(batch_size=8)
+    assert whole[1].abs().min() > 0
+    torch.testing.assert_close(moments(batch_size=2, gradient_accumulate_every=4), whole)
 
 
 def test_a_pair_is_augmented_alike(make_trainer):  # noqa: F811
@@ -76,7 +93,8 @@ def test_a_pair_is_augmented_alike(make_trainer):  # noqa: F811
     [batch] = trainer.micro_batches(reals_for(trainer))
     trainer.objectives._generate = lambda *inputs: batch.reals
     real = trainer.objectives.reals(batch)
-    assert torch.equal(trainer.objectives.fakes(batch, real).features[0], real.features[0])
+    fake = trainer.objectives.fakes(batch, trainer.objectives.codes(batch, real))
+    assert torch.equal(fake.features[0], real.features[0])
     assert not torch.equal(real.features[0], batch.reals)
 
 

@@ -3,6 +3,7 @@
 import difflib
 import json
 import pickle
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from gantrain.config.location import names_a_file
 from gantrain.config.method import BACKBONE_FLAG, backbone_download_hints
-from gantrain.config.resolve import names_a_file
 from gantrain.errors import UsageError
 from gantrain.runtime.downloads import from_hub
 
@@ -20,14 +21,36 @@ _COMMON_MODELS = ("resnet18", "resnet34", "resnet50")
 
 
 class Pretrained(NamedTuple):
-    model: str  # timm's name for the architecture
-    weights: dict[str, Tensor]
+    """One network, or several that work side by side."""
+
+    model: str  # timm's names for the architectures, joined by +
+    weights: dict[str, Tensor]  # Those of the second network start with one +, and so on.
+
+    @classmethod
+    def joined(cls, networks: Sequence["Pretrained"]) -> "Pretrained":
+        weights = {
+            "+" * place + name: tensor
+            for place, network in enumerate(networks)
+            for name, tensor in network.weights.items()
+        }
+        return cls("+".join(network.model for network in networks), weights)
+
+    def networks(self) -> list["Pretrained"]:
+        return [
+            Pretrained(
+                model,
+                {name[place:]: x for name, x in self.weights.items() if name.count("+") == place},
+            )
+            for place, model in enumerate(self.model.split("+"))
+        ]
 
 
 def load_pretrained(backbone: str) -> Pretrained:
     if names_a_file(backbone):
         return _from_file(Path(backbone))
-    return Pretrained(backbone, read_weights(_from_hub(backbone))[0])
+    return Pretrained.joined(
+        [Pretrained(model, read_weights(_from_hub(model))[0]) for model in backbone.split("+")]
+    )
 
 
 def as_file(pretrained: Pretrained) -> bytes:
@@ -36,14 +59,12 @@ def as_file(pretrained: Pretrained) -> bytes:
 
 
 def _from_file(path: Path) -> Pretrained:
-    import timm
-
     weights, metadata = read_weights(path)
     named = [metadata.get("timm_model"), path.stem]
     with suppress(OSError, ValueError, KeyError, TypeError):
         named.append(json.loads(path.with_name("config.json").read_bytes())["architecture"])
     for model in (*filter(None, named), *_COMMON_MODELS):
-        if timm.is_model(model) and _fits(model, weights):
+        if all(_fits(*network) for network in Pretrained(model, weights).networks()):
             return Pretrained(model, weights)
     raise UsageError(
         f"Cannot tell which network the weights in {path} belong to.\n"
@@ -54,6 +75,8 @@ def _from_file(path: Path) -> Pretrained:
 def _fits(model: str, weights: dict[str, Tensor]) -> bool:
     import timm
 
+    if not timm.is_model(model):  # timm would take other text for a place to download from.
+        return False
     try:
         with torch.device("meta"):
             wanted = timm.create_model(model).state_dict()

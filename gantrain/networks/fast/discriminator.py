@@ -32,10 +32,10 @@ class FastDiscriminator(Discriminator):
         guided: bool,
         pixel_width: int,  # of the pixel head's first layer, doubling from there
         most_pixel_width: int,
-        patch_widths: list[int],  # for each of the backbone's maps, the finest first
+        patch_widths: list[int],  # for each of the backbone's maps
         position_grid: int = 0,  # the side of each patch head's position embeddings, if any
         code_dim: int = 0,
-        has_classifier: bool = False,  # a linear one, on the backbone's two deepest maps
+        has_classifier: bool = False,  # a linear one, on all but the backbone's finest stages
         backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class FastDiscriminator(Discriminator):
         self.position_embeddings = nn.ParameterList(
             torch.zeros(1, width, position_grid, position_grid) for width in widths if position_grid
         )
-        self._classified_channels = inputs[-2:]
+        self._classified_channels = inputs[max(backbone.stages - 2, 0) :] if backbone else []
         weight = torch.zeros(classes, sum(self._classified_channels))
         self.classifier = nn.Parameter(weight) if has_classifier else None
 
@@ -99,7 +99,8 @@ class FastDiscriminator(Discriminator):
     def class_logits(self, features: Features) -> Tensor | None:
         if self.classifier is None:
             return None
-        maps = zip(features[-2:], self._classified_channels, strict=True)
+        counts = self._classified_channels
+        maps = zip(features[-len(counts) :], counts, strict=True)
         pooled = [x[:, :count].float().mean((2, 3)) for x, count in maps]  # without the guide
         return _CLASSIFIER_GAIN * F.linear(torch.cat(pooled, 1), self.classifier)
 

@@ -21,6 +21,7 @@ from gantrain.networks.ops.shapes import Pyramid, area_resized, wrapped
 from gantrain.runtime.devices import full_precision
 
 _GATE_DISTANCE = 4  # A map gates the channels of the one that is this many levels above it.
+POOLED_SIDE = 4  # of the map that a gate reads
 _CLASS_DIM = 32
 # Folds nearest upsampling and a 3-tap kernel into a 4-tap transposed kernel, in 1D and 2D.
 _ROW_TAPS = ((0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
@@ -39,10 +40,13 @@ class FastGenerator(Generator):
         resize: bool = False,  # from the last map to the image, which is otherwise cropped
         coarse_outputs: Sequence[int] = (),  # levels that were the last before the model grew
         class_gain: float = 1 / 8,  # If classes start too strong, the latent is ignored.
+        residual_levels: int = 0,  # So many blocks, from the first, have a second convolution.
+        mapping_width: int = 0,  # With 0, the latent enters only at the first map.
         **spec: Any,
     ) -> None:
         pyramid = Pyramid.of(len(widths), image_size, first_map)
-        super().__init__(image_size=str(pyramid.image), **spec)
+        num_ws = len(widths) if mapping_width else 1
+        super().__init__(image_size=str(pyramid.image), num_ws=num_ws, **spec)
         self.pyramid, self.resize, self.class_gain = pyramid, resize, class_gain
         if coarse_outputs and pyramid.image.area <= 256**2:
             self.calibration_batch_size = 32  # as before it grew, so that its pictures are the same
@@ -51,10 +55,13 @@ class FastGenerator(Generator):
         # The stem never sees the class. If it did, it could collapse to one picture per class.
         self.stem = nn.Linear(self.latent_dim, pyramid.first_map.area * 2 * widths[0], bias=False)
         self.stem_activation = GatedNorm(widths[0])
+        self.mapping = _mapping(self.latent_dim, mapping_width) if mapping_width else None
         self.blocks = nn.ModuleList(
             Block(
                 *widths[level - 1 : level + 1],
                 class_dim=class_dim,
+                style_dim=mapping_width,
+                residual=level <= residual_levels,
                 guided=self.example_guides is not None,
                 wrap=self.tileable,
                 noise_shape=pyramid.shape_at(level) if level < len(widths) - 1 else None,
@@ -68,12 +75,12 @@ class FastGenerator(Generator):
         )
 
     def styles(self, z: Tensor, labels: Tensor | None = None, truncation: float = 1.0) -> Tensor:
-        """One w: the normalised latent, followed by the class embedding."""
+        """Each level's w is the normalised latent, followed by the class embedding."""
         w = unit_rms(z) * truncation
         if self.embedding is not None:
             assert labels is not None
             w = torch.cat([w, labels @ self.embedding], 1)
-        return w[:, None]
+        return w[:, None].expand(-1, self.num_ws, -1)
 
     def render(self, ws: Tensor, guides: Tensor | None) -> Tensor:
         if guides is not None:
@@ -91,15 +98,17 @@ class FastGenerator(Generator):
         return self.pyramid.to_image(image, resize=self.resize)
 
     def feature_maps(self, ws: Tensor, guides: Tensor | None) -> list[Tensor]:
-        z, embedded_class = ws[:, 0, : self.latent_dim], ws[:, 0, self.latent_dim :]
+        ws = ws.expand(-1, self.pyramid.levels, -1).transpose(0, 1)
+        zs, classes = ws[:, :, : self.latent_dim], ws[1:, :, self.latent_dim :]
         if self.classes:
-            embedded_class = self.class_gain * embedded_class
-        x = self.stem(z).unflatten(1, (*self.pyramid.shape_at(0), -1)).permute(0, 3, 1, 2)
+            classes = self.class_gain * classes
+        styles = self.mapping(zs[1:]) if self.mapping else zs[1:]
+        x = self.stem(zs[0]).unflatten(1, (*self.pyramid.shape_at(0), -1)).permute(0, 3, 1, 2)
         maps = [self.stem_activation(x)]
-        for block in self.blocks:
+        for block, style, embedded_class in zip(self.blocks, styles, classes, strict=True):
             assert isinstance(block, Block)
             noise = None if block.noise_strength is None else self.noise(block.noise, x.shape[0])
-            x = block(maps[-1], embedded_class, guides, noise)
+            x = block(maps[-1], style, embedded_class, guides, noise)
             if (source := len(maps) - _GATE_DISTANCE) >= 0:
                 x = x * self.gates[source](maps[source])
             maps.append(x)
@@ -115,7 +124,8 @@ class FastGenerator(Generator):
             norm.momentum = 0.0
 
     def normalized_weights(self) -> list[nn.Parameter]:
-        return [self.stem.weight, *(block.conv.weight for block in self.blocks)]  # type: ignore[list-item, union-attr]
+        convs = [part.conv for part in self.modules() if isinstance(part, Block | Residual)]
+        return [layer.weight for layer in (self.stem, *convs)]  # type: ignore[misc]
 
     @torch.no_grad()
     def rescale_normalized_weights(self, rms: float) -> None:
@@ -132,8 +142,14 @@ class FastGenerator(Generator):
 _upsample_image = partial(F.interpolate, scale_factor=2, mode="bilinear")
 
 
+def _mapping(latent_dim: int, width: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(latent_dim, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()
+    )
+
+
 class Block(nn.Module):
-    """Upsample, convolve, add guide and noise, normalise, and gate."""
+    """Upsample, convolve, add guide and noise, normalise, shift by style and class, and gate."""
 
     noise: Tensor
 
@@ -143,6 +159,8 @@ class Block(nn.Module):
         outputs: int,
         *,
         class_dim: int,
+        style_dim: int,
+        residual: bool,
         guided: bool,
         wrap: bool,
         noise_shape: tuple[int, int] | None,  # None in the last block, where noise would be visible
@@ -155,16 +173,40 @@ class Block(nn.Module):
         self.class_shift = nn.Linear(class_dim, 2 * outputs, bias=False) if class_dim else None
         self.guidance = Guidance(2 * outputs, wrap) if guided else None
         self.activation = GatedNorm(outputs)
+        self.style_shift = nn.Linear(style_dim, 2 * outputs, bias=False) if style_dim else None
+        if self.style_shift:
+            nn.init.zeros_(self.style_shift.weight)
+        self.residual = Residual(outputs, wrap) if residual else None
 
     def forward(
-        self, x: Tensor, embedded_class: Tensor, guides: Tensor | None, noise: Tensor | None
+        self,
+        x: Tensor,
+        style: Tensor,
+        embedded_class: Tensor,
+        guides: Tensor | None,
+        noise: Tensor | None,
     ) -> Tensor:
         x = wrapped(partial(upsample_and_convolve, weight=self.conv.weight), x, self.wrap)
         if self.guidance:
             x = self.guidance(x, guides)
         if noise is not None and self.noise_strength is not None:
             x = torch.addcmul(x, noise.to(x.dtype), self.noise_strength.to(x.dtype))
-        return self.activation(x, self.class_shift(embedded_class) if self.class_shift else None)
+        shift = self.style_shift(style) if self.style_shift else None
+        if self.class_shift:
+            by_class = self.class_shift(embedded_class)
+            shift = by_class if shift is None else shift + by_class
+        x = self.activation(x, shift)
+        return self.residual(x) if self.residual else x
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int, wrap: bool) -> None:
+        super().__init__()
+        self.conv, self.wrap = nn.Conv2d(width, 2 * width, 3, padding=1, bias=False), wrap
+        self.activation = GatedNorm(width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.activation(wrapped(self.conv, x, self.wrap))
 
 
 def plain_upsample_and_convolve(x: Tensor, weight: Tensor) -> Tensor:
@@ -226,11 +268,11 @@ class Gate(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.squeeze = nn.Linear(4 * 4 * inputs, outputs)
+        self.squeeze = nn.Linear(POOLED_SIDE**2 * inputs, outputs)
         self.excite = nn.Linear(outputs, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        pooled = area_resized(x, (4, 4)).permute(0, 2, 3, 1).flatten(1)
+        pooled = area_resized(x, (POOLED_SIDE,) * 2).permute(0, 2, 3, 1).flatten(1)
         with full_precision(x.device):  # Casting these small weights would cost more kernels.
             factors = self.excite(F.silu(self.squeeze(pooled.float()))).sigmoid()
         return factors.to(x.dtype)[:, :, None, None]

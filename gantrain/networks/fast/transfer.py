@@ -1,13 +1,14 @@
-"""Carrying the `fast` networks' weights over to another size, colour mode or class count."""
+"""Carrying the `fast` networks' weights over to another size, width, colour mode or class count."""
 
 import copy
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from gantrain.networks.build import build_generator
 from gantrain.networks.fast.discriminator import FastDiscriminator
-from gantrain.networks.fast.generator import FastGenerator
+from gantrain.networks.fast.generator import POOLED_SIDE, FastGenerator
 from gantrain.networks.ops.shapes import resized
 from gantrain.networks.transfer import Change, Weights, load_matching, resized_maps, with_length
 from gantrain.runtime.seeding import seeded
@@ -35,16 +36,52 @@ def generator_weights(old: Weights, generator: FastGenerator, change: Change) ->
     for name in fresh.keys() - old.keys():
         if "class_shift" in name:  # Zero, so that labels have no effect at first.
             weights[name] = torch.zeros_like(fresh[name])
-    if now.levels < before.levels:
+    for name in weights.keys() & fresh.keys():
+        if weights[name].shape != fresh[name].shape and not name.endswith(".noise"):
+            groups = _channel_groups(name, now.first_map.area)
+            weights[name] = _with_width(weights[name], fresh[name], *groups)
+    widths = zip(change.old["widths"], change.new["widths"], strict=False)
+    is_narrower = any(new < was for was, new in widths)
+    if now.levels < before.levels or (now.levels == before.levels and is_narrower):
         weights |= _fitted_output(old, weights, generator, change)
     return weights
+
+
+def _channel_groups(name: str, positions: int) -> tuple[int, int]:
+    """How many runs of a layer's channels lie along its tensor's first axis, and its second."""
+    if name == "stem.weight":
+        return 2 * positions, 1
+    if name.endswith("squeeze.weight"):
+        return 1, POOLED_SIDE**2
+    return 2 if name.startswith(("blocks.", "stem_activation.")) else 1, 1  # values, then gates
+
+
+def _with_width(
+    old: Tensor, fresh: Tensor, output_groups: int = 1, input_groups: int = 1
+) -> Tensor:
+    """`old` in the shape of `fresh`, without its last channels or with more.
+
+    The old outputs ignore the new inputs, so a widened network computes what it did before.
+    """
+    was, now = (
+        x.reshape(output_groups, len(x) // output_groups, input_groups, -1, x[0].shape[1:].numel())
+        if x.ndim > 1
+        else x.reshape(output_groups, -1, 1, 1, 1)
+        for x in (old, fresh.clone())
+    )
+    if fresh.ndim > 1 and fresh.any():
+        now *= old.std() / fresh.std()
+    outputs, inputs = (min(was.shape[axis], now.shape[axis]) for axis in (1, 3))
+    now[:, :outputs] = 0
+    now[:, :outputs, :, :inputs] = was[:, :outputs, :, :inputs]
+    return now.reshape(fresh.shape)
 
 
 @torch.no_grad()
 def _fitted_output(
     old: Weights, weights: Weights, generator: FastGenerator, change: Change
 ) -> Weights:
-    """An output layer for a level that had none, by least squares against the old pictures."""
+    """The output layer that comes closest to the old pictures, by least squares."""
     with seeded("fitting an output layer"):
         teacher = build_generator({"generator": change.old})
         student = copy.deepcopy(generator).cpu()
@@ -70,7 +107,7 @@ def _fitted_output(
     gram.diagonal().add_(1e-2 * gram.diagonal().mean())
     solution = torch.linalg.solve(gram, patches.T @ targets)
     return {
-        "to_image.weight": solution[:-1].T.unflatten(1, (-1, 3, 3)),
+        "to_image.weight": weights["to_image.weight"] + solution[:-1].T.unflatten(1, (-1, 3, 3)),
         "to_image.bias": weights["to_image.bias"] + solution[-1],
     }
 
@@ -78,24 +115,28 @@ def _fitted_output(
 def discriminator_weights(
     old: Weights, discriminator: FastDiscriminator, change: Change
 ) -> Weights:
-    fresh, weights = discriminator.state_dict(), dict(old)
+    fresh = {name: tensor.cpu() for name, tensor in discriminator.state_dict().items()}
+    # The standardisers have been fitted to the new data, and the pairing to what they give.
+    weights = old | {name: x for name, x in fresh.items() if name.startswith("standardizers.")}
     old_shared, shared = (1 + side.get("code_dim", 0) for side in (change.old, change.new))
     for number, head in enumerate(discriminator.heads):
-        first, last = (f"heads.{number}.{n}" for n in (0, 2 * len(list(head.children())) - 2))
-        weight, wanted = old[f"{first}.weight"], fresh[f"{first}.weight"].shape[1]
-        weights[f"{first}.weight"] = (
-            with_length(weight, 1, wanted) if number else change.input_channels(weight)
-        )
-        # A pixel head of another depth has no output layer in this place.
-        if (
-            f"{last}.weight" in old
-            and old[f"{last}.weight"].shape[1:] == fresh[f"{last}.weight"].shape[1:]
-        ):
-            for name in (f"{last}.weight", f"{last}.bias"):
-                rows = torch.cat(
-                    [with_length(old[name][:old_shared], 0, shared), old[name][old_shared:]]
-                )
-                weights[name] = change.by_class(rows, 0 * fresh[name], 0, shared)
+        *hidden, last = (f"heads.{number}.{name}" for name, _ in head.named_children())
+        if (first := f"{hidden[0]}.weight") not in old:
+            continue
+        if not number:
+            weights[first] = change.input_channels(old[first])
+        for name in (f"{layer}.{part}" for layer in (*hidden, last) for part in ("weight", "bias")):
+            # In a pixel head of another depth, another kind of layer is in this place.
+            weight = name.replace(".bias", ".weight")
+            if weight not in old or old[weight].shape[2:] != fresh[weight].shape[2:]:
+                weights.pop(name, None)
+                continue
+            if name.startswith(f"{last}."):
+                rows = old[name].tensor_split([old_shared])
+                rows = torch.cat([with_length(rows[0], 0, shared), rows[1]])
+                blank = rows.new_zeros(len(fresh[name]), *rows.shape[1:])
+                weights[name] = change.by_class(rows, blank, 0, shared)
+            weights[name] = _with_width(weights[name], fresh[name])
     if "classifier" in old and "classifier" in fresh:
         weights["classifier"] = change.by_class(old["classifier"], fresh["classifier"], 0)
     return weights
