@@ -12,17 +12,18 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gantrain.errors import UsageError
-from gantrain.inference.interpolate import Loop
-from gantrain.inference.model import Model
+from gantrain.inference.interpolate import Interpolation
 from gantrain.inference.pictures import png
+from gantrain.inference.request import PictureRequest
+from gantrain.inference.selection import Selection
 from gantrain.inference.sheets import sprite_sheet
-from gantrain.inference.spec import PictureSpec
 from gantrain.inference.video import VideoWriter
 from gantrain.runs import checkpoint
 from gantrain.studio.explorer import Explorer, appearance
@@ -72,14 +73,13 @@ class Collection:
         return _zip("starred.zip", (File(f"{s.id}.png", saved.picture(s.id)) for s in stars))
 
     def sheet(self, query: GroupQuery) -> File:
-        model, specs = self._specs(self._stars(query, _MAX_PICTURES))
-        pixels, atlas = sprite_sheet(model, specs, "sprites.png")
+        pixels, atlas = sprite_sheet(self._select(self._stars(query, _MAX_PICTURES)), "sprites.png")
         atlas_file = File("sprites.json", json.dumps(atlas, indent=2).encode())
         return _zip("sprites.zip", [File("sprites.png", png(pixels)), atlas_file])
 
     def video(self, query: VideoQuery, job: Job) -> None:
-        model, specs = self._specs(self._stars(query, _MAX_KEYFRAMES))
-        loop = Loop(model, specs)
+        keyframes = self._select(self._stars(query, _MAX_KEYFRAMES))
+        loop, model = Interpolation(keyframes), keyframes.model
 
         def frames() -> Iterator[np.ndarray]:
             for index, frame in enumerate(loop.frames()):
@@ -109,18 +109,23 @@ class Collection:
             )
         return stars
 
-    def _specs(self, stars: list[Star]) -> tuple[Model, list[PictureSpec]]:
+    def _select(self, stars: list[Star]) -> Selection:
         model, first = self._explorer.model(stars[0].spec), stars[0].spec
         if model.metadata["weights"] != stars[0].weights:
             raise UsageError(
                 f"Checkpoint {first.checkpoint} has been replaced since these pictures were "
                 "starred. They can still be downloaded as PNGs."
             )
-        queries = [star.spec for star in stars]
-        if not _are_plain_seeds(stars):
-            place = first.model_dump(include={"run", "checkpoint"})
-            queries = [PictureQuery(**place, latent=star.id) for star in stars]
-        return model, [self._explorer.spec(model, query) for query in queries]
+        return Selection(model, self._request(stars, model.header))
+
+    def _request(self, stars: list[Star], header: checkpoint.Header) -> PictureRequest:
+        """By their seeds if nothing else sets them apart, and otherwise by their latent files."""
+        settings = {(star.spec.class_index, star.spec.truncation) for star in stars}
+        if len(settings) == 1 and all(star.spec.is_plain_seed for star in stars):
+            requests = [self._explorer.request(star.spec, header) for star in stars]
+            return replace(requests[0], seeds=tuple(request.seeds[0] for request in requests))
+        saved = self._explorer.saved(stars[0].spec.run)
+        return PictureRequest.parse(latents=[saved.latent_path(star.id) for star in stars])
 
     def _describe(self, stars: list[Star]) -> dict[str, Any]:
         first, header = stars[0], self._header(stars[0])
@@ -146,14 +151,7 @@ class Collection:
         return None
 
     def _commands(self, stars: list[Star], header: checkpoint.Header) -> dict[str, str]:
-        first, saved = stars[0].spec, self._explorer.saved(stars[0].spec.run)
-        source: dict[str, Any] = {"latents": [str(saved.latent_path(star.id)) for star in stars]}
-        if _are_plain_seeds(stars):
-            source = {
-                "seeds": [star.spec.seed for star in stars],
-                "class_": dict(enumerate(header.classes)).get(first.class_index),  # type: ignore[arg-type]
-                "trunc_psi": first.truncation,
-            }
+        first, source = stars[0].spec, self._request(stars, header).flags
 
         def command(verb: str, **flags: Any) -> str:
             return self._explorer.command_on(first, header, verb, **source, **flags)
@@ -167,12 +165,6 @@ class Collection:
 
 def _group_id(star: Star) -> str:
     return f"{star.spec.checkpoint}-{star.weights}"
-
-
-def _are_plain_seeds(stars: list[Star]) -> bool:
-    """Whether one --seeds names them all. If not, their latent files do."""
-    settings = {(star.spec.class_index, star.spec.truncation) for star in stars}
-    return len(settings) == 1 and all(star.spec.is_plain_seed for star in stars)
 
 
 def _zip(name: str, files: Iterable[File]) -> File:

@@ -14,13 +14,14 @@ import numpy as np
 
 from gantrain.errors import GantrainError, UsageError
 from gantrain.evaluation.evaluator import Evaluator, open_evaluator
-from gantrain.inference.latent_file import encode_latent, read_latent
-from gantrain.inference.model import Model
+from gantrain.inference.latent_file import encode_latent
+from gantrain.inference.model import Model, Picture
 from gantrain.inference.outputs import as_text
 from gantrain.inference.pictures import png, to_array
 from gantrain.inference.project import project
-from gantrain.inference.spec import DEFAULT_SPREAD, PictureSpec
-from gantrain.recipes.registry import RecipeChoice, find_recipe, generator_factory
+from gantrain.inference.request import MAX_SEED, PictureRequest
+from gantrain.inference.selection import Selection
+from gantrain.recipes.registry import RecipeChoice, find_recipe
 from gantrain.runs import checkpoint
 from gantrain.studio.jobs import File, Job
 from gantrain.studio.queries import CommandQuery, ModelQuery, PictureQuery
@@ -70,8 +71,7 @@ class Explorer:
         key = path, modified(path)
         if not (model := self._models.pop(key, None)):
             loaded = checkpoints.load(query.checkpoint)
-            recipe = self._recipe_of(loaded.checkpoint.header)
-            model = Model(loaded, generator_factory(recipe), self._device)
+            model = Model(loaded, self._device, recipe=self._recipe_of(loaded.checkpoint.header))
         self._models = dict([*self._models.items(), (key, model)][-_CACHED_MODELS:])
         return model
 
@@ -89,24 +89,27 @@ class Explorer:
     def direction_count(self, query: ModelQuery) -> int:
         return min(_DIRECTION_SLIDERS, self.with_model(query, lambda model: len(model.directions)))
 
-    def spec(self, model: Model, query: PictureQuery) -> PictureSpec:
-        source = query.seed
-        return PictureSpec(
-            read_latent(self.saved(query.run).latent_path(str(query.latent)), model)
-            if source is None
-            else source,
-            class_name=_class_name(model, query),
-            truncation=query.truncation,
-            variation=query.variation,
-            spread=DEFAULT_SPREAD if query.spread is None else query.spread,
-            mix_seed=query.mix,
+    def request(self, query: PictureQuery, header: checkpoint.Header) -> PictureRequest:
+        latent = query.latent and self.saved(query.run).latent_path(query.latent)
+        sources = {"seeds": query.seed, "latents": latent}
+        if query.variation is not None:
+            around = latent or query.seed
+            sources = {"around": around, "seeds": query.variation, "spread": query.spread}
+        return PictureRequest.parse(
+            **sources,
+            class_=_class_name(header, query),
+            trunc_psi=query.truncation,
+            edit=query.edit,
+            mix_seeds=query.mix,
             mix_from=query.mix_from,
-            edits=query.edits,
         )
+
+    def _select(self, model: Model, query: PictureQuery) -> Picture:
+        return Selection(model, self.request(query, model.header))[0]
 
     def picture(self, query: PictureQuery) -> File:
         def generate(model: Model) -> File:
-            spec = self.spec(model, query)
+            spec = self._select(model, query)
             (picture,) = model.pictures([spec])
             return File(f"{spec.name}.png", png(picture, model.picture_metadata(spec)))
 
@@ -116,46 +119,36 @@ class Explorer:
         """A grid's picture. Its neighbours are generated along, at a third of the cost each."""
 
         def generate(model: Model) -> bytes:
-            spec = self.spec(model, query)
-            if not isinstance(spec.source, int):
-                raise UsageError("A grid holds seeds, not latents.")
+            request, seed = self.request(query, model.header), query.seed
+            if seed is None or not query.is_plain_seed:
+                raise UsageError("A grid holds plain seeds.")
             area = model.generator.width * model.generator.height
             size = max(1, min(_MAX_TILE_BATCH, _TILE_BATCH_PIXELS // area))
-            first = spec.source - spec.source % size
-            key = model.path, model.metadata["weights"], replace(spec, source=first)
+            first = seed - seed % size
+            request = replace(request, seeds=(range(first, min(first + size, MAX_SEED + 1)),))
+            key = model.path, model.metadata["weights"], request
             if key not in self._tiles:
-                seeds = range(first, min(first + size, 2**32))
-                specs = [replace(spec, source=seed) for seed in seeds]
-                batch = list(map(png, model.pictures(specs), map(model.picture_metadata, specs)))
-                self._tiles = dict([*self._tiles.items(), (key, batch)][-_CACHED_TILE_BATCHES:])
-            return self._tiles[key][spec.source - first]
+                batch = Selection(model, request)
+                tiles = list(map(png, batch.pictures(), map(model.picture_metadata, batch)))
+                self._tiles = dict([*self._tiles.items(), (key, tiles)][-_CACHED_TILE_BATCHES:])
+            return self._tiles[key][seed - first]
 
         return self.with_model(query, generate)
 
     def command(self, query: CommandQuery) -> str:
-        model = self.model(query)
-        if query.count is None or query.seed is None:
-            spec = self.with_model(query, lambda model: self.spec(model, query))
-            return self.command_on(query, model.header, "generate", *spec.flags())
-        return self.command_on(
-            query,
-            model.header,
-            "generate",
-            seeds=f"{query.seed}-{query.seed + query.count - 1}",
-            class_=_class_name(model, query),
-            trunc_psi=query.truncation,
-        )
+        header = self.model(query).header
+        request = self.request(query, header)
+        if query.count and query.seed is not None:
+            request = replace(request, seeds=(range(query.seed, query.seed + query.count),))
+        sheet = bool(request.mix_seeds) or None  # Unlike a table of mixes, it has no headings.
+        return self.command_on(query, header, "generate", **request.flags, sheet=sheet)
 
     def command_on(
-        self, query: ModelQuery, header: checkpoint.Header, verb: str, /, *words: str, **flags: Any
+        self, query: ModelQuery, header: checkpoint.Header, verb: str, /, **flags: Any
     ) -> str:
+        name, recipe = self.runs.location(query.run).name, self._recipe_of(header)
         return self.runs.command(
-            verb,
-            *words,
-            name=self.runs.location(query.run).name,
-            load_from=query.checkpoint,
-            recipe=self._recipe_of(header),
-            **flags,
+            verb, name=name, load_from=query.checkpoint, recipe=recipe, **flags
         )
 
     def saved(self, run: str) -> SavedFiles:
@@ -168,7 +161,7 @@ class Explorer:
             identity = query.model_dump_json(exclude={"run"}) + model.metadata["weights"]
             label = "picture" if query.seed is None else f"seed_{query.seed}"
             stem = f"{label}-{_short_hash(identity.encode())}"
-            content = encode_latent(model.latent(self.spec(model, query)), model.metadata)
+            content = encode_latent(model.latent(self._select(model, query)), model.metadata)
             self.saved(query.run).write_latent(stem, content)
             return stem
 
@@ -187,7 +180,7 @@ class Explorer:
                     model,
                     path,
                     steps=_PROJECTION_STEPS,
-                    class_name=_class_name(model, query),
+                    class_name=_class_name(model.header, query),
                     backbone=self._backbone,
                     progress=progress,
                 )
@@ -200,7 +193,7 @@ class Explorer:
 
     def nearest_real(self, query: PictureQuery) -> dict[str, Any]:
         def generate(model: Model) -> tuple[checkpoint.Header, np.ndarray]:
-            return model.header, next(model.pictures([self.spec(model, query)]))
+            return model.header, next(model.pictures([self._select(model, query)]))
 
         header, picture = self.with_model(query, generate)
         # The first search reads the whole data set, and the sliders must not wait for that.
@@ -232,12 +225,12 @@ def appearance(model: Model) -> dict[str, Any]:
     return {name: getattr(model.generator, name) for name in names}
 
 
-def _class_name(model: Model, query: ModelQuery) -> str | None:
+def _class_name(header: checkpoint.Header, query: ModelQuery) -> str | None:
     if query.class_index is None:
         return None
-    if query.class_index >= len(model.classes):
+    if query.class_index >= len(header.classes):
         raise UsageError(f"This model has no class {query.class_index}. Choose another.")
-    return model.classes[query.class_index]
+    return header.classes[query.class_index]
 
 
 def _short_hash(content: bytes) -> str:

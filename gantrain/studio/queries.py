@@ -4,8 +4,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-_EDIT = r"[0-9]{1,3}:[+-]?[0-9](\.[0-9]{1,4})?"
-
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Index = Annotated[int, Field(ge=0, lt=10**9)]
 # It becomes part of a file's name, so it can hold no separator and no dot.
@@ -22,14 +20,14 @@ class ModelQuery(RunQuery):
 
 
 class PictureQuery(ModelQuery):
-    """A `PictureSpec` as the page writes it."""
+    """A picture as the page's address and a star name it."""
 
     seed: Seed | None = None
     latent: SavedId | None = None
     truncation: float | None = Field(None, ge=-4, le=4)
     variation: Seed | None = None
     spread: float | None = Field(None, ge=0, le=1)
-    edit: str | None = Field(None, pattern=rf"^{_EDIT}(,{_EDIT}){{0,31}}$")
+    edit: str | None = Field(None, max_length=400)
     mix: Seed | None = None
     mix_from: Index | None = None
 
@@ -38,11 +36,6 @@ class PictureQuery(ModelQuery):
         if (self.seed is None) == (self.latent is None):
             raise ValueError("give either a seed or a latent")
         return self
-
-    @property
-    def edits(self) -> tuple[tuple[int, float], ...]:
-        parts = (part.split(":") for part in self.edit.split(",")) if self.edit else ()
-        return tuple((int(direction), float(amount)) for direction, amount in parts)
 
     @property
     def is_plain_seed(self) -> bool:

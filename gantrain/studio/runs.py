@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.command_line import format_command
 from gantrain.config.location import RunLocation
-from gantrain.errors import GantrainError, UsageError
+from gantrain.errors import GantrainError, UsageError, as_flags, command, spell
 from gantrain.reporting.overview import overview
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.reporting.thumbnails import subsample
@@ -73,10 +72,10 @@ class Runs:
     def folder(self, name: str) -> RunFolder:
         return RunFolder(self.location(name))
 
-    def command(self, verb: str, /, *words: str, **flags: Any) -> str:
+    def command(self, verb: str, /, **flags: Any) -> str:
         """A command that works in the folder where the studio was started."""
         folders = {k: path for k, path in self._folders.items() if path != getattr(RunLocation, k)}
-        return format_command(verb, *words, name=flags.pop("name", None), **folders, **flags)
+        return spell(command(verb, name=flags.pop("name", None), **folders, **flags), as_flags)
 
     def listing(self) -> dict[str, Any]:
         """A card for each run: those in training first, and otherwise the newest first."""
@@ -87,7 +86,7 @@ class Runs:
         runs.sort(key=lambda run: (_ORDER.get(run["state"], 0), -run["modified"], run["name"]))
         return {
             "folder": self._folders["models_dir"],
-            "train_command": self.command("", data="./images"),
+            "train_command": self.command("train", data="./images"),
             "runs": [{key: run.get(key) for key in _CARD_KEYS} for run in runs],
         }
 

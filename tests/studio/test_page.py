@@ -127,8 +127,8 @@ def test_exploring_gives_the_picture_of_the_command_on_screen(page, visit, add_r
         }"""
     )
     stage, command = page.locator(".stage"), page.locator(".inspector code")
-    words = "--around 4 --spread 0.6 --seeds 2 --class tulips --trunc-psi 0.9 --edit 1:+2.5"
-    expect(command).to_contain_text(f"{words} --mix-seeds 3")
+    words = "--seeds 2 --class tulips --trunc-psi 0.9 --around 4 --spread 0.6 --mix-seeds 3"
+    expect(command).to_contain_text(f"{words} --edit 1:+2.5")
     (generated,) = pictures_of(command.inner_text()).values()
     assert gap(shown(stage), generated) == 0
     assert len([url for url in requests if re.search(r"/picture.*edit=1%3A[^&]*\.", url)]) <= 2

@@ -99,7 +99,7 @@ def test_wrong_values_give_a_message(studio, add_run):
     wrong = {
         "seed": [-1, 2**32, "x"],
         "truncation": ["nan", "inf", 1e9],
-        "edit": ["0:1e99", "0:+1," * 40 + "0:+1", "999:+1"],
+        "edit": ["0:1e99", "0:+1," * 400 + "0:+1", "999:+1"],
         "spread": [2],
         "class": [0],
         "mix": [3],
