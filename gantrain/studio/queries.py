@@ -24,7 +24,7 @@ class PictureQuery(ModelQuery):
 
     seed: Seed | None = None
     latent: SavedId | None = None
-    truncation: float | None = Field(None, ge=-4, le=4)
+    truncation: float = Field(1.0, ge=-4, le=4)
     variation: Seed | None = None
     spread: float | None = Field(None, ge=0, le=1)
     edit: str | None = Field(None, max_length=400)

@@ -52,9 +52,12 @@ class SavedFiles:
     def star(self, stem: str) -> Star:
         path = self.folder / f"{stem}.json"
         try:
-            return Star.model_validate_json(read_inside(self._samples, path))
+            star = Star.model_validate_json(read_inside(self._samples, path))
         except ValidationError:
             raise NotFound(f"{path} is damaged. Star the picture again.") from None
+        if star.spec.seed is not None and "truncation" not in star.spec.model_fields_set:
+            star.spec = star.spec.model_copy(update={"truncation": 0.75})  # The default of its day.
+        return star
 
     def write_star(self, star: Star) -> None:
         text = star.model_dump_json(by_alias=True, exclude_none=True, indent=2)

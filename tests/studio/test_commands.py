@@ -141,7 +141,7 @@ def test_stars_outlast_a_restart_a_rename_and_their_checkpoint(start_studio, add
 
     studio = start_studio()
     (group,) = get(studio, "stars")["groups"]
-    assert group["stars"] == [{"id": star, "spec": spec | {"run": "b"}}]
+    assert group["stars"] == [{"id": star, "spec": spec | {"run": "b", "truncation": 1}}]
     assert not group["has_checkpoint"] and group["commands"] == {}
     place = {"run": "b", "group": group["id"]}
     with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "pngs", place).content)) as archive:
@@ -161,6 +161,16 @@ def test_stars_go_with_the_old_run_when_its_name_is_reused(studio, train):
     spec = {"run": "default", "checkpoint": 0, "seed": 1}
     old = picture(studio, spec)
     call(studio, "POST", "stars", spec)
-    train(0, "--num-image-tiles", 2, "--new", "--seed", 5)
+    train(0, "--num-image-tiles", 2, "--new", "--init-from", "none")
     assert [group["run"] for group in get(studio, "stars")["groups"]] == ["default-old-1"]
     assert gap(picture(studio, spec), old) > 0
+
+
+def test_the_stars_of_a_release_are_still_its_pictures(studio):
+    release = Path(__file__).parents[1] / "released" / "format_2"
+    for kind in ("checkpoints", "samples"):
+        shutil.copytree(release / kind / "fast", Path(kind, "fast"))
+    (group,) = get(studio, "stars")["groups"]
+    assert group["has_checkpoint"]
+    shown = [picture(studio, star["spec"]) for star in group["stars"]]
+    assert gap(shown, [pixels(release / f"star-{number}.png") for number in (0, 1)]) <= 1

@@ -9,7 +9,7 @@ import { h, toast } from "./dom.js";
 export const MAIN = 0;
 export const THUMBNAIL = 1;
 export const GRID = 2;
-export const DEFAULT_TRUNCATION = 0.75;
+export const DEFAULT_TRUNCATION = 1;
 
 const PARALLEL_REQUESTS = 2;
 const DRAG_PAUSE_MS = 120; // While a slider moves, the main picture has the server to itself.
