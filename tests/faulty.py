@@ -12,7 +12,7 @@ from gantrain.loop.callbacks.scoring import Scorer
 from gantrain.training.trainer import Trainer
 
 KIND, RANK, STEP = os.environ["FAULT"].split(":")
-original_update, original_replace = Trainer.update_networks, Path.replace
+original_update, original_link = Trainer.update_networks, Path.hardlink_to
 original_score = Scorer.on_checkpoint
 
 
@@ -37,15 +37,14 @@ def update_networks(self, batches):
     return original_update(self, batches)
 
 
-def replace(self, target):
-    is_the_save = Path(target).name == f"model_{STEP}.safetensors"
+def hardlink_to(self, partial):
+    is_the_save = self.name == f"model_{STEP}.safetensors"
     if is_the_save and KIND == "die while saving":
-        os.truncate(self, self.stat().st_size // 2)
+        os.truncate(partial, partial.stat().st_size // 2)
         os.kill(os.getpid(), signal.SIGKILL)
-    replaced = original_replace(self, target)
+    original_link(self, partial)
     if is_the_save and KIND == "die after saving":
         os.kill(os.getpid(), signal.SIGKILL)
-    return replaced
 
 
 def on_checkpoint(self, run, path):
@@ -54,9 +53,9 @@ def on_checkpoint(self, run, path):
     return original_score(self, run, path)
 
 
-Trainer.update_networks, Path.replace, Scorer.on_checkpoint = (
+Trainer.update_networks, Path.hardlink_to, Scorer.on_checkpoint = (
     update_networks,
-    replace,
+    hardlink_to,
     on_checkpoint,
 )
 

@@ -127,6 +127,10 @@ class Run:
         return self.step >= self.settings.num_train_steps
 
     @property
+    def is_out_of_time(self) -> bool:
+        return self.elapsed_seconds >= 60 * (self.settings.max_minutes or math.inf)
+
+    @property
     def is_ending(self) -> bool:
         """Whether no further step will be taken."""
         return bool(self.is_finished or self.stop_requested or self.signal_number or self.error)

@@ -1,6 +1,6 @@
 """Going on after a step has failed: with NaNs on every try, or for lack of memory."""
 
-from gantrain.errors import GantrainError, NanException, OutOfMemory
+from gantrain.errors import GantrainError, NanException, OutOfMemory, setting
 from gantrain.loop.active_run import Run
 from gantrain.runtime import console
 
@@ -24,8 +24,9 @@ class Recovery:
             raise GantrainError(
                 f"Training diverges: {failure}, even after {MAX_ROLLBACKS} rollbacks. "
                 "The checkpoints are intact.\n"
-                f"Lower --learning-rate (now {run.settings.learning_rate:g}), "
-                "pass --precision fp32, or go further back with --load-from."
+                f"Lower {setting('learning_rate')} (now {run.settings.learning_rate:g}), "
+                f"pass {setting('precision', 'fp32')}, or go further back with "
+                f"{setting('load_from')}."
             )
         self._rollbacks += 1
         with group.synchronized("the rollback"):

@@ -2,11 +2,12 @@
 
 import dataclasses
 import hashlib
+import io
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.numpy
@@ -17,7 +18,7 @@ from gantrain.runtime.version import __version__
 
 # All formats have one layout. Their headers differ, and `migrate` knows how.
 FORMAT_VERSION = 3
-_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_MAX_HEADER_BYTES = 25_000_000  # as on the Hugging Face Hub
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -78,12 +79,11 @@ def encode(checkpoint: Checkpoint) -> bytes:
 
 def decode(content: bytes, origin: object) -> Checkpoint:
     """The checkpoint in `content`, verified. `origin` names it in errors."""
-    metadata = _metadata(content[8 : 8 + _header_length(content)], origin)
+    metadata, _ = _read_metadata(io.BytesIO(content), origin)
     try:
         arrays = safetensors.numpy.load(content)
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError):
-        _refuse_newer_format(metadata, origin)
-        raise DamagedCheckpoint(f"{origin} is damaged: it is truncated or corrupt.") from None
+        raise _corrupt(metadata, origin) from None
     # The checksum is the same in every format, so a corrupt version number counts as damage.
     if metadata.pop("checksum", None) != digest(arrays, metadata):
         raise DamagedCheckpoint(f"{origin} is damaged: its checksum does not match.")
@@ -94,8 +94,14 @@ def decode(content: bytes, origin: object) -> Checkpoint:
 
 
 def read(path: Path) -> Checkpoint:
+    """A wrong file is refused by its header and its size, before the rest is read."""
     try:
-        return decode(path.read_bytes(), path)
+        with path.open("rb") as file:
+            metadata, size = _read_metadata(file, path)
+            if file.seek(0, io.SEEK_END) != size:
+                raise _corrupt(metadata, path)
+            file.seek(0)
+            return decode(file.read(), path)
     except OSError as error:
         # Not counted as damage: an older checkpoint is no cure for a permission or a lost mount.
         raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
@@ -105,7 +111,7 @@ def read_header(path: Path) -> Header:
     """Only the header, which is fast but not verified."""
     try:
         with path.open("rb") as file:
-            metadata = _metadata(file.read(_header_length(file.read(8))), path)
+            metadata, _ = _read_metadata(file, path)
     except OSError as error:
         raise DamagedCheckpoint(f"Cannot read the checkpoint {path}: {error.strerror}.") from None
     if int(metadata["format_version"]) > FORMAT_VERSION:
@@ -113,17 +119,25 @@ def read_header(path: Path) -> Header:
     return _header(metadata, path)
 
 
-def _header_length(content: bytes) -> int:
-    return min(int.from_bytes(content[:8], "little"), _MAX_HEADER_BYTES)
+def _read_metadata(file: BinaryIO, origin: object) -> tuple[dict[str, str], int]:
+    """Also the size that the file should have.
 
-
-def _metadata(header: bytes, origin: object) -> dict[str, str]:
+    safetensors' own reader maps the file, and Windows could then not prune it.
+    """
+    length = int.from_bytes(file.read(8), "little")
     try:
-        metadata = dict(json.loads(header)["__metadata__"])
+        entries = json.loads(file.read(length) if length <= _MAX_HEADER_BYTES else b"")
+        metadata = dict(entries.pop("__metadata__"))
         int(metadata["format_version"])
-    except (KeyError, RecursionError, TypeError, ValueError):
+        ends = (entry["data_offsets"][1] for entry in entries.values())
+        return metadata, 8 + length + max(ends, default=0)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
         raise DamagedCheckpoint(f"{origin} is damaged, or is no gantrain checkpoint.") from None
-    return metadata
+
+
+def _corrupt(metadata: Mapping[str, str], origin: object) -> DamagedCheckpoint:
+    _refuse_newer_format(metadata, origin)  # It may only look corrupt to this version.
+    return DamagedCheckpoint(f"{origin} is damaged: it is truncated or corrupt.")
 
 
 def _is_current(metadata: Mapping[str, str]) -> bool:

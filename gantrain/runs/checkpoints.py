@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gantrain.errors import GantrainError, UsageError, short_list
+from gantrain.errors import GantrainError, UsageError, command, setting, short_list
 from gantrain.runs import checkpoint, hub
 from gantrain.runs.checkpoint import Checkpoint, DamagedCheckpoint
-from gantrain.runs.scores import Scores, ranked
+from gantrain.runs.scores import Scoreboard, Scores
 from gantrain.runtime import console
-from gantrain.runtime.files import DiskFull, delete, write_atomically, writing
+from gantrain.runtime.files import DiskFull, Taken, delete, write_atomically, writing
 
 _FILE_NAME = re.compile(r"model_(0|[1-9][0-9]{0,30})\.safetensors")
 
@@ -55,10 +55,18 @@ class Checkpoints:
     def require_some(self) -> list[int]:
         if numbers := self.numbers():
             return numbers
-        if names := run_names(self.folder.parent):
-            cure = f"Choose a run with --name: {short_list(names)}."
+        names, name = run_names(self.folder.parent), self.folder.name
+        foreign = _newest_pt(self.folder, "") or _newest_pt(Path("models", name), "")
+        if foreign := foreign or (None if names else _newest_pt(Path("models"), "*/")):
+            convert = command("import", file=foreign, name=name)
+            cure = f"{foreign} is stylegan2_pytorch's. Convert it first: {convert}"
+        elif names:
+            cure = f"Choose a run with {setting('name')}: {short_list(names)}."
         else:
-            cure = "Train first (`gantrain --data ./images`), or check --name and --models-dir."
+            cure = (
+                f"Train first (`{command('train', data='./images')}`), "
+                f"or check {setting('name')} and {setting('models_dir')}."
+            )
         raise UsageError(f"There is no checkpoint in {self.folder}. {cure}")
 
     def lineage(self) -> dict[int, Link]:
@@ -92,16 +100,19 @@ class Checkpoints:
         """The newest checkpoint and its ancestors, oldest first, including deleted ones."""
         return sorted(self.ancestry(max(self.numbers(), default=None)))
 
+    def scoreboard(self, number: int | None = None) -> Scoreboard:
+        """The scores of a checkpoint and its ancestors; by default, of the newest."""
+        steps = {n: link.step for n, link in self.lineage().items()}
+        branch = self.branch() if number is None else list(self.ancestry(number))
+        return Scoreboard(self.scores.entries(), steps, branch, self.numbers())
+
     def ranking(self) -> list[int]:
         """The branch's checkpoints that have a score and still exist, best first."""
-        numbers = set(self.numbers())
-        return [number for number in ranked(self.scores.series(self.branch())) if number in numbers]
+        return self.scoreboard().ranking
 
     def score_rows(self, number: int) -> list[dict[str, Any]]:
         """The comparable scores of a checkpoint and its ancestors, oldest first."""
-        links = self.lineage()
-        series = self.scores.series([n for n in self.ancestry(number) if n in links])
-        return [score.as_row(n, links[n].step) for n, score in series.items()]
+        return self.scoreboard(number).rows()
 
     def last_shared_step(self, one: int | None, other: int | None) -> int:
         """The step of two checkpoints' last common ancestor; -1 if they have none."""
@@ -109,25 +120,34 @@ class Checkpoints:
         shared = set(self.ancestry(one)) & set(self.ancestry(other)) & set(links)
         return links[max(shared)].step if shared else -1
 
+    def next_number(self, parent: int | None) -> int:
+        return max([*self.lineage(), *self.numbers(), -1 if parent is None else parent]) + 1
+
     def write(self, saved: Checkpoint, keep_last: int | None = None) -> int:
         """Save under the next free number, and return it. With `keep_last`, also prune."""
-        links, parent = self.lineage(), saved.header.parent
-        number = max([*links, *self.numbers(), -1 if parent is None else parent]) + 1
-        content = checkpoint.encode(saved)
+        content, parent = checkpoint.encode(saved), saved.header.parent
         try:
-            write_atomically(self.path(number), content)
+            number = self._publish(content, parent)
         except DiskFull:
             if keep_last is None:
                 raise
             self.prune(max(1, keep_last - 1), pending=saved.header)
-            write_atomically(self.path(number), content)
-        links[number] = Link(saved.header.step, parent)
+            number = self._publish(content, parent)
+        links = self.lineage()
         recorded = {number: link._asdict() for number, link in sorted(links.items())}
         with suppress(GantrainError):  # The checkpoint is saved, and its header has the link too.
             write_atomically(self._lineage_path, json.dumps(recorded).encode())
         if keep_last is not None:
             self.prune(keep_last)
         return number
+
+    def _publish(self, content: bytes, parent: int | None) -> int:
+        number = self.next_number(parent)
+        while True:
+            with suppress(Taken):  # by another trainer, on a file system without locks
+                write_atomically(self.path(number), content, overwrite=False)
+                return number
+            number += 1
 
     def load(self, choice: int | str | None = None) -> LoadedCheckpoint:
         """By number, path, hf:// address or "best". By default, the newest that is intact."""
@@ -146,7 +166,7 @@ class Checkpoints:
             return self._load_file(self.path(choice))
         except DamagedCheckpoint as damage:
             others = short_list([number for number in numbers if number != choice])
-            raise UsageError(f"{damage} Choose another of: {others or 'none'}.") from None
+            raise UsageError(f"{damage.message} Choose another of: {others or 'none'}.") from None
 
     def load_with_fallback(self, number: int) -> LoadedCheckpoint:
         """That checkpoint, or if it is damaged or gone, its nearest intact ancestor."""
@@ -155,21 +175,26 @@ class Checkpoints:
             return loaded
         raise UsageError(
             f"Checkpoint {number} in {self.folder} is damaged, and has no intact ancestor.\n"
-            "Restore a copy, choose another with --load-from, or start over with --new."
+            f"Restore a copy, choose another with {setting('load_from')}, "
+            f"or start over with {setting('new', True)}."
         )
 
     def _load_best(self) -> LoadedCheckpoint:
-        ranking = self.ranking()
-        if not (best := self._first_intact(ranking)):
+        board, links, score_all = self.scoreboard(), self.lineage(), command("metrics", all=True)
+        if not (best := self._first_intact(board.ranking)):
             raise UsageError(
                 f"No checkpoint in {self.folder} has a score yet, so there is no best one.\n"
-                "Run `gantrain metrics --all` on this run, or choose one by its number."
+                f"Run `{score_all}` on this run, or choose one by its number."
             )
-        links = self.lineage()
-        if links and links[max(links)].step > links.get(max(ranking), Link(0, None)).step:
+        if links[max(links)].step > links[max(board.series)].step:
             console.warn(
-                f"Checkpoint {best.number} is the best up to {max(ranking)}. "
-                "To rank the later ones too, run `gantrain metrics --all` on this run."
+                f"Checkpoint {best.number} is the best up to {max(board.series)}. "
+                f"To rank the later ones too, run `{score_all}` on this run."
+            )
+        elif board.finalists:
+            console.warn(
+                f"Checkpoints {short_list(board.finalists)} are too close to tell apart by their "
+                f"quick scores. `{score_all}` on this run decides."
             )
         return best
 
@@ -178,7 +203,7 @@ class Checkpoints:
             try:
                 return self._load_file(self.path(number))
             except DamagedCheckpoint as damage:
-                console.warn(f"{damage} Skipping it.")
+                console.warn(f"{damage.message} Skipping it.")
         return None
 
     def _load_file(self, path: Path) -> LoadedCheckpoint:
@@ -189,16 +214,16 @@ class Checkpoints:
         return next((n for n in self.numbers() if self.path(n).resolve() == real), None)
 
     def prune(self, keep_last: int, pending: checkpoint.Header | None = None) -> None:
-        """Delete all but the newest, and those that a user may want to return to.
+        """`pending` is the header of a checkpoint that is about to be written."""
+        for path in self.expendable(keep_last, pending):
+            with writing(path):
+                delete(path)  # If Windows has it open, the next save tries again.
 
-        `pending` is the header of a checkpoint that is about to be written.
-        """
+    def expendable(self, keep_last: int, pending: checkpoint.Header | None = None) -> list[Path]:
+        """All but the newest, the best, and those that a user may want to return to."""
         links = self.lineage()
         numbers = [number for number in self.numbers() if number in links]
-        keep: set[int | None] = {*numbers[-keep_last:]}
-        # The best of each kind of score, on this branch and overall.
-        for among in (numbers, set(numbers) & set(self.branch())):
-            keep |= {ranked(series)[0] for series in self.scores.all_series(among)}
+        keep: set[int | None] = {*numbers[-keep_last:], *self.scoreboard().worth_keeping}
         # Both sides of a --load-from, and the state before a swap, which has the same step.
         for number, link in links.items():
             previous = links.get(number - 1)
@@ -214,10 +239,12 @@ class Checkpoints:
         keep |= {self._number_of(Path(source)) for source in sources}
         if pending:
             keep.add(pending.parent)
+        return [self.path(number) for number in numbers if number not in keep]
 
-        for number in set(numbers) - keep:
-            with writing(self.path(number)):
-                delete(self.path(number))  # If Windows has it open, the next save tries again.
+
+def _newest_pt(folder: Path, pattern: str) -> Path | None:
+    paths = folder.glob(f"{pattern}model_[0-9]*.pt")
+    return max(paths, key=lambda path: (len(path.name), path.name), default=None)
 
 
 def _is_valid(number: int, link: Link) -> bool:

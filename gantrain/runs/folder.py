@@ -8,12 +8,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gantrain.config.location import RunLocation, run_name
-from gantrain.errors import GantrainError, UsageError
+from gantrain.errors import GantrainError, UsageError, setting
 from gantrain.runs import layout
 from gantrain.runs.checkpoints import Checkpoints
 from gantrain.runs.history import History
 from gantrain.runs.lock import LOCK_FILE, FolderLock, lock_folder
-from gantrain.runs.status import RunStatus, read_status
+from gantrain.runs.status import STATUS_FILE, RunStatus, is_beating, read_status
 from gantrain.runtime import console
 from gantrain.runtime.files import PARTIAL_SUFFIX, Locked, unused_path, write_atomically, writing
 
@@ -38,6 +38,11 @@ class RunFolder:
 
     def status(self) -> RunStatus | None:
         """None unless a process is training this run now."""
+        status = self.last_status()
+        return status if status and status.state == "training" else None
+
+    def last_status(self) -> RunStatus | None:
+        """How far the last invocation is or came, and how it ended."""
         return read_status(self.checkpoints.folder)
 
     @contextmanager
@@ -50,10 +55,12 @@ class RunFolder:
                     is_new = not folder.exists()
                     folder.mkdir(parents=True, exist_ok=True)
                     self._lock = stack.enter_context(lock_folder(folder))
+                if not self._lock.is_held and is_beating(folder):
+                    raise Locked
             except Locked:
                 raise UsageError(
                     f"The run {self.name!r} is already being trained by another process.\n"
-                    "Stop that one, or give this one another --name."
+                    f"Stop that one, or give this one another {setting('name')}."
                 ) from None
             if is_new:
                 stack.callback(_remove_if_unused, folder)
@@ -76,20 +83,24 @@ class RunFolder:
             if Path(source).resolve().is_relative_to(folder.resolve()):
                 raise UsageError(
                     f"The data {source} is inside {folder}, where this run would write. "
-                    "Choose another --name."
+                    f"Choose another {setting('name')}."
                 )
 
-    def clear(self) -> str | None:
-        """Move an earlier run's files to another name, and return that. Other files stay."""
+    def old_name(self) -> str | None:
+        """A free name for an earlier run's files; None if there are none."""
         if not any(map(_run_files, self._folders)):
             return None
-        name = next(
+        return next(
             name
             for name in (f"{self.name}-old-{number}" for number in itertools.count(1))
             if not any(os.path.lexists(folder.with_name(name)) for folder in self._folders)
         )
-        write_atomically(self.checkpoints.folder / _MOVE_JOURNAL, os.fsencode(name))
-        self._move_run_files(name)
+
+    def clear(self, name: str | None = None) -> str | None:
+        """Move an earlier run's files to that name. Other files stay."""
+        if name := name or self.old_name():
+            write_atomically(self.checkpoints.folder / _MOVE_JOURNAL, os.fsencode(name))
+            self._move_run_files(name)
         return name
 
     def _finish_interrupted_move(self) -> None:
@@ -110,6 +121,7 @@ class RunFolder:
                     for path in paths:
                         shutil.move(path, target / path.name)
         with writing(self.checkpoints.folder):
+            (self.checkpoints.folder / STATUS_FILE).unlink(missing_ok=True)
             (self.checkpoints.folder / _MOVE_JOURNAL).unlink()
 
     def follow_move(self) -> None:
@@ -127,8 +139,8 @@ class RunFolder:
         if self._moved_from:
             raise GantrainError(
                 f"{self._moved_from} was moved or deleted during training, so the run stopped.\n"
-                f"It is saved in {self.checkpoints.folder}. To continue, make --name and "
-                "--models-dir match that."
+                f"It is saved in {self.checkpoints.folder}. To continue, make "
+                f"{setting('name')} and {setting('models_dir')} match that."
             )
 
 

@@ -14,6 +14,9 @@ _RUN_FILE = re.compile(
     r"model_[0-9]+\.safetensors|lineage\.json|scores\.jsonl"
     r"|(model|step|nearest)_[0-9]+\.png|reals\.png|log\.jsonl|report\.html|skipped\.txt"
     r"|set_aside|tensorboard|studio"
+    # What the commands write when they are given no other place.
+    r"|(generated|loop|directions|generator|hub|web)_model_[0-9]+([-_.][\w.-]*)?"
+    r"|projected_.+(\.safetensors|_compared\.png)|time_lapse[-0-9]*(\.\w+)?"
 )
 
 
@@ -29,7 +32,10 @@ def own_output(names: Collection[str]) -> set[str]:
 
 
 def _is_unmarked_run(names: Collection[str]) -> bool:
-    """Runs from before the mark are known by a numbered checkpoint or grid and its companion."""
+    """A copy may have lost its hidden files, and format 1 had no mark.
+
+    No migration can add one in time: a scan of the data meets runs that were never opened.
+    """
     companions = [("safetensors", "lineage.json"), ("png", "reals.png")]
     return any(
         companion in names and any(re.fullmatch(rf"model_[0-9]+\.{suffix}", n) for n in names)

@@ -2,13 +2,12 @@
 
 import os
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from gantrain.runtime.files import Locked, locked
+from gantrain.runtime.files import lock, locked
 
 LOCK_FILE = ".lock"
 _WAIT_SECONDS = 2.0  # A process that was just killed takes a moment to release its locks.
@@ -46,18 +45,5 @@ def lock_folder(folder: Path) -> Iterator[FolderLock]:
         if sys.platform != "win32":
             descriptor = os.open(folder, os.O_RDONLY)
             stack.callback(os.close, descriptor)
-            _flock(descriptor, folder)
+            lock(descriptor, wait_seconds=_WAIT_SECONDS)
         yield FolderLock(is_held, descriptor)
-
-
-def _flock(descriptor: int, folder: Path) -> None:
-    import fcntl
-
-    deadline = time.monotonic() + _WAIT_SECONDS
-    with suppress(OSError):  # Some network file systems cannot lock a folder.
-        while True:
-            with suppress(BlockingIOError):
-                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if time.monotonic() >= deadline:
-                raise Locked(folder)
-            time.sleep(0.05)

@@ -1,6 +1,8 @@
 """Fetching pretrained weights, and failing quickly when offline."""
 
 import textwrap
+import urllib.error
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +12,7 @@ from gantrain.runtime import console
 from gantrain.runtime.threads import call_with_timeout
 
 _HUB_FILE = "model.safetensors"
-_TIMEOUT_SECONDS = 6
+_CONNECT_SECONDS, _ANSWER_SECONDS = 4, 20
 
 
 class Unreachable(GantrainError):
@@ -31,16 +33,36 @@ def from_hub(repository: str, what: str, cures: str) -> Path:
 def cached_or_reachable(repository: str, what: str, cures: str) -> Path | None:
     """The cached weights file, or None if the hub can be reached. Nothing is downloaded."""
     import huggingface_hub
-    from huggingface_hub.errors import GatedRepoError
 
     cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE)
     if isinstance(cached, str):
         return Path(cached)
-    # No token, because on Colab looking it up takes seconds. The download itself does send one.
-    with fetching(f"{what} from Hugging Face", cures), suppress(GatedRepoError):
-        url = huggingface_hub.hf_hub_url(repository, _HUB_FILE)
-        with_short_timeout(lambda: huggingface_hub.get_hf_file_metadata(url, token=False))
+    with fetching(f"{what} from Hugging Face", cures):
+        probe_hub(repository)
     return None
+
+
+def probe_hub(repository: str) -> None:
+    """Raise unless the Hub answers. Offline, its client would retry for minutes.
+
+    Any answer will do, even a refusal: the download sends a token, and waits out a rate limit.
+    The probe sends none, because on Colab looking it up takes seconds.
+    """
+    import huggingface_hub
+
+    url, session = huggingface_hub.hf_hub_url(repository, _HUB_FILE), huggingface_hub.get_session()
+    timeout = _CONNECT_SECONDS, _ANSWER_SECONDS  # A slow server is given longer than a firewall.
+    call_with_timeout(
+        lambda: session.head(url, timeout=timeout, follow_redirects=False),  # type: ignore[arg-type]
+        _ANSWER_SECONDS,
+    )
+
+
+def probe(url: str) -> None:
+    """Raise unless the server answers somehow. For downloads that have no timeout of their own."""
+    request = urllib.request.Request(url, method="HEAD")
+    with suppress(urllib.error.HTTPError):
+        call_with_timeout(lambda: urllib.request.urlopen(request).close(), _ANSWER_SECONDS)
 
 
 @contextmanager
@@ -57,4 +79,4 @@ def fetching(what: str, cures: str) -> Iterator[None]:
 
 def with_short_timeout(request: Callable[[], object]) -> None:
     """Raise unless `request` returns within seconds. Offline, a client retries for minutes."""
-    call_with_timeout(request, _TIMEOUT_SECONDS)
+    call_with_timeout(request, _ANSWER_SECONDS)

@@ -2,22 +2,34 @@
 
 import errno
 import itertools
+import math
 import os
-import sys
-import time
+import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from retry.api import retry_call
+
 from gantrain.errors import GantrainError
 
 PARTIAL_SUFFIX = ".partial"
-_IN_USE_SECONDS = 3.0  # Virus scanners, indexers and viewers hold a file only briefly.
+# Windows refuses to change a file that is open, but scanners and viewers hold one only briefly.
+_IN_USE_SECONDS = 3.0 if os.name == "nt" else 0.0
+_POLL_SECONDS = 0.05
 
 
 class DiskFull(GantrainError):
     """A write failed for lack of space or quota."""
+
+
+class Taken(GantrainError):
+    """A file that must be new exists."""
+
+
+class Locked(Exception):
+    """Another running process holds the lock."""
 
 
 @contextmanager
@@ -43,12 +55,13 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, durable: bool = True, overwrite: bool = True) -> Iterator[BinaryIO]:
     """Open a temporary file, which becomes `path` if the block ends without an exception.
 
     A durable file is synced to disk, so that it also survives a power cut.
     """
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    # Not the process id, which containers on one disk have in common.
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(3)}{PARTIAL_SUFFIX}")
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -57,7 +70,7 @@ def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
                 if durable:
                     file.flush()
                     os.fsync(file.fileno())
-            replace(partial, path)
+            (replace if overwrite else _publish)(partial, path)
         finally:
             with suppress(OSError):
                 partial.unlink()
@@ -65,20 +78,32 @@ def atomic_write(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
         _sync_folder(path.parent)
 
 
-def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> None:
-    with atomic_write(path, durable=durable) as file:
+def write_atomically(
+    path: Path, content: bytes, *, durable: bool = True, overwrite: bool = True
+) -> None:
+    with atomic_write(path, durable=durable, overwrite=overwrite) as file:
         file.write(content)
 
 
 def replace(source: Path, target: Path) -> None:
     """`os.replace`, which on Windows waits a little for other programs to close the files."""
-    _retry_while_in_use(lambda: source.replace(target))
+    _retry(lambda: source.replace(target), PermissionError, _IN_USE_SECONDS)
+
+
+def _publish(source: Path, target: Path) -> None:
+    """Give `source` a name that is not taken. A hard link does that atomically, even on NFS."""
+    try:
+        target.hardlink_to(source)
+    except OSError:  # FAT and cloud drives have no links.
+        if os.path.lexists(target):
+            raise Taken(f"{target} exists. Choose another name.") from None
+        replace(source, target)
 
 
 def delete(path: Path) -> bool:
     """Delete a file if it exists. False if Windows refuses because it is open."""
     try:
-        _retry_while_in_use(lambda: path.unlink(missing_ok=True))
+        _retry(lambda: path.unlink(missing_ok=True), PermissionError, _IN_USE_SECONDS)
     except OSError as error:
         if not _is_in_use(error):
             raise
@@ -86,16 +111,9 @@ def delete(path: Path) -> bool:
     return True
 
 
-def _retry_while_in_use(operation: Callable[[], object]) -> None:
-    deadline = time.monotonic() + _IN_USE_SECONDS
-    while True:
-        try:
-            operation()
-            return
-        except OSError as error:
-            if not _is_in_use(error) or time.monotonic() >= deadline:
-                raise
-            time.sleep(0.05)
+def _retry(operation: Callable[[], object], error: type[Exception], seconds: float) -> None:
+    tries = -1 if seconds == math.inf else 1 + round(seconds / _POLL_SECONDS)
+    retry_call(operation, exceptions=error, tries=tries, delay=_POLL_SECONDS, logger=None)
 
 
 def _is_in_use(error: OSError) -> bool:
@@ -118,40 +136,27 @@ def unused_path(path: Path) -> Path:
     return next(free for free in itertools.chain([path], numbered) if not os.path.lexists(free))
 
 
-class Locked(Exception):
-    """Another running process holds the lock."""
-
-
 @contextmanager
 def locked(path: Path, *, wait_seconds: float) -> Iterator[bool]:
-    """Hold an OS lock on `path`, which is released even if this process is killed.
-
-    Yields False where the file system has no locks. Locking libraries fall back on marker files
-    there, and a dead run's marker would block the next.
-    """
-    deadline = time.monotonic() + wait_seconds
+    """`lock` for a file, which is created if need be."""
     with path.open("ab") as file:
-        while True:
-            try:
-                _lock(file.fileno())
-                held = True
-            except (BlockingIOError, PermissionError):
-                if time.monotonic() >= deadline:
-                    raise Locked(path) from None
-                time.sleep(0.05)
-                continue
-            except OSError:
-                held = False
-            break
-        yield held
+        yield lock(file.fileno(), wait_seconds=wait_seconds)
 
 
-def _lock(descriptor: int) -> None:
-    if sys.platform == "win32":
-        import msvcrt
+def lock(descriptor: int, *, wait_seconds: float) -> bool:
+    """Take an OS lock, which lasts until the descriptor is closed or the process is killed.
 
-        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
+    False where the file system has no locks. A FileLock would fall back on a marker file there,
+    and a dead run's marker would block the next.
+    """
+    from filelock import lock_descriptor
 
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    def attempt() -> None:
+        if not lock_descriptor(descriptor, blocking=False):
+            raise Locked
+
+    try:
+        _retry(attempt, Locked, wait_seconds)
+    except OSError:
+        return False
+    return True

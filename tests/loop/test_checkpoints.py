@@ -12,6 +12,7 @@ from PIL import Image
 
 from gantrain.runs import checkpoint
 from gantrain.runs.history import History
+from gantrain.runs.status import STATUS_FILE
 from gantrain.training.trainer import Trainer
 from tests.support import (
     checkpoints_of,
@@ -25,6 +26,10 @@ from tests.support import (
 )
 
 FORMATS = Path(__file__).parents[1] / "formats"
+
+
+def stored(*folders):
+    return {p: content for p, content in files_under(*folders).items() if p.name != STATUS_FILE}
 
 
 def truncate(path):
@@ -277,14 +282,14 @@ def test_a_full_disk_leaves_earlier_checkpoints_intact(train):
     import resource
 
     train(1)
-    before, limits = files_under("checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    before, limits = stored("checkpoints"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
     try:
         failure = train(2, status=1).err
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "Cannot write checkpoints/default/model_2" in failure and "Free some space" in failure
-    assert files_under("checkpoints") == before
+    assert stored("checkpoints") == before
 
 
 def test_a_read_only_disk_is_a_clear_error(train, monkeypatch):

@@ -125,7 +125,8 @@ def test_stored_scores_stay_comparable_with_new_ones(gantrain, extractor):
 @pytest.mark.parametrize("name", ["stylegan2", "stylegan2-conditional", "stylegan2-guided"])
 def test_a_new_stylegan2_run_follows_the_released_trajectory(gantrain, name):
     cases.write_inputs()
-    gantrain(*cases.train_command(1, name, cases.SAVED_STEP, new=True))
+    released_defaults = ("--learning-rate", 0.0025, "--r1-gamma", 0.0512)
+    gantrain(*cases.train_command(1, name, cases.SAVED_STEP, new=True), *released_defaults)
     expected = recorded_losses(1, name)[: cases.SAVED_STEP]
     np.testing.assert_allclose(cases.losses(name), expected, **TOLERANCE)
     facts = json.loads(gantrain("info", "--name", name, "--json").out)

@@ -1,10 +1,12 @@
 import errno
 import json
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given, strategies
 
 from gantrain.errors import UsageError
@@ -96,3 +98,32 @@ def test_an_error_lists_only_some_of_many_checkpoints(run):
 def test_a_hub_address_is_loaded_from_its_download(run, monkeypatch):
     monkeypatch.setattr(hub, "local_path", {"hf://user/repo": run.path(1)}.get)
     assert Checkpoints(Path("other")).load("hf://user/repo").checkpoint.header.step == 1
+
+
+def test_a_number_that_another_trainer_took_meanwhile_is_not_overwritten(run, monkeypatch):
+    def sync(descriptor):
+        if not run.path(3).exists():
+            run.path(3).write_bytes(b"theirs")
+
+    monkeypatch.setattr(os, "fsync", sync)
+    assert write(run) == 4 and run.path(3).read_bytes() == b"theirs"
+
+
+@pytest.mark.parametrize("start", ["zeros", "text", "checkpoint", "other weights"])
+def test_a_large_wrong_file_is_refused_unread(run, start, monkeypatch):
+    other = safetensors.numpy.save({"weight": np.zeros(1)})
+    starts = {"zeros": b"", "text": b"some text", "checkpoint": run.path(0).read_bytes()}
+    Path("large").write_bytes(starts.get(start, other))
+    os.truncate("large", 50_000_000)
+    monkeypatch.delattr(checkpoint, "decode")
+    with pytest.raises(UsageError, match="large is damaged"):
+        run.load("large")
+
+
+@pytest.mark.parametrize("folder", ["models/default", "models/roses", "checkpoints/default"])
+def test_beside_a_model_of_stylegan2_pytorch_the_cure_is_to_import_it(gantrain, folder):
+    Path(folder).mkdir(parents=True)
+    for number in (9, 10):
+        Path(folder, f"model_{number}.pt").touch()
+    said = gantrain("generate", status=2).err
+    assert "gantrain import" in said and str(Path(folder, "model_10.pt")) in said

@@ -1,5 +1,6 @@
 import errno
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -24,6 +25,8 @@ def test_a_streamed_file_appears_only_when_it_is_complete():
 @pytest.fixture
 def open_elsewhere(monkeypatch):
     """Make a method of Path fail for a number of calls, as it does on Windows for an open file."""
+
+    monkeypatch.setattr(files, "_IN_USE_SECONDS", 3)
 
     def plant(method, calls):
         original, remaining = getattr(Path, method), iter(range(calls))
@@ -58,3 +61,14 @@ def test_a_file_that_stays_open_is_kept(open_elsewhere, monkeypatch):
         files.write_atomically(path, b"new")
     open_elsewhere("unlink", 1)
     assert not files.delete(path) and path.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_a_new_file_never_replaces_one_that_appeared_meanwhile(has_links, monkeypatch):
+    if not has_links:
+        monkeypatch.setattr(Path, "hardlink_to", mock.Mock(side_effect=OSError(errno.EPERM, "")))
+    path = Path("out/file")
+    with pytest.raises(files.Taken), files.atomic_write(path, overwrite=False) as file:
+        file.write(b"slow")
+        files.write_atomically(path, b"quick", overwrite=False)
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == b"quick"

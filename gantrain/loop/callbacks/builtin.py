@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gantrain.config.settings import Settings
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.loop.callbacks.base import Callback
 from gantrain.loop.callbacks.forecast import Forecast
 from gantrain.loop.callbacks.log import Log
@@ -23,7 +23,7 @@ def with_builtin_callbacks(settings: Settings, own: Sequence[Callback]) -> list[
     if folder := tensorboard_folder(settings):
         callbacks.append(TensorBoard(folder))
     if settings.max_minutes is not None:
-        callbacks.append(TimeLimit(settings.max_minutes))
+        callbacks.append(TimeLimit())
 
     stoppers: list[Callback] = []
     if settings.patience is not None:
@@ -31,8 +31,10 @@ def with_builtin_callbacks(settings: Settings, own: Sequence[Callback]) -> list[
     if settings.target_fd is not None:
         stoppers.append(TargetScore(settings.target_fd))
     if stoppers and settings.extractor == "none":
-        flag = "--patience" if settings.patience else "--target-fd"
-        raise UsageError(f"{flag} needs scores, which --extractor none turns off. Drop one.")
+        stopper = setting("patience" if settings.patience else "target_fd")
+        raise UsageError(
+            f"{stopper} needs scores, which {setting('extractor', 'none')} turns off. Drop one."
+        )
 
     needs_scores = any(type(c).on_score is not Callback.on_score for c in (*stoppers, *own))
     # The scorer is last, so the others have started before its first score. As on_end is called

@@ -5,15 +5,16 @@ The last two read the scores on disk, so a resumed run decides as an uninterrupt
 
 from typing import Any
 
+from gantrain.errors import setting
 from gantrain.loop.active_run import Run
 from gantrain.loop.callbacks.base import Callback
-from gantrain.reporting.scorecard import format_score
+from gantrain.runs.scores import format_score
 from gantrain.runtime.console import pluralize
 
 
 class TimeLimit(Callback):
-    def __init__(self, minutes: float) -> None:
-        self._seconds, self._has_trained = 60 * minutes, False
+    def __init__(self) -> None:
+        self._has_trained = False
 
     def on_step(self, run: Run, metrics: dict[str, float]) -> None:
         self._has_trained = True
@@ -23,7 +24,7 @@ class TimeLimit(Callback):
         self._check(run)
 
     def _check(self, run: Run) -> None:
-        if self._has_trained and run.elapsed_seconds >= self._seconds:
+        if self._has_trained and run.is_out_of_time:
             run.stop()
 
 
@@ -38,15 +39,12 @@ class Patience(Callback):
         self._check(run)
 
     def _check(self, run: Run) -> None:
-        # By step, because going back or swapping saves the same generator a second time.
-        scores = list({score["step"]: score for score in run.scores}.values())
-        if not scores or scores[-1]["step"] != run.step:
-            return
-        best = min(scores, key=lambda score: score["fd"])
-        if (since := len(scores) - 1 - scores.index(best)) >= self._patience:
+        board = run.folder.checkpoints.scoreboard(run.checkpoint_number)
+        if run.step in board.by_step and board.since_best >= self._patience:
             run.stop(
-                f"Stopped early: no new best in the {pluralize(since, 'score')} since checkpoint "
-                f"{best['checkpoint']}. To go on, raise --patience or pass --patience none."
+                f"Stopped early: no new best in the {pluralize(board.since_best, 'score')} since "
+                f"checkpoint {board.best}. To go on, raise {setting('patience')} or pass "
+                f"{setting('patience', 'none')}."
             )
 
 
@@ -62,5 +60,5 @@ class TargetScore(Callback):
         if score["fd"] <= self._target:
             run.stop(
                 f"Stopped early: fd {format_score(score['fd'])} has reached the target. "
-                "To go on, lower --target-fd or pass --target-fd none."
+                f"To go on, lower {setting('target_fd')} or pass {setting('target_fd', 'none')}."
             )

@@ -49,6 +49,6 @@ class TensorBoard(Callback):
             self._events.rewrite(RunSummary(run.settings, run.events), run.settings)
         except GantrainError as error:
             if not self._has_warned:
-                reason = str(error).partition("\n")[0]
+                reason = error.message.partition("\n")[0]
                 console.warn(f"TensorBoard is not up to date. {reason}")
             self._has_warned = True
