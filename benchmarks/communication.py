@@ -14,6 +14,7 @@ from gantrain.config.settings import Settings
 from gantrain.loop.launch import device_for
 from gantrain.runtime import devices, distributed
 from gantrain.runtime.cluster import find_rank
+from gantrain.runtime.configure import configure_torch
 
 CASES = (("fast", 128), ("stylegan2", 256))
 STEPS = 16  # one full cycle of the lazy penalties
@@ -65,7 +66,7 @@ def main() -> None:
     if rank_info is None or rank_info.world_size < 2:
         raise SystemExit(__doc__)
     device = device_for(rank_info, devices.usable_devices("auto"))
-    devices.configure_torch(device, deterministic=False)
+    configure_torch(device, deterministic=False)
     measured, projected = [], []
     with distributed.joined(rank_info, device, None, 600) as group:
         for recipe, size in CASES:

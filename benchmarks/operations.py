@@ -2,9 +2,10 @@
 
 python -m benchmarks.operations
 
-Operations are those that launch a kernel, so views and allocations are left out. They are counted
-on the CPU in bf16, with the GPU's branches, on narrow networks: the count does not depend on the
-widths. The rest is counted on the meta device, at the real widths.
+Operations are those that launch a kernel, so views and allocations are left out, and a `foreach`
+that CUDA cannot fuse counts once for each tensor. They are counted on the CPU in bf16, with the
+GPU's branches, on narrow networks: the count hardly depends on the widths. The rest is counted on
+the meta device, at the real widths.
 """
 
 import tempfile
@@ -40,6 +41,22 @@ def _run(function, arguments, options, inputs):
     return tree_map_only(torch.Tensor, torch.Tensor.bfloat16, result)
 
 
+def launches(name: str, arguments) -> int:
+    """A `foreach` is one kernel only if its lists are alike and their tensors have no gaps."""
+    if not name.startswith("_foreach_"):
+        return 1
+    lists = [x for x in arguments if isinstance(x, list | tuple) and torch.is_tensor(x[0])]
+    layouts = {tuple(map(_layout, tensors)) for tensors in lists}
+    converts = name == "_foreach_copy_"
+    types = {(converts and n, x.dtype) for n, tensors in enumerate(lists) for x in tensors}
+    is_dense = all(x.stride() == torch.empty_like(x).stride() or x.is_contiguous() for x in lists[0])
+    return 1 if len(layouts) == 1 and len(types) == 1 + converts and is_dense else len(lists[0])
+
+
+def _layout(x):
+    return x.shape, tuple(step for step, size in zip(x.stride(), x.shape, strict=True) if size > 1)
+
+
 class Counts(TorchDispatchMode):
     def __init__(self):
         super().__init__()
@@ -63,7 +80,8 @@ class Counts(TorchDispatchMode):
         if formula := flop_registry.get(function.overloadpacket):
             self.totals["flops"] += formula(*arguments, **options, out_val=result)
         if not (function.is_view or name.startswith(_NO_KERNEL)):
-            self.totals["operations"] += 1
+            self.totals["operations"] += (count := launches(name, arguments))
+            self.totals["hidden"] += count - 1
         return result
 
 

@@ -8,6 +8,8 @@ from gantrain.doctor.isolation import START_METHOD
 from gantrain.errors import GantrainError
 from gantrain.runtime import console, devices, distributed
 from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.configure import configure_torch
+from gantrain.runtime.precision import choose_precision, supported_precisions
 
 _TIMEOUT_SECONDS = 60
 _VALUES = 1 << 20  # Small messages can pass where gradients would not.
@@ -16,7 +18,7 @@ _VALUES = 1 << 20  # Small messages can pass where gradients would not.
 def find_devices(choice: str) -> tuple[list[str], list[str]]:
     """The devices that training could use, and the precisions that the first one supports."""
     usable = devices.usable_devices(choice)
-    return list(map(str, usable)), devices.supported_precisions(usable[0])
+    return list(map(str, usable)), supported_precisions(usable[0])
 
 
 def check_device(choice: str) -> str:
@@ -31,7 +33,7 @@ def check_device(choice: str) -> str:
         ones = torch.ones(8, 8, device=device)
         if (ones @ ones).sum().item() != 8**3:
             raise GantrainError(f"{device} multiplies matrices wrongly.")
-    precision = devices.choose_precision("auto", usable[0])
+    precision = choose_precision("auto", usable[0])
     return f"{'; '.join(map(_describe, usable))}; the default precision is {precision}"
 
 
@@ -63,7 +65,7 @@ def check_collective(device_names: list[str]) -> str:
 
 def _all_reduce(rank: int, ranks: list[RankInfo], device_names: list[str]) -> None:
     device = torch.device(device_names[rank])
-    devices.configure_torch(device, deterministic=False)
+    configure_torch(device, deterministic=False)
     with distributed.joined(ranks[rank], device, None, _TIMEOUT_SECONDS) as group:
         total = group.all_reduce_sum(torch.full([_VALUES], rank + 1.0, device=device), "a sum")
         if not (total == sum(range(1, group.size + 1))).all():

@@ -26,8 +26,10 @@ from gantrain.recipes.registry import RECIPES, resolve, training_flags
 from gantrain.runs import checkpoint
 from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.configure import configure_torch
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.runtime.files import write_atomically
+from gantrain.runtime.precision import choose_precision
 from gantrain.runtime.seeding import seeded
 from gantrain.training.trainer import Trainer
 
@@ -159,7 +161,7 @@ def check_resume(recipe: str, device: str, scratch: Path) -> str:
 def check_graphs(recipe: str, device_name: str, scratch: Path) -> str:
     """Every kind of step is captured as a CUDA graph, and its replay agrees with an eager step."""
     device = torch.device(device_name)
-    precision = devices.choose_precision("auto", device)
+    precision = choose_precision("auto", device)
     trainer, batch = _trainer_and_batch(_settings(recipe, scratch), device, precision)
     # The trainer compares a replay with an eager step the third time that it meets a kind of step.
     cycle = math.lcm(*(regularizer.every for regularizer in trainer.regularizers))
@@ -175,7 +177,7 @@ def _trainer_and_batch(
 ) -> tuple[Trainer, Batch]:
     parsed = parse_values(training_flags(), overrides | {"data": "unused"})
     settings = resolve(parsed, None, world_size=1)
-    devices.configure_torch(device, deterministic=False)
+    configure_torch(device, deterministic=False)
     recipe = RECIPES[settings.recipe](settings)
     trainer = recipe.trainer(ProcessGroup(RankInfo(), device), precision)
     batch = Batch(_pictures(settings.batch_size))

@@ -17,12 +17,12 @@ from multiprocessing.process import BaseProcess
 import torch.multiprocessing as mp
 
 from gantrain.config.flags import Overrides
-from gantrain.data.workers import cores
 from gantrain.errors import GantrainError, PeerLost, Stopped, UsageError
 from gantrain.loop.caller import COMMAND_LINE, Caller
 from gantrain.loop.run import run_training
 from gantrain.runtime import distributed, signals
 from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.cores import cores
 
 _GRACE_SECONDS = 5.0  # to wait for the root cause, after another rank reported a lost peer
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import Protocol
 from urllib.parse import urlparse
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 Environment = Mapping[str, str]
 
@@ -45,14 +45,17 @@ def find_rank(settings: RankSettings, environment: Environment) -> RankInfo | No
     elif launched := _torchrun(environment) or _slurm(environment) or _jsrun(environment):
         rank_info = launched
     elif settings.dist_url:
-        raise UsageError("--dist-url needs --rank and --world-size, or a launcher that sets them.")
+        raise UsageError(
+            f"{setting('dist_url')} needs {setting('rank')} and {setting('world_size')}, or a "
+            "launcher that sets them."
+        )
     else:
         return None
 
     if settings.world_size not in (None, rank_info.world_size):
         raise UsageError(
-            f"--world-size is {settings.world_size}, but the launcher started "
-            f"{rank_info.world_size} processes. Drop --world-size."
+            f"{setting('world_size')} is {settings.world_size}, but the launcher started "
+            f"{rank_info.world_size} processes. Drop {setting('world_size')}."
         )
     if not 0 <= rank_info.rank < rank_info.world_size:
         raise UsageError(
@@ -71,15 +74,16 @@ def _check_rendezvous(url: str, environment: Environment) -> None:
     if url == "env://" and missing:
         raise UsageError(
             f"The processes cannot find each other. Set {' and '.join(missing)}, "
-            "or pass --dist-url tcp://HOST:PORT, naming the machine of rank 0."
+            f"or pass {setting('dist_url', 'tcp://HOST:PORT')}, naming the machine of rank 0."
         )
     if url.startswith("file://"):
         path = Path(urlparse(url).path.removeprefix("/" if sys.platform == "win32" else ""))
         is_usable = os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)  # noqa: PTH112
         if not is_usable or os.path.isdir(path):  # noqa: PTH112 (Path raises for a long name)
             raise UsageError(
-                f"--dist-url {url} must name a new file in a writable folder, and {path} is not "
-                "one. Create the folder, or give another absolute path, as in file:///shared/job1."
+                f"{setting('dist_url', url)} must name a new file in a writable folder, and {path} "
+                "is not one. Create the folder, or give another absolute path, as in "
+                "file:///shared/job1."
             )
         return
     port = environment["MASTER_PORT"] if url == "env://" else url.rpartition(":")[2]
@@ -89,7 +93,9 @@ def _check_rendezvous(url: str, environment: Environment) -> None:
 
 def _from_flags(rank: int, settings: RankSettings, environment: Environment) -> RankInfo:
     if settings.world_size is None:
-        raise UsageError("--rank needs --world-size: how many processes are there in all?")
+        raise UsageError(
+            f"{setting('rank')} needs {setting('world_size')}: how many processes are there in all?"
+        )
     return RankInfo(rank, settings.world_size, _integer(environment, "LOCAL_RANK"))
 
 
@@ -112,7 +118,7 @@ def _torchrun(environment: Environment) -> RankInfo | None:
 def _slurm(environment: Environment) -> RankInfo | None:
     # A batch script has SLURM_PROCID and SLURM_NTASKS too, but only srun starts a step.
     world_size = _integer(environment, "SLURM_STEP_NUM_TASKS")
-    if world_size < 2:
+    if world_size < 2 or _is_in_sruns_shell(environment):
         return None
     nodes = environment.get("SLURM_STEP_NODELIST") or environment.get("SLURM_JOB_NODELIST", "")
     step = f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}"
@@ -122,6 +128,18 @@ def _slurm(environment: Environment) -> RankInfo | None:
         _integer(environment, "SLURM_LOCALID"),
         _rendezvous_url(environment, first_host(nodes), step),
     )
+
+
+def _is_in_sruns_shell(environment: Environment) -> bool:
+    """Whether this was typed into `srun --pty bash`, whose other tasks will never run it."""
+    if "SLURM_PTY_PORT" not in environment or environment.get("SLURM_TASK_PID") == str(os.getpid()):
+        return False
+    # The tasks of an srun that is typed there inherit the variable, but not the terminal.
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY))
+    except OSError:
+        return False
+    return True
 
 
 def _jsrun(environment: Environment) -> RankInfo | None:

@@ -20,16 +20,23 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from gantrain.errors import GantrainError, PeerLost, UsageError
+from gantrain.errors import GantrainError, PeerLost, UsageError, setting
 from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.threads import call_with_timeout, in_background
 
 _CHUNK_BYTES = 64 << 20  # A checkpoint is sent in chunks, to save device memory.
+_SPIN_SECONDS = 2.0
 
 
 def _run(collective: Callable[..., Any], *arguments: Any) -> None:
-    # With TORCH_NCCL_BLOCKING_WAIT, only an explicit wait() enforces the timeout.
-    collective(*arguments, async_op=True).wait()
+    work = collective(*arguments, async_op=True)
+    # NCCL's blocking wait sleeps between its polls, and the GPU would stand idle meanwhile. So it
+    # is left only the long waits, and enforcing the timeout.
+    if dist.get_backend() == "nccl":
+        deadline = time.monotonic() + _SPIN_SECONDS
+        while not work.is_completed() and time.monotonic() < deadline:
+            time.sleep(0)  # Other threads may have work.
+    work.wait()
 
 
 class ProcessGroup:
@@ -127,7 +134,7 @@ class ProcessGroup:
         try:
             yield
         except GantrainError as error:
-            failure = [str(error), isinstance(error, UsageError)]
+            failure = [error.message, isinstance(error, UsageError)]
         finally:
             done.set()
         all_done.result()
@@ -150,7 +157,7 @@ class ProcessGroup:
                 raise PeerLost(
                     f"Rank {self.rank} waited {self.timeout_seconds:g} s for {what}. Another "
                     "process is frozen, unreachable or was never started.\n"
-                    "If it is only slow, raise --dist-timeout."
+                    f"If it is only slow, raise {setting('dist_timeout')}."
                 ) from error
             # NCCL gives the cause on later lines, and a C++ stack trace follows.
             reason = " ".join(str(error).partition("Exception raised from")[0].split())[:1000]
@@ -200,7 +207,7 @@ def _usable_backend(backend: str | None, device: torch.device) -> str:
         raise UsageError(f"This torch cannot share a run among processes on {device.type}.")
     has_nccl = device.type == "cuda" and dist.is_nccl_available()
     if backend == "nccl" and not has_nccl:
-        raise UsageError("--dist-backend nccl needs CUDA on Linux. Pass --dist-backend gloo.")
+        raise UsageError(f"NCCL needs CUDA on Linux. Pass {setting('dist_backend', 'gloo')}.")
     return backend or ("nccl" if has_nccl else "gloo")
 
 

@@ -20,16 +20,18 @@ class MicroBatch(NamedTuple):
     epoch_length: int = 1
 
 
-def split_batch(batch: Batch, size: int, rank: int, device: torch.device) -> list[MicroBatch]:
-    count = len(batch.pixels) // size
-    columns = (
-        as_images(batch.pixels, device),
-        None if batch.labels is None else _to_device(batch.labels, device),
-        None if batch.guides is None else as_images(batch.guides, device),
-    )
+def upload(batch: Batch, device: torch.device) -> MicroBatch:
+    """All of `batch`, as one. On CUDA this only queues the copy."""
+    labels = None if batch.labels is None else _to_device(batch.labels, device)
+    guides = None if batch.guides is None else as_images(batch.guides, device)
+    return MicroBatch(0, as_images(batch.pixels, device), labels, guides, batch.epoch_length)
+
+
+def split_batch(whole: MicroBatch, size: int, rank: int) -> list[MicroBatch]:
+    count, columns = len(whole.reals) // size, (whole.reals, whole.labels, whole.guides)
     parts = ([None] * count if column is None else column.split(size) for column in columns)
     numbers = range(rank * count, (rank + 1) * count)
-    return list(map(MicroBatch, numbers, *parts, [batch.epoch_length] * count))
+    return list(map(MicroBatch, numbers, *parts, [whole.epoch_length] * count))
 
 
 def micro_batch_sizes(share: int) -> list[int]:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import ACTIVATION_GAIN, Linear, activate
-from gantrain.training.augment import color, geometry
+from gantrain.training.augment import color, sampling
 from gantrain.training.augment.random import PerImage, broadcast
 from gantrain.training.batches import MicroBatch
 from gantrain.training.regularizers import Metrics, Networks, Regularizer
@@ -62,7 +62,7 @@ def another_view(images: Tensor, guides: Tensor | None) -> tuple[Tensor, Tensor 
     grid = torch.cat(torch.broadcast_tensors(across, down), 3)  # [N, H, W, (x, y)]
 
     images = color.color(images, 0.8)
-    moved = geometry.sample(images if guides is None else torch.cat([images, guides], 1), grid)
+    moved = sampling.sample(images if guides is None else torch.cat([images, guides], 1), grid)
     return moved[:, :channels], None if guides is None else moved[:, channels:]
 
 

@@ -3,8 +3,7 @@
 from typing import NamedTuple
 
 import torch
-from torch import nn
-from torch.optim.swa_utils import get_ema_multi_avg_fn
+from torch import Tensor, nn
 
 
 class EmaSchedule(NamedTuple):
@@ -18,5 +17,9 @@ class EmaSchedule(NamedTuple):
 
 
 @torch.no_grad()
-def update_ema(ema: nn.Module, network: nn.Module, decay: float) -> None:
-    get_ema_multi_avg_fn(decay)(list(ema.parameters()), list(network.parameters()), None)
+def update_ema(ema: nn.Module, network: nn.Module, rate: Tensor) -> None:
+    """`rate` is 1 - decay. A CUDA graph needs it in a tensor, which rules out `_foreach_lerp_`."""
+    averages: list[Tensor] = list(ema.parameters())
+    steps = torch._foreach_sub(list(network.parameters()), averages)
+    torch._foreach_mul_(steps, rate)
+    torch._foreach_add_(averages, steps)

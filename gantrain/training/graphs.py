@@ -8,6 +8,7 @@ replayed and run eagerly from the same state. Only if the two agree is it replay
 """
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gantrain.runtime import console
+from gantrain.runtime import console, determinism
 from gantrain.runtime.distributed import ProcessGroup
 from gantrain.training.batches import MicroBatch
 from gantrain.training.regularizers import Metrics
@@ -25,7 +26,9 @@ from gantrain.training.state import State
 Step = Callable[[list[MicroBatch]], Metrics]
 
 REPLAYING = "replaying"
-_TOLERANCE = 0.25  # relative to the update's norm. Atomic adds are nondeterministic.
+# Without determinism, a tensor's change may differ by this share, beyond what eager steps do.
+_TOLERANCE = 0.25
+_FEW_NUMBERS = 16
 
 
 class CudaGraphs:
@@ -98,7 +101,7 @@ class StepRunner:
             action()
 
     def run(self, step: Step, kind: Hashable, batches: list[MicroBatch], state: State) -> Metrics:
-        """Steps of one `kind` must launch the same kernels. `state` must have a fresh snapshot."""
+        """Steps of one `kind` must launch the same kernels. Each starts with a snapshot."""
         if self._backend is None:
             return step(batches)
         if kind not in self._recordings:
@@ -106,6 +109,7 @@ class StepRunner:
             with self._backend.side_stream():
                 return step(batches)
         if (recording := self._recordings[kind]) is None:
+            state.take_snapshot()  # A capture runs nothing, unless it fails.
             self._disable_if_any_rank_failed(self._capture(step, kind, batches))
             state.restore_snapshot()
             return step(batches)
@@ -146,23 +150,21 @@ class StepRunner:
         recording.replay(batches)
         replayed = state.changes_since_snapshot()
         state.restore_snapshot()
-        metrics = step(batches)
+        step(batches)
         eager = state.changes_since_snapshot()
+        state.restore_snapshot()
+        metrics = step(batches)
+        again = state.changes_since_snapshot()
         # A step that met a NaN or ran out of memory proves nothing, so the next one is checked.
         has_failed = metrics.keys() != recording.outputs.keys() or not all(
             change.isfinite().all() for change in eager.values()
         )
         if self._group.all_reduce_max([int(has_failed)], "the check of CUDA graphs")[0]:
             return metrics
-        tolerance = 0 if torch.are_deterministic_algorithms_enabled() else _TOLERANCE
-        differing = [
-            part
-            for part, change in eager.items()
-            if not (replayed[part] - change).norm() <= tolerance * change.norm()
-        ]
+        differing = _differing(replayed, eager, again)
         recording.is_verified, self.status = True, REPLAYING
         self._disable_if_any_rank_failed(
-            f"a replayed step differs in the {differing[0]}" if differing else None
+            f"a replayed step differs in {differing[0]}" if differing else None
         )
         return metrics
 
@@ -180,6 +182,27 @@ class StepRunner:
         assert self._capturing
         self._graph.capture_end()
         self._capturing.actions.append(self._graph.replay)
+
+
+def _differing(*changes: dict[str, Tensor]) -> list[str]:
+    """The tensors that a replay changes otherwise than two eager steps do."""
+    replayed, eager, again = map(_with_small_ones_joined, changes)
+    share, times = (0, 0) if determinism.current() == determinism.STRICT else (_TOLERANCE, 2)
+    return [
+        name
+        for name, change in eager.items()
+        if not (replayed[name] - change).norm()
+        <= share * change.norm() + times * (again[name] - change).norm()
+    ]
+
+
+def _with_small_ones_joined(changes: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Rounding alone may flip the sign of one number's update, but not of many."""
+    groups = defaultdict(list)
+    for name, change in changes.items():
+        small = f"the {name.partition('.')[0]}'s small tensors"
+        groups[name if len(change) > _FEW_NUMBERS else small].append(change)
+    return {name: torch.cat(group) for name, group in groups.items()}
 
 
 def _tensors(batches: list[MicroBatch]) -> list[Tensor]:

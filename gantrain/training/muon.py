@@ -4,32 +4,43 @@ A convolution's gradient is dominated by a few directions, and Adam's update is 
 direction the same weight lets the rarer features be learnt at the same pace.
 """
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
 from gantrain.networks.ops import platform
 
 _ITERATIONS = 4
+_FREE_PADDING = 512  # Up to this side, a product takes a GPU little longer than its launch.
 _A, _B, _C = 3.4445, -4.775, 2.0315  # of the polynomial that pushes singular values towards 1
 
 
 def orthogonalized(grads: list[Tensor]) -> list[Tensor]:
     """Each of `grads` [outputs, inputs, h, w] with about equal singular values, and an RMS of 1."""
     matrices = _unit_norm([grad.permute(0, 2, 3, 1).flatten(1) for grad in grads])
-    grams = [x @ x.T for x in matrices]
-    if platform.uses_gpu_path(grads[0]):  # One padded batch costs arithmetic, and saves launches.
-        side = max(map(len, grams))
-        padded = grams[0].new_zeros(len(grams), side, side)
-        torch._foreach_copy_(_corners(padded, grams), grams)
-        transforms = _corners(_whitening(padded), grams)
-    else:
-        transforms = [_whitening(gram[None])[0] for gram in grams]
-    updates = _unit_norm([transform @ x for transform, x in zip(transforms, matrices, strict=True)])
+    batches = defaultdict(list)
+    for index, x in enumerate(matrices):
+        # On a GPU, padding costs arithmetic and saves launches. A CPU takes each matrix alone.
+        size_class = (max(len(x), _FREE_PADDING) - 1).bit_length()
+        batches[size_class if platform.uses_gpu_path(x) else index].append(index)
+    whitened = {}
+    for indices in batches.values():
+        whitened |= dict(zip(indices, _whitened([matrices[n] for n in indices]), strict=True))
+    updates = _unit_norm([whitened[index] for index in range(len(grads))])
     torch._foreach_mul_(updates, [update.numel() ** 0.5 for update in updates])
     return [
         update.unflatten(1, (*grad.shape[2:], -1)).permute(0, 3, 1, 2)
         for update, grad in zip(updates, grads, strict=True)
     ]
+
+
+def _whitened(matrices: list[Tensor]) -> list[Tensor]:
+    side = max(map(len, matrices))
+    grams = matrices[0].new_zeros(len(matrices), side, side)
+    for gram, x in zip(grams, matrices, strict=True):
+        torch.mm(x, x.T, out=gram[: len(x), : len(x)])
+    return [t[: len(x), : len(x)] @ x for t, x in zip(_whitening(grams), matrices, strict=True)]
 
 
 def _whitening(grams: Tensor) -> Tensor:
@@ -45,10 +56,6 @@ def _whitening(grams: Tensor) -> Tensor:
     return transform
 
 
-def _corners(padded: Tensor, matrices: list[Tensor]) -> list[Tensor]:
-    return [padded[index, : len(x), : len(x)] for index, x in enumerate(matrices)]
-
-
 def _unit_norm(matrices: list[Tensor]) -> list[Tensor]:
     norms = torch._foreach_add(torch._foreach_norm(matrices), 1e-12)
-    return list(torch._foreach_div(matrices, norms))
+    return list(torch._foreach_div(matrices, platform.spread(norms, matrices)))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from gantrain.networks.ops.platform import spread, views_like
 from gantrain.training.muon import orthogonalized
 
 _FIRST_LOSS_SCALE = 2.0**12
@@ -47,14 +48,9 @@ class Optimizer:
         self._scaler = LossScaler(enabled=scales_loss).to(device)
 
         # Every gradient is a view of one buffer, so that one all-reduce sums them all.
-        sizes = [weight.numel() for weight in self.trained.values()]
-        self.buffer = torch.zeros(sum(sizes), device=device)
-        self._grads = {
-            name: part.as_strided(weight.shape, weight.stride())
-            for (name, weight), part in zip(
-                self.trained.items(), self.buffer.split(sizes), strict=True
-            )
-        }
+        weights = list(self.trained.values())
+        self.buffer = torch.zeros(sum(weight.numel() for weight in weights), device=device)
+        self._grads = dict(zip(self.trained, views_like(weights, self.buffer), strict=True))
 
         own = {id(weight) for weight in normalized.weights} if normalized else set()
         self._rescaled = [name for name, weight in self.trained.items() if id(weight) in own]
@@ -121,7 +117,7 @@ class Optimizer:
         torch._foreach_div_(norms, [rms * weight.numel() ** 0.5 for weight in weights])
         if overflowed is not None:
             norms = torch.stack(norms).masked_fill(overflowed.bool(), 1).unbind()
-        torch._foreach_div_(weights, norms)
+        torch._foreach_div_(weights, spread(norms, weights))
 
     def state_dict(self) -> dict[str, Tensor]:
         moments = {

@@ -18,16 +18,19 @@ class Part(Protocol):
 
 
 class State:
-    def __init__(self, parts: Mapping[str, Part]) -> None:
+    def __init__(self, parts: Mapping[str, Part], *, on_host: str) -> None:
+        """The part `on_host` has no snapshot, which a CUDA graph could not take. So it may change
+        only once a step has succeeded.
+        """
         self.tensors: dict[str, Tensor] = {
             f"{part_name}.{name}": tensor
             for part_name, part in parts.items()
             for name, tensor in part.state_dict().items()
         }
-        self._snapshot = {name: tensor.clone() for name, tensor in self.tensors.items()}
-        groups = defaultdict(list)  # One kernel can copy all tensors of one type on one device.
-        for name, tensor in self.tensors.items():
-            groups[tensor.device, tensor.dtype].append(name)
+        self._snapshot = {name: x.clone() for name, x in self._of(parts.keys() - {on_host}).items()}
+        groups = defaultdict(list)  # One kernel can copy all tensors of one type.
+        for name, tensor in self._snapshot.items():
+            groups[tensor.dtype].append(name)
         self._groups = [
             ([self.tensors[name] for name in names], [self._snapshot[name] for name in names])
             for names in groups.values()
@@ -66,12 +69,11 @@ class State:
             torch._foreach_copy_(live, snapshot)
 
     def changes_since_snapshot(self) -> dict[str, Tensor]:
-        """For each part, the changes of all its tensors in one vector, on the CPU."""
-        changes = defaultdict(list)
-        for name, tensor in self.tensors.items():
-            change = tensor.float() - self._snapshot[name].float()
-            changes[name.partition(".")[0]].append(change.flatten().cpu())
-        return {part: torch.cat(pieces) for part, pieces in changes.items()}
+        """Each tensor's change, as a vector on the CPU."""
+        return {
+            name: (self.tensors[name].float() - before.float()).flatten().cpu()
+            for name, before in self._snapshot.items()
+        }
 
     def norm(self) -> Tensor:
         """Finite unless a weight or moment is a NaN, infinite, or too large to be squared."""

@@ -3,12 +3,12 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -17,22 +17,24 @@ from gantrain.errors import NanException
 from gantrain.networks.base import EXAMPLE_GUIDES
 from gantrain.networks.transfer import load_matching
 from gantrain.runs.checkpoint import Arrays, Header
-from gantrain.runtime.devices import DTYPES, autocast, is_out_of_memory, out_of_memory
+from gantrain.runtime import console, determinism
 from gantrain.runtime.distributed import ProcessGroup
+from gantrain.runtime.memory import is_out_of_memory, out_of_memory
+from gantrain.runtime.precision import DTYPES, autocast, tf32
 from gantrain.runtime.seeding import reseed, seeded
-from gantrain.training.batches import MicroBatch, as_images, micro_batch_sizes, split_batch
+from gantrain.training.batches import MicroBatch, as_images, micro_batch_sizes, split_batch, upload
 from gantrain.training.ema import update_ema
 from gantrain.training.graphs import CudaGraphs, StepRunner
 from gantrain.training.method import BuildsMethod
 from gantrain.training.objectives import Objective, Objectives
 from gantrain.training.optimizer import NormalizedWeights, Optimizer
+from gantrain.training.outcome import Outcome, Setback, agree
 from gantrain.training.regularizers import ForwardPass, Metrics, Regularizer
 from gantrain.training.state import State
 
 # The parts of the state that go with a discriminator when it is swapped.
 DISCRIMINATOR_PARTS = ("discriminator", "discriminator_optimizer", "augmentation")
 _POWER_ITERATIONS = 15
-_MAX_METRIC_VALUES = 256
 
 
 @dataclass
@@ -100,14 +102,20 @@ class Trainer:
                 "discriminator_optimizer": self.optimizers["discriminator"],
                 "augmentation": self.augmentation,
                 "regularizers": penalties,
-            }
+            },
+            on_host="augmentation",
         )
 
         self.objectives = Objectives(method, self._reseed, precision=precision, compile=compile)
         # In fp16, lazy penalties run in fp32, so the frozen weights must stay fp32.
         if precision == "bf16" or (precision == "fp16" and not self.regularizers):
             self.discriminator.cast_frozen_weights(DTYPES[precision])
-        self._runner, self._ran_out_of_memory = self._step_runner(cuda_graphs), False
+        self._runner = self._step_runner(cuda_graphs)
+        self._ema_rate = torch.zeros((), device=self.device)
+        self._staged: tuple[Batch, MicroBatch] | None = None
+        self._failures: dict[Setback, str] = {}  # of this rank in this step, with their causes
+        # If determinism is asked for at all. Some kernels are deterministic only when it is strict.
+        self._determinism = determinism.STRICT
 
     def _step_runner(self, cuda_graphs: bool) -> StepRunner:
         if self.device.type != "cuda":
@@ -171,56 +179,63 @@ class Trainer:
         for _ in range(_POWER_ITERATIONS):  # Layers may have changed their shape.
             self.discriminator.after_update()
 
-    def train(self, batch: Batch) -> dict[str, float]:
+    def stage(self, batch: Batch) -> None:
+        """Start copying the next step's `batch` to the device, for `train` to find."""
+        with suppress(torch.OutOfMemoryError):
+            self._staged = batch, upload(batch, self.device)
+
+    def train(
+        self, batch: Batch, *, veto: bool = False, meanwhile: Callable[[], object] = lambda: None
+    ) -> dict[str, float] | None:
         """One step on this rank's share of the reals. Returns metrics averaged over all ranks.
 
-        If anything is not finite on any rank, all ranks undo the step and raise NanException.
-        Running out of memory is handled likewise, with OutOfMemory.
+        All ranks undo the step if any of them has a `veto` (and return None), runs out of memory
+        (OutOfMemory) or meets a value that is not finite (NanException). `meanwhile` is called
+        while the device is still at work.
         """
         batches = self.micro_batches(batch)
         self._apply_schedules()
-        self.state.take_snapshot()
-        self._ran_out_of_memory, had_graphs = False, self._runner.holds_memory
-        metrics = self._runner.run(
-            self._checked_update, self._kind_of_step(batches), batches, self.state
-        )
-        means, vectors, ran_out_of_memory = self._mean_over_ranks(metrics)
-        if ran_out_of_memory:
-            self.state.restore_snapshot()
+        self._failures, had_graphs = {}, self._runner.holds_memory
+        with determinism.mode(determinism.current() and self._determinism), tf32():
+            kind = self._kind_of_step(batches)
+            metrics = self._runner.run(self._step, kind, batches, self.state)
+        meanwhile()
+        outcome = agree(metrics, [*self._failures, *[Setback.VETO] * veto], self.group)
+        broken = [name for name, value in outcome.means.items() if not math.isfinite(value)]
+        if not (outcome.setbacks or broken):
+            del outcome.means["weights"]
+            self._advance(outcome)
+            return outcome.means
+
+        self.state.restore_snapshot()
+        if Setback.VETO in outcome.setbacks:
+            return None
+        if Setback.NONDETERMINISM in outcome.setbacks:
+            self._allow_nondeterminism()
+        elif Setback.OUT_OF_MEMORY in outcome.setbacks:
             if not (had_graphs or self._runner.holds_memory):
                 raise out_of_memory(self.device)
             self._runner.disable_graphs("they take too much memory")
-            return self.train(batch)
-        if broken := [name for name, value in means.items() if not math.isfinite(value)]:
-            self.state.restore_snapshot()
+        else:
             self.progress.retries += 1
             raise NanException(f"NaN or infinity in {broken[0]} at step {self.progress.step + 1}")
-        del means["weights"]
-        if self.method.pairing and "code_moments" in vectors:
-            self.method.pairing.observe(vectors["code_moments"])
-        self._advance(means)
-        return means
+        return self.train(batch)
 
-    def _checked_update(self, batches: list[MicroBatch]) -> Metrics:
-        return self.update_networks(batches) | {"weights": self.state.norm()}
+    def _step(self, batches: list[MicroBatch]) -> Metrics:
+        """All of a step that runs on the device, and so all that a CUDA graph replays."""
+        self.state.take_snapshot()
+        metrics = self.update_networks(batches)
+        update_ema(self.generator_ema, self.generator, self._ema_rate)
+        return metrics | {"weights": self.state.norm()}
 
-    def _mean_over_ranks(self, metrics: Metrics) -> tuple[dict[str, float], Metrics, bool]:
-        """One all-reduce averages the metrics, and tells every rank of any NaN or OOM."""
-        sizes = [value.numel() for value in metrics.values()]
-        # Padded, because a rank that ran out of memory has fewer metrics.
-        sizes.append(_MAX_METRIC_VALUES - sum(sizes))
-        totals = F.pad(torch.cat([x.flatten() for x in metrics.values()]), (0, sizes[-1]))
-        totals[-1].fill_(self._ran_out_of_memory)
-        self.group.all_reduce_sum(totals, "the other processes' losses").div_(self.group.size)
-        on_host = totals.cpu()
-        means, vectors = (
-            dict(zip(metrics, x.split(sizes), strict=False)) for x in (on_host, totals)
+    def _allow_nondeterminism(self) -> None:
+        operation = self._failures.get(Setback.NONDETERMINISM, "one of the recipe's operations")
+        console.warn(
+            f"torch has no deterministic kernel for {operation} on {self.device}. Training goes "
+            "on, but a resumed run may not have the very same weights."
         )
-        return (
-            {name: float(means[name]) for name, x in metrics.items() if x.numel() == 1},
-            {name: vectors[name] for name, x in metrics.items() if x.numel() > 1},
-            bool(on_host[-1]),
-        )
+        self._determinism = determinism.WARN
+        determinism.silence_warnings()
 
     def update_networks(self, batches: list[MicroBatch]) -> Metrics:
         """Update the discriminator and then the generator, both on the same fakes."""
@@ -244,15 +259,18 @@ class Trainer:
     def _update(self, network: str, objective: Objective, batches: list[MicroBatch]) -> Metrics:
         optimizer, sums = self.optimizers[network], defaultdict(list)
         try:
-            for batch in () if self._ran_out_of_memory else batches:
+            for batch in () if self._failures else batches:
                 loss, metrics = objective(batch)
                 optimizer.accumulate(loss)
                 for name, value in metrics.items():
                     sums[name].append(value.detach().float())
         except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error) or self._runner.is_capturing:
+            operation = determinism.refused_operation(error)
+            if self._runner.is_capturing or not (operation or is_out_of_memory(error)):
                 raise
-            self._ran_out_of_memory = True  # The other ranks still expect this one's collectives.
+            # The step goes on, because the other ranks still expect this one's collectives.
+            setback = Setback.NONDETERMINISM if operation else Setback.OUT_OF_MEMORY
+            self._failures[setback] = operation or ""
         if self.group.size > 1:
             what = "the other processes' gradients"
             self._runner.on_host(lambda: self.group.all_reduce_sum(optimizer.buffer, what))
@@ -261,15 +279,15 @@ class Trainer:
             self.discriminator.after_update()
         return {name: x[0] if len(x) == 1 else torch.stack(x).mean(0) for name, x in sums.items()}
 
-    def _advance(self, means: Mapping[str, float]) -> None:
-        self.augmentation.observe(means["real_sign"], self.images_per_step)
+    def _advance(self, outcome: Outcome) -> None:
+        self.augmentation.observe(outcome.means["real_sign"], self.images_per_step)
         for regularizer in self._due_regularizers():
-            regularizer.observe(means)
+            regularizer.observe(outcome.means)
+        if self.method.pairing and "code_moments" in outcome.vectors:
+            self.method.pairing.observe(outcome.vectors["code_moments"])
         self.progress.step += 1
         self.progress.images_seen += self.images_per_step
         self.progress.retries = 0
-        decay = self.method.ema.decay(self.images_per_step, self.progress.images_seen)
-        update_ema(self.generator_ema, self.generator, decay)
 
     def _due_regularizers(self) -> list[Regularizer]:
         return [r for r in self.regularizers if self.progress.step % r.every == 0]
@@ -287,13 +305,15 @@ class Trainer:
         for optimizer in self.optimizers.values():
             optimizer.set_rates(schedule.decay(self.progress.step) if schedule else 1.0)
         self.augmentation.send_prob_to(self.device)
+        images_seen = self.progress.images_seen + self.images_per_step
+        self._ema_rate.fill_(1 - self.method.ema.decay(self.images_per_step, images_seen))
 
     def _kind_of_step(self, batches: list[MicroBatch]) -> Hashable:
         """Steps of one kind launch the same kernels."""
         size, top_k = len(batches[0].reals), self.loss.top_k
         due = tuple((id(r), r.variant(self.progress.step)) for r in self._due_regularizers())
         epochs = self.progress.images_seen / batches[0].epoch_length
-        return size, due, top_k and top_k.k(size, epochs)
+        return size, due, top_k and top_k.k(size, epochs), self._determinism
 
     @property
     def graph_status(self) -> str:
@@ -301,7 +321,9 @@ class Trainer:
         return self._runner.status
 
     def micro_batches(self, batch: Batch) -> list[MicroBatch]:
-        return split_batch(batch, self.micro_batch_size, self.group.rank, self.device)
+        staged, self._staged = self._staged, None
+        whole = staged[1] if staged and staged[0] is batch else upload(batch, self.device)
+        return split_batch(whole, self.micro_batch_size, self.group.rank)
 
     @property
     def micro_batch_size(self) -> int:

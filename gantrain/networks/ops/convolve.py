@@ -1,11 +1,12 @@
 """A convolution whose kernel is scaled as it is used."""
 
-from typing import Any
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from gantrain.networks.ops.linear import linear_map
 from gantrain.networks.ops.platform import compute_dtype, is_eager_fp32_on_a_cpu
 
 _MAX_UNFOLDED_SIDE = 4
@@ -15,18 +16,11 @@ def scaled(x: Tensor, gain: float, dtype: torch.dtype) -> Tensor:
     """`(x * gain).to(dtype)`, by one kernel."""
     if x.dtype == dtype or torch.compiler.is_compiling():
         return (x * gain).to(dtype)
-    return _Scaled.apply(x, gain, dtype)
+    return linear_map(x, *(partial(_product, gain=gain, dtype=to) for to in (dtype, x.dtype)))
 
 
-class _Scaled(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, gain: float, dtype: torch.dtype) -> Tensor:
-        context.arguments = gain, x.dtype
-        return torch.mul(x, gain, out=torch.empty_like(x, dtype=dtype))
-
-    @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
-        return _Scaled.apply(grad, *context.arguments), None, None
+def _product(x: Tensor, gain: float, dtype: torch.dtype) -> Tensor:
+    return torch.mul(x, gain, out=torch.empty_like(x, dtype=dtype))
 
 
 def plain_convolve(

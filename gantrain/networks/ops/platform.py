@@ -1,6 +1,6 @@
 """Choosing between a CPU's and a GPU's way to compute something, and keeping constants at hand."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -32,6 +32,23 @@ def as_on_a_gpu(enabled: bool = True) -> Iterator[None]:
         yield
     finally:
         _pretends_gpu = before
+
+
+def spread(scalars: Sequence[Tensor], like: Sequence[Tensor]) -> list[Tensor]:
+    """One of `scalars` for each tensor in `like`, as the second list of a `foreach` operation.
+
+    Unless the two lists have the same shapes and strides, CUDA launches a kernel for each pair.
+    """
+    if not uses_gpu_path(like[0]):
+        return list(scalars)
+    filled = torch.cat([scalar.expand(x.numel()) for scalar, x in zip(scalars, like, strict=True)])
+    return views_like(like, filled)
+
+
+def views_like(tensors: Sequence[Tensor], flat: Tensor) -> list[Tensor]:
+    """Consecutive parts of `flat`, with the shapes and strides of `tensors`, which have no gaps."""
+    parts = flat.split([x.numel() for x in tensors])
+    return [part.as_strided(x.shape, x.stride()) for part, x in zip(parts, tensors, strict=True)]
 
 
 def safe_for_batch_norm(x: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import channels_last
-from gantrain.runtime.devices import full_precision
+from gantrain.runtime.precision import full_precision
 
 # Codes are stored this much smaller than they are used, and so learn this much faster than the
 # weights whose features they must keep up with.

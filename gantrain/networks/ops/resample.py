@@ -1,11 +1,12 @@
 """Fixed filters that blur, upsample and downsample each channel separately."""
 
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from gantrain.networks.ops.linear import linear_map
 
 Taps = tuple[tuple[float, ...], ...]  # rows of a two-dimensional filter
 Pair = tuple[int, int]
@@ -31,8 +32,18 @@ def correlate_transposed(x: Tensor, taps: Taps, padding: Pair, stride: Pair) -> 
 
 
 def _filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -> Tensor:
-    apply = plain_filter if torch.compiler.is_compiling() else _Filter.apply
-    return apply(x, taps, padding, stride, adjoint)
+    if torch.compiler.is_compiling():
+        return plain_filter(x, taps, padding, stride, adjoint)
+    # A filter's gradient is a filter. Autograd's own second derivative loops over channels.
+    maps = (partial(_fastest, taps, padding, stride, way) for way in (adjoint, not adjoint))
+    return linear_map(x, *maps)
+
+
+def _fastest(taps: Taps, padding: Pair, stride: Pair, adjoint: bool, x: Tensor) -> Tensor:
+    if adjoint and stride == (1, 1):  # The same sums, through a much faster kernel.
+        padding = (len(taps) - 1 - padding[0], len(taps[0]) - 1 - padding[1])
+        taps, adjoint = tuple(row[::-1] for row in taps[::-1]), False
+    return plain_filter(x, taps, padding, stride, adjoint)
 
 
 def plain_filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool) -> Tensor:
@@ -41,24 +52,6 @@ def plain_filter(x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bo
     make_weight = _weight.__wrapped__ if torch.compiler.is_compiling() else _weight
     weight = make_weight(taps, x.shape[1], x.dtype, x.device)
     return convolve(x, weight, stride=stride, padding=padding, groups=x.shape[1])
-
-
-class _Filter(torch.autograd.Function):
-    """A filter's gradient is a filter. Autograd's own second derivative loops over channels."""
-
-    @staticmethod
-    def forward(
-        context: Any, x: Tensor, taps: Taps, padding: Pair, stride: Pair, adjoint: bool
-    ) -> Tensor:
-        context.arguments = (taps, padding, stride, not adjoint)
-        if adjoint and stride == (1, 1):  # The same sums, through a much faster kernel.
-            padding = (len(taps) - 1 - padding[0], len(taps[0]) - 1 - padding[1])
-            taps, adjoint = tuple(row[::-1] for row in taps[::-1]), False
-        return plain_filter(x, taps, padding, stride, adjoint)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return _Filter.apply(gradient, *context.arguments), None, None, None, None
 
 
 @cache

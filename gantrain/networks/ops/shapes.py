@@ -12,6 +12,8 @@ from torch import Tensor
 from gantrain.config.data import Size
 from gantrain.config.method import doublings
 from gantrain.networks.ops.layers import channels_last
+from gantrain.networks.ops.platform import uses_gpu_path
+from gantrain.runtime.precision import full_precision
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,18 @@ class Pyramid:
         return F.pad(x, (0, width - image.width, 0, height - image.height))
 
 
-def resized(x: Tensor, shape: Sequence[int], mode: str = "bilinear") -> Tensor:
-    """To `shape` (height, width), by antialiased "bilinear" weights or by "area".
+def interpolated(x: Tensor, shape: Sequence[int], mode: str = "bilinear") -> Tensor:
+    """`F.interpolate`, with a backward pass that is fast and deterministic on a GPU too."""
+    if not uses_gpu_path(x):
+        return F.interpolate(x, tuple(shape), mode=mode)
+    with full_precision(x.device):
+        return resized(x, shape, mode, antialias=False)
+
+
+def resized(
+    x: Tensor, shape: Sequence[int], mode: str = "bilinear", *, antialias: bool = True
+) -> Tensor:
+    """To `shape` (height, width), with the weights of one of `F.interpolate`'s modes.
 
     Two matrix products, because torch's own kernels have no deterministic backward pass on CUDA,
     and MPS has "area" only for sizes that divide.
@@ -68,17 +80,23 @@ def resized(x: Tensor, shape: Sequence[int], mode: str = "bilinear") -> Tensor:
     if tuple(x.shape[2:]) == tuple(shape):
         return x
     rows, columns = (
-        resizing_matrix([x.shape[2 + n]], [shape[n]], mode, x.dtype, x.device) for n in (0, 1)
+        resizing_matrix([x.shape[2 + n]], [shape[n]], mode, x.dtype, x.device, antialias)
+        for n in (0, 1)
     )
     return channels_last(rows.T @ x @ columns)
 
 
 def resizing_matrix(
-    old: Sequence[int], new: Sequence[int], mode: str, dtype: torch.dtype, device: torch.device
+    old: Sequence[int],
+    new: Sequence[int],
+    mode: str,
+    dtype: torch.dtype,
+    device: torch.device,
+    antialias: bool = True,
 ) -> Tensor:
     """[old positions, new positions], for one axis or for a flattened map."""
     make = _resizing.__wrapped__ if torch.compiler.is_compiling() else _resizing
-    return make(tuple(old), tuple(new), mode, dtype, device)
+    return make(tuple(old), tuple(new), mode, dtype, device, antialias and mode == "bilinear")
 
 
 def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -90,14 +108,19 @@ def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 @cache
 def _resizing(
-    old: tuple[int, ...], new: tuple[int, ...], mode: str, dtype: torch.dtype, device: torch.device
+    old: tuple[int, ...],
+    new: tuple[int, ...],
+    mode: str,
+    dtype: torch.dtype,
+    device: torch.device,
+    antialias: bool,
 ) -> Tensor:
     # A compiled graph must not copy from the host. Otherwise the CPU is safest: MPS lacks "area".
     made_on = device if torch.compiler.is_compiling() else None
     matrix = torch.ones(1, 1, device=made_on)
     for before, after in zip(old, new, strict=True):
         identity = torch.eye(before, device=made_on)[None, None]
-        axis = F.interpolate(identity, (before, after), mode=mode, antialias=mode == "bilinear")
+        axis = F.interpolate(identity, (before, after), mode=mode, antialias=antialias)
         matrix = torch.kron(matrix, axis[0, 0].contiguous())
     return matrix.to(device, dtype)
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gantrain.runtime.devices import full_precision
+from gantrain.networks.ops.platform import spread
+from gantrain.runtime.precision import full_precision
 
 
 class SpectralConv(nn.Conv2d):
@@ -42,7 +43,7 @@ def _normalized_products(
     for matrix, vector, result in zip(matrices, vectors, out, strict=True):
         torch.mv(matrix, vector, out=result)
     norms = torch._foreach_clamp_min(torch._foreach_norm(out), 1e-12)
-    torch._foreach_div_(out, norms)
+    torch._foreach_div_(out, spread(norms, out))
     return norms
 
 
@@ -85,7 +86,7 @@ class _Normalize(torch.autograd.Function):
             norms = norms or torch._foreach_norm(
                 [_as_matrix(conv.weight) @ conv.right for conv in convs]
             )
-        normalized = torch._foreach_div(weights, norms)
+        normalized = torch._foreach_div(weights, spread(norms, weights))
         context.convs, context.norms = convs, norms
         context.save_for_backward(*weights)
         return tuple(_converted([*normalized, *biases], dtype))
@@ -99,10 +100,11 @@ class _Normalize(torch.autograd.Function):
             torch.dot(g.flatten(), _as_matrix(w).flatten())
             for g, w in zip(matrices, weights, strict=True)
         ]
-        lefts = torch._foreach_mul([conv.left for conv in convs], torch._foreach_div(dots, norms))
+        lefts = [conv.left for conv in convs]
+        lefts = list(torch._foreach_mul(lefts, spread(torch._foreach_div(dots, norms), lefts)))
         for matrix, left, conv in zip(matrices, lefts, convs, strict=True):
             matrix.addr_(left, conv.right, alpha=-1)
-        torch._foreach_div_(results[: len(convs)], norms)
+        torch._foreach_div_(matrices, spread(norms, matrices))
         return None, None, None, *results
 
 

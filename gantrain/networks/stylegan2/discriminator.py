@@ -13,7 +13,7 @@ from gantrain.networks.ops.layers import ACTIVATION_GAIN, Conv, Linear, activate
 from gantrain.networks.ops.quantizer import Quantizer
 from gantrain.networks.ops.shapes import Pyramid
 from gantrain.networks.stylegan2.mapping import Mapping
-from gantrain.runtime.devices import full_precision
+from gantrain.runtime.precision import full_precision
 
 
 class ResidualDiscriminator(Discriminator):

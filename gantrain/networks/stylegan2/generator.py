@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from gantrain.networks.mapped import MappedGenerator
 from gantrain.networks.ops import resample
 from gantrain.networks.ops.attention import equalised_attention
+from gantrain.networks.ops.convolve import scaled
 from gantrain.networks.ops.guidance import Guidance
 from gantrain.networks.ops.layers import (
     ACTIVATION_GAIN,
@@ -21,7 +22,7 @@ from gantrain.networks.ops.layers import (
 from gantrain.networks.ops.modulation import modulated_conv
 from gantrain.networks.ops.shapes import Pyramid, wrapped
 from gantrain.networks.stylegan2.mapping import Mapping
-from gantrain.runtime.devices import full_precision
+from gantrain.runtime.precision import full_precision
 
 NoiseSource = Callable[[Tensor, int], Tensor]  # `Generator.noise`
 
@@ -158,14 +159,15 @@ class StyledConv(nn.Module):
     def forward(self, x: Tensor, w: Tensor, noise_source: NoiseSource) -> Tensor:
         with full_precision(x.device):
             style = self.affine(w)
-        noise = noise_source(self.noise_const, x.shape[0])
+        noise = noise_source(self.noise_const, x.shape[0]) * self.noise_strength
         x = wrapped(
-            lambda x: modulated_conv(x, self.weight, style, self.upsample, ACTIVATION_GAIN),
+            lambda x: modulated_conv(
+                x, self.weight, style, self.upsample, ACTIVATION_GAIN, self.bias
+            ),
             x,
             self.spec.wrap,
         )
-        x = x.add_((noise * self.noise_strength).to(x.dtype), alpha=ACTIVATION_GAIN)
-        x = x.add_(self.bias.to(x.dtype)[:, None, None], alpha=ACTIVATION_GAIN)
+        x = x.add_(scaled(noise, ACTIVATION_GAIN, x.dtype))
         return activate(x, self.spec.clamp)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from gantrain.networks.ops.layers import ACTIVATION_GAIN, Linear, activate, unit_rms
-from gantrain.runtime.devices import full_precision
+from gantrain.runtime.precision import full_precision
 
 
 class Mapping(nn.Module):

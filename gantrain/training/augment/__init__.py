@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from gantrain.networks.ops.platform import uses_gpu_path
-from gantrain.runtime.devices import full_precision
+from gantrain.runtime.precision import full_precision
 from gantrain.training.augment import color, geometry, texture
 from gantrain.training.augment.random import Probability
 

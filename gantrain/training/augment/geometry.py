@@ -1,16 +1,17 @@
-"""Transforms that move pixels. They are built on gathers, which CUDA can do deterministically."""
+"""Transforms that move pixels. Their gradients need no scatter, which a GPU sums in any order."""
 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from gantrain.networks.ops import resample
+from gantrain.networks.ops.linear import linear_map
 from gantrain.networks.ops.platform import constant, uses_gpu_path
+from gantrain.training.augment import sampling
 from gantrain.training.augment.random import PerImage, Probability, broadcast
 
 _MAX_SHIFT = 0.125  # of the side
@@ -28,33 +29,32 @@ _MAX_DENSE_SIDE = 256
 
 def translation(images: Tensor, prob: Probability) -> Tensor:
     """Shift by whole pixels, filling in zeros."""
-    sources = _shifted(images, _shifts(images, prob))
-    padded = [source.clamp(-1, source.shape[1]) + 1 for source in sources]
-    return _gather_pixels(F.pad(images, (1, 1, 1, 1)), *padded)
+    shifts, (down, across) = _shifts(images, prob), _max_shifts(images)
+    padding = (across, across, down, down)
+    return F.pad(_rolled(F.pad(images, padding), shifts), [-n for n in padding])
 
 
 def offset(images: Tensor, prob: Probability, down: bool = True, across: bool = True) -> Tensor:
     """Shift by any number of pixels, wrapping around."""
     sample = PerImage(images, prob)
     shifts = sample.with_prob(_integer_pairs(sample, images.shape[2:]))
-    sources = _shifted(images, shifts * constant((down, across), images.device, torch.long))
-    return _gather_pixels(images, *(source % source.shape[1] for source in sources))
+    return _rolled(images, shifts * constant((down, across), images.device, torch.long))
 
 
 def blit(images: Tensor, prob: Probability) -> Tensor:
     """Mirror, rotate by quarter turns, and shift by whole pixels, reflecting at the edges."""
     (height, width), sample = images.shape[2:], PerImage(images, prob)
-    mirrored = sample.with_prob(sample.integers(2)) == 1
-    quarters = sample.with_prob(sample.integers(4))
-    if height != width:
-        quarters = quarters // 2 * 2  # Only half turns keep the shape.
-    rows, columns = (_reflected(s, s.shape[1]) for s in _shifted(images, _shifts(images, prob)))
+    mirrored = broadcast(sample.with_prob(sample.integers(2)) == 1)
+    quarters = broadcast(sample.with_prob(sample.integers(4)))
     # A quarter turn swaps the axes and reverses one of them.
-    rows = torch.where(((quarters == 1) | (quarters == 2))[:, None], height - 1 - rows, rows)
-    columns = torch.where(((quarters >= 2) ^ mirrored)[:, None], width - 1 - columns, columns)
     if height == width:
-        images = torch.where(broadcast(quarters % 2 == 1), images.transpose(2, 3), images)
-    return _gather_pixels(images, rows, columns)
+        images = torch.where(quarters % 2 == 1, images.transpose(2, 3), images)
+    else:
+        quarters = quarters // 2 * 2  # Only half turns keep the shape.
+    images = torch.where((quarters == 1) | (quarters == 2), images.flip(2), images)
+    images = torch.where((quarters >= 2) ^ mirrored, images.flip(3), images)
+    margin = max(_max_shifts(images))
+    return F.pad(_rolled(reflect_pad(images, margin), _shifts(images, prob)), [-margin] * 4)
 
 
 def warp(images: Tensor, prob: Probability) -> Tensor:
@@ -91,9 +91,7 @@ def affine(images: Tensor, linear: Tensor, offset: Tensor) -> Tensor:
             edge, alpha=2
         ).abs_() - edge
     grid = grid / constant((width / 2 + margin, height / 2 + margin), device)
-    has_fast_adjoint = x.is_cpu or (x.is_cuda and not torch.are_deterministic_algorithms_enabled())
-    x = sample(x, grid) if has_fast_adjoint else plain_sample(x, grid)
-    return (downsample if is_small else plain_downsample)(x)
+    return (downsample if is_small else plain_downsample)(sampling.sample(x, grid))
 
 
 def _margin(images: Tensor, linear: Tensor, offset: Tensor) -> int:
@@ -134,10 +132,9 @@ def downsample(x: Tensor) -> Tensor:
 
 @lru_cache(maxsize=64)
 def _upsampling(size: int, margin: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    rows = torch.eye(size, dtype=dtype)[:, _reflected(torch.arange(-margin, size + margin), size)]
-    return resample.correlate_transposed(rows[None, None], _ALONG_ROWS, (0, _OVERHANG), (1, 2))[
-        0, 0
-    ].to(device)
+    padded = reflect_pad(torch.eye(size, dtype=dtype)[None, None], margin)
+    rows = padded[:, :, margin : margin + size]
+    return resample.correlate_transposed(rows, _ALONG_ROWS, (0, _OVERHANG), (1, 2))[0, 0].to(device)
 
 
 @lru_cache(maxsize=16)
@@ -147,59 +144,23 @@ def _downsampling(size: int, dtype: torch.dtype, device: torch.device) -> Tensor
 
 
 def reflect_pad(images: Tensor, margin: int) -> Tensor:
-    sources = (
-        _reflected(torch.arange(-margin, n + margin, device=images.device), n)
-        for n in images.shape[2:]
-    )
-    return _gather_pixels(images, *(source.expand(len(images), -1) for source in sources))
+    """torch's own has no deterministic gradient on CUDA, and no margin as wide as the image."""
+    for axis, side in enumerate(images.shape[2:], 2):
+        for done in range(0, margin, side - 1):
+            size = min(side - 1, margin - done)
+            first, last = (images.narrow(axis, start, size) for start in (1, -size - 1))
+            images = torch.cat([first.flip(axis), images, last.flip(axis)], axis)
+    return images
 
 
-def sample(images: Tensor, grid: Tensor) -> Tensor:
-    """Bilinear samples at `grid` [N, H, W, (x, y)], and zeros outside [-1, 1]."""
-    return _Sample.apply(images, grid, images.shape, False)
-
-
-def plain_sample(images: Tensor, grid: Tensor) -> Tensor:
-    """What `sample` computes, from gathers."""
-    height, width = images.shape[2:]
-    padded = F.pad(images, (1, 2, 1, 2)).flatten(2)
-    xs, ys = (grid.flatten(1, 2)[:, None] + 1).unbind(3)
-    place = torch.stack(
-        [(p * n / 2 + 0.5).clamp(0, n + 1) for p, n in ((xs, width), (ys, height))], 3
-    )
-    (left, top), (right_share, low_share) = place.long().unbind(3), place.frac().unbind(3)
-    corner = (top * (width + 3) + left).expand(-1, images.shape[1], -1)
-    upper, lower = (
-        torch.lerp(padded.gather(2, start), padded.gather(2, start + 1), right_share)
-        for start in (corner, corner + width + 3)
-    )
-    return torch.lerp(upper, lower, low_share).unflatten(2, grid.shape[1:3])
-
-
-class _Sample(torch.autograd.Function):
-    """Sampling is linear in the image, which gives the second derivative that R1 needs, and that
-    some versions of torch lack.
-    """
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, grid: Tensor, shape: torch.Size, adjoint: bool) -> Tensor:
-        context.arguments = (grid, shape, not adjoint)
-        if not adjoint:
-            return F.grid_sample(x, grid, align_corners=False)
-        backward = torch.ops.aten.grid_sampler_2d_backward
-        return backward(x, x.new_zeros(shape), grid, 0, 0, False, (True, False))[0]
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        return _Sample.apply(gradient, *context.arguments), None, None, None
+def _max_shifts(images: Tensor) -> tuple[int, ...]:
+    return tuple(round(_MAX_SHIFT * side) for side in images.shape[2:])
 
 
 def _shifts(images: Tensor, prob: Probability) -> Tensor:
-    sample, most = PerImage(images, prob), tuple(round(_MAX_SHIFT * n) for n in images.shape[2:])
-    shifts = _integer_pairs(sample, [2 * n + 1 for n in most]) - constant(
-        most, images.device, torch.long
-    )
-    return sample.with_prob(shifts)
+    sample, most = PerImage(images, prob), _max_shifts(images)
+    shifts = _integer_pairs(sample, [2 * n + 1 for n in most])
+    return sample.with_prob(shifts - constant(most, images.device, torch.long))
 
 
 def _integer_pairs(sample: PerImage, highs: Sequence[int]) -> Tensor:
@@ -212,24 +173,22 @@ def _integer_pairs(sample: PerImage, highs: Sequence[int]) -> Tensor:
     )
 
 
-def _shifted(images: Tensor, shifts: Tensor) -> list[Tensor]:
-    """For each image, the source of each row [N, H] and of each column [N, W]."""
-    ranges = (constant(range(side), images.device, torch.long) for side in images.shape[2:])
-    return [positions - shifts[:, axis, None] for axis, positions in enumerate(ranges)]
-
-
 def _rotation(angle: Tensor) -> Tensor:
     cos, sin = angle.cos(), angle.sin()
     return torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2)
 
 
-def _reflected(positions: Tensor, size: int) -> Tensor:
-    return size - 1 - (size - 1 - positions % (2 * size - 2)).abs()
+def _rolled(images: Tensor, shifts: Tensor) -> Tensor:
+    """Each image rolled by its own `shifts` [N, (down, across)]. The gradient is rolled back."""
+    return linear_map(images, lambda x: _roll(x, shifts, 1), lambda x: _roll(x, shifts, -1))
 
 
-def _gather_pixels(images: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Image n's pixel (i, j) comes from row rows[n, i] and column columns[n, j]."""
+def _roll(images: Tensor, shifts: Tensor, sign: int) -> Tensor:
+    rows, columns = (
+        constant(range(side), images.device, torch.long).sub(shift, alpha=sign) % side
+        for side, shift in zip(images.shape[2:], shifts.split(1, 1), strict=True)
+    )
     index = columns[:, None].add(rows[:, :, None], alpha=images.shape[3]).flatten(1)
     pixels = images.permute(0, 2, 3, 1).flatten(1, 2)  # [N, H*W, C]
-    picked = pixels.gather(1, index[:, :, None].expand(-1, -1, images.shape[1]))
-    return picked.unflatten(1, (rows.shape[1], -1)).permute(0, 3, 1, 2)
+    picked = pixels.gather(1, index[:, :, None].expand_as(pixels))
+    return picked.unflatten(1, images.shape[2:]).permute(0, 3, 1, 2)
