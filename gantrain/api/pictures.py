@@ -5,16 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from gantrain.config.flags import flags_of
 from gantrain.config.location import RunLocation
 from gantrain.errors import UsageError, renaming, setting, short_list
 from gantrain.evaluation import selection as picking
 from gantrain.importers.run import import_run
 from gantrain.inference import sheets
+from gantrain.inference.arrangement import Layout, Timing
 from gantrain.inference.export import export
+from gantrain.inference.generate import write_pictures
 from gantrain.inference.interpolate import Interpolation
 from gantrain.inference.model import Model, check_shape
 from gantrain.inference.pictures import to_image
@@ -24,10 +28,10 @@ from gantrain.inference.sampler import postprocess
 from gantrain.inference.search import Progress
 from gantrain.inference.selection import Selection
 from gantrain.inference.time_lapse import write_time_lapse
-from gantrain.inference.video import VideoWriter
 from gantrain.runs import hub
 from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint, run_names
 from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
 
 Seed = int | Projection | Location  # a path names a latent file
 Seeds = Seed | Iterable[Seed]
@@ -38,9 +42,11 @@ _FLAGS = {
     "class_name": "class_",
     "guide": "attn_data",
     "mix_seed": "mix_seeds",
+    "steps": "interpolation_num_steps",
 }
 _KEYWORDS = {flag: keyword for keyword, flag in _FLAGS.items()}
 _MAX_CANDIDATES = 100_000  # of `pick`, whose features are all held in memory
+_MIN_SAMPLES_A_LINE = 250
 
 
 def load_generator(
@@ -76,13 +82,14 @@ def time_lapse(
     name: str = RunLocation.name,
     *,
     fps: float = 20,
+    seconds: float | None = None,
     models_dir: Location | None = None,
     results_dir: Location | None = None,
 ) -> Path:
     """Write a run's previews as a video, and return its path."""
     location = RunLocation.parse(name=name, models_dir=models_dir, results_dir=results_dir)
     path = Path(out).expanduser()
-    write_time_lapse(RunFolder(location), VideoWriter(path, fps=fps))
+    write_time_lapse(RunFolder(location), path, Timing.parse(fps=fps, seconds=seconds))
     return path
 
 
@@ -110,9 +117,32 @@ def pick_seeds(
             f"Cannot pick {count:,} out of {len(seeds):,}. "
             f"Give more {setting('seeds')} than you pick, and at most {_MAX_CANDIDATES:,}."
         )
-    pictures = sheets.with_progress(model.pictures(candidates), len(seeds))
-    options: dict[str, Any] = {"device": str(model.sampler.device), "extractor": extractor}
-    return [seeds[n] for n in picking.pick(model.header, pictures, count, data=data, **options)]
+    console.info(f"Picking the best {count:,} of {console.pluralize(len(seeds), 'sample')}.")
+    positions, copies = picking.pick_best(
+        model.header,
+        _reported(model.pictures(candidates), len(seeds)),
+        count,
+        device=str(model.sampler.device),
+        data=data,
+        extractor=extractor,
+    )
+    if copies is not None:
+        dropped = console.pluralize(copies, "near copy", "near copies")
+        console.info(f"Dropped {dropped} of training pictures.")
+    if len(positions) < count:
+        console.warn(f"That leaves {len(positions):,}. Try more seeds, or an earlier checkpoint.")
+    return [seeds[position] for position in positions]
+
+
+def _reported(pictures: Iterable[np.ndarray], count: int) -> Iterator[np.ndarray]:
+    """Under a bar, which starts with the first picture. A log gets a few lines instead."""
+    every = max(_MIN_SAMPLES_A_LINE, count // 10)
+    for done, picture in enumerate(
+        console.progress_bar("Comparing", count, " samples", iterable=pictures)
+    ):
+        if done and done % every == 0 and not console.is_interactive():
+            console.info(f"Compared {done:,} of {count:,}.")
+        yield picture
 
 
 class TrainedGenerator(nn.Module):
@@ -201,17 +231,42 @@ class TrainedGenerator(nn.Module):
         return list(map(to_image, self._select(**options).pictures()))
 
     @renaming(**_KEYWORDS)
-    def grid(self, seeds: Seeds, *, captions: bool = False, **options: Any) -> Image.Image:
+    def grid(
+        self,
+        seeds: Seeds,
+        *,
+        captions: bool = False,
+        columns: int | None = None,
+        padding: int = 0,
+        **options: Any,
+    ) -> Image.Image:
         """`pictures` in one image. `captions` writes each seed under its tile."""
-        return to_image(sheets.picture_grid(self._select(seeds, **options), captions=captions))
+        layout = Layout.parse(captions=captions, columns=columns, padding=padding)
+        return to_image(sheets.picture_grid(self._select(seeds, **options), layout))
 
     @renaming(**_KEYWORDS)
     def sprite_sheet(
-        self, seeds: Seeds, *, image_name: str = "sprites.png", **options: Any
+        self,
+        seeds: Seeds,
+        *,
+        image_name: str = "sprites.png",
+        columns: int | None = None,
+        padding: int = 0,
+        **options: Any,
     ) -> tuple[Image.Image, dict[str, Any]]:
         """A grid, and its JSON atlas for Phaser and PixiJS."""
-        sheet, atlas = sheets.sprite_sheet(self._select(seeds, **options), image_name)
+        selection = self._select(seeds, **options)
+        sheet, atlas = sheets.sprite_sheet(selection, image_name, columns=columns, padding=padding)
         return to_image(sheet), atlas
+
+    @renaming(**_KEYWORDS)
+    def save(self, seeds: Seeds, out: Location, **options: Any) -> Path:
+        """As `gantrain generate`: a .png, .jpg or .webp grid, or a folder of single pictures.
+
+        It also takes `format`, `captions`, `sheet`, `columns` and `padding`.
+        """
+        layout = Layout.parse(**{name: options.pop(name, None) for name in flags_of(Layout)})
+        return write_pictures(self._select(seeds, **options), Path(out).expanduser(), layout)
 
     def directions(self) -> Tensor:
         """What `edit` moves along: [count, style_dim], the strongest first."""
@@ -266,25 +321,18 @@ class TrainedGenerator(nn.Module):
         )
 
     @renaming(**_KEYWORDS)
-    def frames(
-        self, seeds: Seeds, *, steps: int | None = None, **options: Any
-    ) -> Iterator[Image.Image]:
-        """A loop through these pictures, in `steps` frames: by default, 25 for each."""
-        return map(to_image, Interpolation(self._select(seeds, **options), steps).frames())
+    def frames(self, seeds: Seeds, **options: Any) -> Iterator[Image.Image]:
+        """A loop through these pictures. With `one_way=True`, it ends on the last.
+
+        Its length is `steps` frames, or `seconds` at `fps` (20): by default, 25 frames a seed.
+        """
+        return map(to_image, self._interpolation(seeds, options).frames())
 
     @renaming(**_KEYWORDS)
-    def video(
-        self,
-        seeds: Seeds,
-        out: Location,
-        *,
-        steps: int | None = None,
-        fps: float = 20,
-        **options: Any,
-    ) -> Path:
+    def video(self, seeds: Seeds, out: Location, **options: Any) -> Path:
         """Write `frames` as a .gif, .webp or .mp4 file, or into a folder."""
-        Interpolation(self._select(seeds, **options), steps).write(VideoWriter(Path(out), fps=fps))
-        return Path(out)
+        self._interpolation(seeds, options).write(path := Path(out).expanduser())
+        return path
 
     @renaming(**_KEYWORDS)
     def export(
@@ -309,6 +357,10 @@ class TrainedGenerator(nn.Module):
             options["guide"] = maps[0].tensor()
         values = {_FLAGS.get(name, name): value for name, value in options.items()}
         return Selection(self._model, PictureRequest.parse(seeds=seeds, **values))
+
+    def _interpolation(self, seeds: Seeds, options: dict[str, Any]) -> Interpolation:
+        timing = {name: options.pop(_KEYWORDS.get(name, name), None) for name in flags_of(Timing)}
+        return Interpolation(self._select(seeds, **options), Timing.parse(**timing))
 
     def _label_weights(self, labels: Tensor | str | Sequence[str], z: Tensor) -> Tensor | None:
         if not self.classes:

@@ -48,7 +48,8 @@ class PictureOptions(PictureRequest, OutputOptions):
         from gantrain.inference.model import Model
         from gantrain.inference.selection import Selection
 
-        request = PictureRequest(**{name: getattr(self, name) for name in flags_of(PictureRequest)})
+        values = {name: getattr(self, name) for name in flags_of(PictureRequest)}
+        request = PictureRequest(**values, given=self.given)
         return Selection(
             Model(loaded, self.device, recipe=self.recipe, raw=raw or self.raw), request
         )

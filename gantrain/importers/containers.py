@@ -18,8 +18,6 @@ from torch import Tensor
 
 from gantrain.errors import command
 
-TRAIN_INSTEAD = f"To train a new model on the same pictures: {command('train', data='FOLDER')}"
-
 _ZIP_START = b"PK\x03\x04"
 _OLD_TORCH_START = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 _PICKLE_START = b"\x80"
@@ -29,6 +27,12 @@ _LAYER_PACKAGES = ("torch.nn.modules.", "timm.", "training.", "pg_modules.")
 
 class Unsupported(Exception):
     """The file cannot be used. The message continues its name: "is ...", "holds ..."."""
+
+
+def train_instead(**settings: Any) -> str:
+    return (
+        f"To train a new model on the same pictures: {command('train', data='FOLDER', **settings)}"
+    )
 
 
 def load(path: Path) -> Any:

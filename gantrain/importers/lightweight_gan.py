@@ -1,6 +1,6 @@
 """lightweight-gan's model_N.pt, which looks like stylegan2_pytorch's and holds other networks."""
 
-from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
+from gantrain.importers.containers import Unsupported, train_instead
 from gantrain.importers.model import Weights
 
 
@@ -9,8 +9,10 @@ def refuse(state: Weights) -> None:
     if "G.out_conv.weight" not in state:
         return
     doublings = len({name.split(".")[2] for name in state if name.startswith("G.layers.")})
-    mode = {1: " --greyscale", 4: " --transparent"}.get(len(state["G.out_conv.weight"]), "")
+    mode = {1: {"greyscale": True}, 4: {"transparent": True}}.get(
+        len(state["G.out_conv.weight"]), {}
+    )
     raise Unsupported(
         "is a checkpoint of lightweight-gan, whose networks gantrain cannot import.\n"
-        f"{TRAIN_INSTEAD} --image-size {4 << doublings}{mode}"
+        + train_instead(image_size=4 << doublings, **mode)
     )

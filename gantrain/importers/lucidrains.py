@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gantrain.importers import lightweight_gan
-from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
+from gantrain.importers.containers import Unsupported, train_instead
 from gantrain.importers.model import Weights, assemble, count_of, renamed
 from gantrain.networks.ops.quantizer import CODE_RATE
 from gantrain.runs.checkpoint import Checkpoint
@@ -137,7 +137,7 @@ def _refuse_old_versions(state: Weights) -> None:
         return
     raise Unsupported(
         f"is from stylegan2_pytorch {what}. gantrain cannot reproduce its pictures, so generate "
-        f"them with that version.\n{TRAIN_INSTEAD}"
+        f"them with that version.\n{train_instead()}"
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
+from gantrain.importers.containers import Unsupported, train_instead
 from gantrain.importers.model import Weights
 from gantrain.importers.stylegan2 import Details, from_nvidia_names
 from gantrain.networks.ops import resample
@@ -22,7 +22,7 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     if "input" in _child(ema, "synthesis")["_modules"]:
         raise Unsupported(
             "holds a StyleGAN3 (alias-free) generator, and gantrain imports only StyleGAN2. "
-            f"Generate from it with gen_images.py of NVIDIA's stylegan3.\n{TRAIN_INSTEAD}"
+            f"Generate from it with gen_images.py of NVIDIA's stylegan3.\n{train_instead()}"
         )
     ema = _with_usual_block_names(ema)
     first_block = _child(ema, "synthesis.b4")

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gantrain.importers.containers import TRAIN_INSTEAD, Unsupported
+from gantrain.importers.containers import Unsupported, train_instead
 from gantrain.importers.model import Weights, count_of, renamed
 from gantrain.importers.stylegan2 import Details, from_nvidia_names
 from gantrain.runs.checkpoint import Checkpoint
@@ -14,7 +14,7 @@ NAME = "rosinality"
 def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     if any(".iwt." in name for name in content["g_ema"]):
         raise Unsupported(
-            f"holds a SWAGAN network, and gantrain imports only StyleGAN2.\n{TRAIN_INSTEAD}"
+            f"holds a SWAGAN network, and gantrain imports only StyleGAN2.\n{train_instead()}"
         )
     ema = _generator(content["g_ema"])
     if content.get("latent_avg") is not None:

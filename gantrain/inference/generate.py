@@ -7,18 +7,34 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gantrain.errors import UsageError, setting
-from gantrain.inference import sheets
+from gantrain.inference import sheets, stills
+from gantrain.inference.arrangement import Layout
 from gantrain.inference.model import Picture
 from gantrain.inference.outputs import Metadata, needs_writing, write_new, write_picture
 from gantrain.inference.selection import Selection
+from gantrain.runtime.files import unused_path
 
 
-def write_singles(selection: Selection, folder: Path) -> None:
+def write_pictures(
+    selection: Selection, out: Path, layout: Layout, *, as_grid: bool = False
+) -> Path:
+    """`out` is a grid's file, or a folder. Returns the grid, or the folder of single pictures."""
+    layout.check(out)
+    if not stills.format_of(out):
+        if not (as_grid or layout.wants_grid):
+            _write_singles(selection, out, layout.suffix)
+            return out
+        out = unused_path(out / f"generated_{selection.model.path.stem}{layout.suffix}")
+    _write_grid(selection, out, layout)
+    return out
+
+
+def _write_singles(selection: Selection, folder: Path, suffix: str) -> None:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give {setting('out')} a folder, or a new .png.")
 
     def file_of(picture: Picture) -> tuple[Path, Metadata]:
-        path = folder / f"{selection.name_of(picture)}.png"
+        path = folder / f"{selection.name_of(picture)}{suffix}"
         return path, selection.model.picture_metadata(picture)
 
     def missing() -> Iterator[Picture]:
@@ -30,43 +46,44 @@ def write_singles(selection: Selection, folder: Path) -> None:
     generated = selection.model.pictures(for_pixels, selection.request.scale)
     for picture, pixels in zip(for_names, sheets.with_progress(generated, count), strict=True):
         path, metadata = file_of(picture)
-        write_picture(path, pixels, metadata)
+        write_picture(path, pixels, metadata, pixel_art=selection.model.generator.pixel_art)
 
 
-def write_grid(
-    selection: Selection,
-    path: Path,
-    *,
-    headings: bool = True,
-    captions: bool = False,
-    atlas: bool = False,
-) -> None:
-    """Mixed pictures make a table. With `atlas`, a sprite sheet and its .json file."""
-    mixes = bool(selection.mix_seeds)
-    cure = "Give fewer seeds." if mixes or atlas or captions else f"Give {setting('out')} a folder."
-    selection.model.check_size(len(selection), selection.request.scale, cure)
-    switches = {"captions": captions, "sheet": atlas and mixes}
-    metadata = {**selection.metadata, **{name: "true" for name in switches if switches[name]}}
-    is_missing = needs_writing(path, metadata)
+def _write_grid(selection: Selection, path: Path, layout: Layout, *, headings: bool = True) -> None:
+    """Mixed pictures make a table with headings, unless they are a sheet or have `columns`."""
+    model, mixes = selection.model, bool(selection.mix_seeds)
+    cure = "Give fewer seeds." if mixes or layout.wants_grid else f"Give {setting('out')} a folder."
+    model.check_size(len(selection), selection.request.scale, cure)
+    looks = {name: getattr(layout, name) for name in ("captions", "columns", "padding")}
+    looks["sheet"] = layout.sheet and mixes
+    metadata = {**selection.metadata, **{k: str(v).lower() for k, v in looks.items() if v}}
+    is_missing, atlas = needs_writing(path, metadata), None
+    if layout.sheet:
+        image, atlas = sheets.sprite_sheet(
+            selection, path.name, columns=layout.columns, padding=layout.padding
+        )
+    elif not is_missing:
+        return
+    elif mixes and headings and not layout.columns:
+        image = sheets.mixing_table(selection, layout)
+    else:
+        image = sheets.picture_grid(selection, layout)
+    content = stills.encode(image, path.suffix, metadata, pixel_art=model.generator.pixel_art)
     if atlas:
-        image, frames = sheets.sprite_sheet(selection, path.name)
-        atlas_path, content = path.with_suffix(".json"), json.dumps(frames, indent=1).encode()
-        if not (atlas_path.is_file() and atlas_path.read_bytes() == content):
-            write_new(atlas_path, content)
-    elif is_missing:
-        lay_out = sheets.mixing_table if mixes and headings else sheets.picture_grid
-        image = lay_out(selection, captions=captions)
+        atlas_path, text = path.with_suffix(".json"), json.dumps(atlas, indent=1).encode()
+        if not (atlas_path.is_file() and atlas_path.read_bytes() == text):
+            write_new(atlas_path, text)
     if is_missing:
-        write_picture(path, image, metadata)
+        write_new(path, content)
 
 
 def write_grid_sets(
-    ema: Selection, raw: Selection | None, stem: Path, *, count: int, side: int, captions: bool
+    ema: Selection, raw: Selection | None, stem: Path, layout: Layout, *, count: int, side: int
 ) -> None:
     """stylegan2_pytorch's --generate: raw, EMA and mixed grids under the next free numbers."""
 
     def paths(number: int) -> list[Path]:
-        return [Path(f"{stem}-{number}{kind}.png") for kind in ("-mr", "-ema", "")]
+        return [Path(f"{stem}-{number}{kind}{layout.suffix}") for kind in ("-mr", "-ema", "")]
 
     mixes = ema.model.generator.num_ws > 1 or ema.request.mix_from
     free = (number for number in itertools.count() if not any(map(os.path.lexists, paths(number))))
@@ -77,4 +94,4 @@ def write_grid_sets(
         for selection, path in zip(grids, paths(number), strict=True):
             if selection is not None:
                 selection.maps_take_turns = True
-                write_grid(selection, path, headings=False, captions=captions)
+                _write_grid(selection, path, layout, headings=False)

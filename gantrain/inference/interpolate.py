@@ -1,27 +1,31 @@
-"""Closed, smooth paths through latents, for videos that loop."""
+"""Smooth paths through latents, for videos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gantrain.errors import UsageError, setting
+from gantrain.inference.arrangement import Timing
 from gantrain.inference.model import Model
-from gantrain.inference.pictures import grid
+from gantrain.inference.pictures import grid, scale_to
 from gantrain.inference.sampler import Latent
 from gantrain.inference.selection import Selection
 from gantrain.inference.video import VideoWriter
 
 _FRAMES_PER_KEYFRAME = 25
+_PIXEL_ART_MP4_SIDE = 512
 # Unrelated styles need √2. Opposite ones would need an unbounded gain, and flip within a frame.
 _MAX_GAIN = 1.5
 
 
 class Interpolation:
-    """A loop for each tile of a grid. The tiles divide the keyframes in order, and the maps."""
+    """A path for each tile of a grid. The tiles divide the keyframes in order, and the maps."""
 
-    def __init__(self, keyframes: Selection, frame_count: int | None = None, side: int = 1) -> None:
+    def __init__(self, keyframes: Selection, timing: Timing, side: int = 1) -> None:
+        self._timing = timing
         self._keyframes, self._model, self._side = keyframes, keyframes.model, side
         self._model.check_size(
             side**2, keyframes.request.scale, f"Lower {setting('num_image_tiles')}."
@@ -38,38 +42,66 @@ class Interpolation:
                 f"Each tile keeps one map, and {setting('attn_data')} has {len(keyframes.maps):,}. "
                 f"Give fewer, or raise {setting('num_image_tiles')}."
             )
-        self.frame_count = frame_count or _FRAMES_PER_KEYFRAME * self._keys_per_tile
+        self._segments = self._keys_per_tile - timing.one_way
+        self.frame_count = timing.frame_count(
+            _FRAMES_PER_KEYFRAME * self._segments + timing.one_way
+        )
 
-    def write(self, writer: VideoWriter) -> None:
-        metadata, pixel_art = self._keyframes.metadata, self._model.generator.pixel_art
-        writer.write(self.frames(), self.frame_count, metadata, pixel_art=pixel_art)
+    def write(
+        self,
+        out: Path,
+        *,
+        save_frames: bool = False,
+        progress: Callable[[int, int], object] = lambda done, total: None,
+    ) -> VideoWriter:
+        """`progress` hears of each frame, and may raise to cancel."""
+        request, generator, timing = self._keyframes.request, self._model.generator, self._timing
+        writer = VideoWriter(out, fps=timing.fps, save_frames=save_frames, loops=not timing.one_way)
+        scale, metadata = request.scale, self._keyframes.metadata
+        if generator.pixel_art and out.suffix.lower() == ".mp4" and "scale" not in request.given:
+            # Players smear a small video, and H.264 shares a colour between 2x2 pixels.
+            sides = self._side * generator.width, self._side * generator.height
+            scale = 2 * scale_to(_PIXEL_ART_MP4_SIDE // 2, *sides)
+            metadata = {**metadata, "scale": str(scale)}
 
-    def frames(self) -> Iterator[np.ndarray]:
-        pictures = self._model.synthesize(self._latents(), self._keyframes.request.scale)
+        def frames() -> Iterator[np.ndarray]:
+            for done, frame in enumerate(self.frames(scale)):
+                progress(done, self.frame_count)
+                yield frame
+
+        writer.write(frames(), self.frame_count, metadata, pixel_art=generator.pixel_art)
+        return writer
+
+    def frames(self, scale: int | None = None) -> Iterator[np.ndarray]:
+        pictures = self._model.synthesize(self._latents(), scale or self._keyframes.request.scale)
         for _ in range(self.frame_count):
             yield grid([next(pictures) for _ in range(self._side**2)], self._side)
 
     def _latents(self) -> Iterator[Latent]:
         """Frame by frame, and within a frame tile by tile."""
-        last_key, segments = None, []
+        # A loop's last frame comes just before its first. One way, it is the last keyframe.
+        last_key, segments, steps = None, [], self.frame_count - self._timing.one_way
         for frame in range(self.frame_count):
-            key, remainder = divmod(frame * self._keys_per_tile, self.frame_count)
+            key, remainder = divmod(frame * self._segments, steps)
             if key != last_key:
                 last_key = key
                 segments = [self._segment(tile, key) for tile in range(self._side**2)]
-            yield from (segment.at(remainder / self.frame_count) for segment in segments)
+            yield from (segment.at(remainder / steps) for segment in segments)
 
     def _segment(self, tile: int, key: int) -> "SplineSegment":
         keyframes, count = self._keyframes, self._keys_per_tile
         first = tile * count + keyframes.per_map * (tile % max(1, len(keyframes.maps)))
-        pictures = [keyframes[first + (key + step) % count] for step in (-1, 0, 1, 2)]
-        return SplineSegment(self._model, list(map(self._model.latent, pictures)))
+        keys = [
+            min(max(0, other), count - 1) if self._timing.one_way else other % count
+            for other in range(key - 1, key + 3)
+        ]
+        return SplineSegment(self._model, [self._model.latent(keyframes[first + n]) for n in keys])
 
 
 def Loop(model: Model, specs: Sequence[object]) -> Interpolation:
     from gantrain.inference.spec import selection_of
 
-    return Interpolation(selection_of(model, specs))
+    return Interpolation(selection_of(model, specs), Timing())
 
 
 class SplineSegment:

@@ -25,7 +25,7 @@ from gantrain.runs import checkpoint
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runtime.devices import usable_devices
 
-_MAX_PIXELS = 8192**2  # of a picture, a grid or a frame
+MAX_PIXELS = 8192**2  # of a picture, a grid or a frame
 _MAX_LISTED_CLASSES = 20
 
 
@@ -108,9 +108,9 @@ class Model:
     def check_size(self, count: int, scale: int, cure: str = "") -> None:
         """Refuse an image of `count` pictures that would not fit in memory."""
         area = self.generator.width * self.generator.height
-        if count * area > _MAX_PIXELS:
+        if count * area > MAX_PIXELS:
             raise UsageError(f"{count:,} pictures are too many for a grid. {cure}")
-        if scale > (limit := math.isqrt(_MAX_PIXELS // max(1, count * area))):
+        if scale > (limit := math.isqrt(MAX_PIXELS // max(1, count * area))):
             raise UsageError(
                 f"The image would be too large. Lower {setting('scale')} to {limit} or less."
             )

@@ -4,19 +4,17 @@ import os
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image
 
 from gantrain.errors import UsageError, setting
-from gantrain.inference.pictures import png
+from gantrain.inference import stills
+from gantrain.inference.stills import Metadata as Metadata
 from gantrain.runtime.files import atomic_write
-
-Metadata = Mapping[str, str]  # what a file records of how it was made
 
 
 def refuse_existing(*paths: Path) -> None:
@@ -46,18 +44,19 @@ def needs_writing(path: Path, metadata: Metadata) -> bool:
     """False if this very picture is there already. Any other file in its place is an error."""
     if not os.path.lexists(path):
         return True
-    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["PNG"]) as old:
-        # The same weights may come from a file of another name.
-        if {**old.info, "checkpoint": ""} == {**metadata, "checkpoint": ""}:
-            return False
+    if stills.records(path, metadata):
+        return False
     raise UsageError(
         f"{path} exists, and holds something else. Move it, or choose another {setting('out')}."
     )
 
 
-def write_picture(path: Path, picture: np.ndarray, metadata: Metadata) -> None:
+def write_picture(
+    path: Path, picture: np.ndarray, metadata: Metadata, *, pixel_art: bool = False
+) -> None:
+    """In the format that the path's suffix names."""
     if needs_writing(path, metadata):
-        write_new(path, png(picture, metadata))
+        write_new(path, stills.encode(picture, path.suffix, metadata, pixel_art=pixel_art))
 
 
 def output_names(paths: Iterable[str]) -> list[str]:

@@ -25,15 +25,23 @@ def grid_columns(count: int) -> int:
     return math.ceil(math.sqrt(count))
 
 
-def grid(pictures: Pictures, columns: int | None = None, fill: np.ndarray | int = 0) -> np.ndarray:
-    """`fill` is the colour of the cells that are left over."""
+def grid(
+    pictures: Pictures, columns: int | None = None, fill: np.ndarray | int = 0, padding: int = 0
+) -> np.ndarray:
+    """`fill` is the colour of the cells that are left over, and of the `padding` between cells."""
     columns = columns or grid_columns(len(pictures))
     rows = math.ceil(len(pictures) / columns)
     height, width, channels = pictures[0].shape
-    tiles = np.full((rows * columns, height, width, channels), fill, np.uint8)
-    tiles[: len(pictures)] = pictures
-    by_row = tiles.reshape(rows, columns, height, width, channels).swapaxes(1, 2)
-    return by_row.reshape(rows * height, columns * width, channels)
+    tiles = np.full((rows * columns, height + padding, width + padding, channels), fill, np.uint8)
+    tiles[: len(pictures), :height, :width] = pictures
+    by_row = tiles.reshape(rows, columns, *tiles.shape[1:]).swapaxes(1, 2)
+    whole = by_row.reshape(rows * (height + padding), -1, channels)
+    return whole[: -padding or None, : -padding or None]
+
+
+def scale_to(side: int, width: int, height: int) -> int:
+    """The least whole factor that makes the longer side at least `side`."""
+    return math.ceil(side / max(width, height))
 
 
 def enlarge(

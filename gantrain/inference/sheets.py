@@ -1,5 +1,6 @@
 """Many pictures in one image: grids, sprite sheets, style-mixing tables and direction sheets."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gantrain.errors import UsageError, setting
-from gantrain.inference.model import Picture
+from gantrain.inference.arrangement import Layout
+from gantrain.inference.model import MAX_PIXELS, Picture
 from gantrain.inference.outputs import unique_names
 from gantrain.inference.pictures import enlarge, for_display, grid, grid_columns, with_captions
 from gantrain.inference.request import format_edits
@@ -22,26 +24,32 @@ def with_progress(pictures: Iterable[np.ndarray], count: int) -> Iterable[np.nda
     return console.progress_bar("Generating", count, " pictures", iterable=pictures, delay=0.5)
 
 
-def picture_grid(selection: Selection, *, captions: bool = False) -> np.ndarray:
-    tiles, background = _tiles(selection, selection, captions)
-    return grid(tiles, selection.columns, background)
+def picture_grid(selection: Selection, layout: Layout) -> np.ndarray:
+    return _grid(selection, selection, layout, _columns(selection, layout))
 
 
 def sprite_sheet(
-    selection: Selection, image_name: str = "sprites.png", old: str = ""
+    selection: Selection,
+    image_name: str = "sprites.png",
+    old: str = "",
+    *,
+    columns: int | None = None,
+    padding: int = 0,
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """A grid, and its atlas in the "JSON hash" form that Phaser and PixiJS load."""
     if old:
         from gantrain.inference.spec import selection_of
 
         selection, image_name = selection_of(selection, image_name), old
-    tiles, background = _tiles(selection, selection, captions=False)
-    columns, (height, width, _) = selection.columns or grid_columns(len(tiles)), tiles[0].shape
-    sheet, size, frames = grid(tiles, columns, background), {"w": width, "h": height}, {}
+    layout = Layout.parse(columns=columns, padding=padding)
+    sheet, columns = picture_grid(selection, layout), _columns(selection, layout)
+    generator, scale = selection.model.generator, selection.request.scale
+    width, height = scale * generator.width, scale * generator.height
+    size, frames = {"w": width, "h": height}, {}
     for index, name in enumerate(unique_names(map(selection.name_of, selection))):
         row, column = divmod(index, columns)
         frames[name] = {
-            "frame": {"x": column * width, "y": row * height, **size},
+            "frame": {"x": column * (width + padding), "y": row * (height + padding), **size},
             "rotated": False,
             "trimmed": False,
             "spriteSourceSize": {"x": 0, "y": 0, **size},
@@ -52,15 +60,14 @@ def sprite_sheet(
     return sheet, {"frames": frames, "meta": {**meta, "size": meta_size}}
 
 
-def mixing_table(selection: Selection, *, captions: bool = False) -> np.ndarray:
+def mixing_table(selection: Selection, layout: Layout) -> np.ndarray:
     """The mixed pictures, with the unmixed ones as the headings of the rows and columns."""
     unedited = replace(selection.request, edit=())
     pictures = [Picture(unedited, seed) for seed in selection.mix_seeds]
     for index, picture in enumerate(selection):
         is_first = index % len(selection.mix_seeds) == 0
         pictures += [picture._replace(mix_seed=None)] * is_first + [picture]
-    tiles, background = _tiles(selection, pictures, captions)
-    return grid([np.full_like(tiles[0], background), *tiles], len(selection.mix_seeds) + 1)
+    return _grid(selection, pictures, layout, len(selection.mix_seeds) + 1, empty_corner=True)
 
 
 def direction_sheet(selection: Selection, count: int) -> np.ndarray:
@@ -86,16 +93,35 @@ def direction_sheet(selection: Selection, count: int) -> np.ndarray:
     return grid(with_captions(tiles, list(map(format_edits, edits))), len(_DIRECTION_AMOUNTS))
 
 
-def _tiles(
-    selection: Selection, pictures: Sequence[Picture], captions: bool
-) -> tuple[list[np.ndarray], np.ndarray | int]:
-    """With the colour of empty cells: clear or black, which opaque pixel art may not have."""
+def _columns(selection: Selection, layout: Layout) -> int:
+    return layout.columns or selection.columns or grid_columns(len(selection))
+
+
+def _grid(
+    selection: Selection,
+    pictures: Sequence[Picture],
+    layout: Layout,
+    columns: int,
+    *,
+    empty_corner: bool = False,
+) -> np.ndarray:
     model, scale = selection.model, selection.request.scale
     if not pictures:
         raise UsageError("A grid needs at least one seed or latent.")
     model.check_size(len(pictures), scale, "Give fewer seeds.")
+    cell = math.prod(
+        scale * side + layout.padding for side in (model.generator.width, model.generator.height)
+    )
+    # Twice the limit, as the last row may be nearly empty.
+    if cell * columns * math.ceil(len(pictures) / columns) > 2 * MAX_PIXELS:
+        raise UsageError(
+            f"The image would be too large. Lower {setting('padding')} or {setting('columns')}."
+        )
     tiles = list(with_progress(model.pictures(pictures, scale), len(pictures)))
-    if captions:
-        return with_captions(tiles, [picture.caption for picture in pictures]), 255
-    is_opaque_pixel_art = model.generator.pixel_art and model.generator.channels in (1, 3)
-    return tiles, tiles[0][0, 0] if is_opaque_pixel_art else 0
+    fill: np.ndarray | int = 0  # clear, or black
+    if layout.captions:
+        tiles, fill = with_captions(tiles, [picture.caption for picture in pictures]), 255
+    elif model.generator.pixel_art and model.generator.channels in (1, 3):
+        fill = tiles[0][0, 0]  # Its palette may have no black.
+    corner = [np.full_like(tiles[0], fill)] * empty_corner
+    return grid([*corner, *tiles], columns, fill, layout.padding)

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from gantrain.errors import UsageError, setting
+from gantrain.inference.arrangement import Timing
 from gantrain.inference.pictures import to_array
 from gantrain.inference.video import VideoWriter
 from gantrain.runs import checkpoint
@@ -16,7 +17,10 @@ from gantrain.runs.history import History
 from gantrain.runtime import console
 
 
-def write_time_lapse(run: RunFolder, writer: VideoWriter) -> None:
+def write_time_lapse(
+    run: RunFolder, out: Path, timing: Timing, *, save_frames: bool = False
+) -> VideoWriter:
+    writer = VideoWriter(out, fps=timing.fps, save_frames=save_frames)
     by_step = History(run.samples).previews()
     previews = [by_step[step] for step in sorted(by_step) if _is_readable(by_step[step])]
     if len(previews) < 2:
@@ -29,7 +33,10 @@ def write_time_lapse(run: RunFolder, writer: VideoWriter) -> None:
     with suppress(IndexError, UsageError):  # The previews are enough, with no checkpoint.
         newest = run.checkpoints.path(run.checkpoints.numbers()[-1])
         pixel_art = checkpoint.read_header(newest).settings["pixel_art"]
-    writer.write(_frames(previews, pixel_art), len(previews), {}, pixel_art=pixel_art)
+    count = timing.frame_count(len(previews))  # Previews are repeated or skipped to fill it.
+    shown = [previews[round(frame * (len(previews) - 1) / (count - 1))] for frame in range(count)]
+    writer.write(_frames(shown, pixel_art), count, {}, pixel_art=pixel_art)
+    return writer
 
 
 def _is_readable(path: Path) -> bool:

@@ -23,6 +23,7 @@ from gantrain.inference.pictures import to_image
 from gantrain.runtime import console
 
 _OTHER_SUFFIXES = (".png", ".apng", ".jpg", ".jpeg", ".avif", ".avi", ".mkv", ".mov", ".webm")
+_MAX_SIDES = {".gif": 65_535, ".webp": 16_383, ".mp4": 16_384}
 _GIF_CLEAR_INDEX = 255
 
 
@@ -31,12 +32,15 @@ class _Video(NamedTuple):
     frame_count: int
     fps: float
     pixel_art: bool
+    loops: bool
 
 
 class VideoWriter:
     """Checks its destination when it is built, before any frame has been generated."""
 
-    def __init__(self, out: Path, *, fps: float = 20, save_frames: bool = False) -> None:
+    def __init__(
+        self, out: Path, *, fps: float = 20, save_frames: bool = False, loops: bool = True
+    ) -> None:
         suffix = out.suffix.lower()
         if suffix in _OTHER_SUFFIXES:
             raise UsageError(
@@ -44,13 +48,11 @@ class VideoWriter:
             )
         if suffix == ".mp4" and not importlib.util.find_spec("av"):
             raise UsageError(f"MP4 needs PyAV: {install_command('video')}. Or write .webp or .gif.")
-        if not 0.1 <= fps <= 60:
-            raise UsageError(f"{setting('fps')} must be a number from 0.1 to 60, not {fps!r}.")
         if suffix == ".gif" and fps > 50:  # Browsers play any faster GIF at 10.
             raise UsageError(
                 f"A GIF shows 50 frames a second at most. Lower {setting('fps')}, or write .webp."
             )
-        self._fps = fps
+        self._fps, self._loops = fps, loops
         self.file: Path | None = out if suffix in _WRITERS else None
         self.folder = out if not self.file else out.with_suffix("") if save_frames else None
         if self.file:
@@ -71,6 +73,7 @@ class VideoWriter:
         def images() -> Iterator[Image.Image]:
             shown = console.progress_bar("Writing", count, " frames", iterable=frames)
             for index, frame in enumerate(shown):
+                self._check_size(frame)
                 if self.folder:
                     name = f"{index:0{max(4, len(str(count - 1)))}}.png"
                     write_picture(self.folder / name, frame, {**metadata, "frame": str(index)})
@@ -81,7 +84,17 @@ class VideoWriter:
                 pass
             return
         with new_file(self.file) as file:
-            _WRITERS[self.file.suffix.lower()](file, _Video(images(), count, self._fps, pixel_art))
+            video = _Video(images(), count, self._fps, pixel_art, self._loops)
+            _WRITERS[self.file.suffix.lower()](file, video)
+
+    def _check_size(self, frame: np.ndarray) -> None:
+        height, width, _ = frame.shape
+        if self.file and max(width, height) > (limit := _MAX_SIDES[self.file.suffix.lower()]):
+            raise UsageError(
+                f"The frames would be {width:,} x {height:,} px, and a {self.file.suffix} video "
+                f"allows {limit:,} a side. Lower {setting('scale')}, or give {setting('out')} a "
+                "folder."
+            )
 
 
 def _write_gif(file: BinaryIO, video: _Video) -> None:
@@ -89,7 +102,9 @@ def _write_gif(file: BinaryIO, video: _Video) -> None:
     for index, image in enumerate(video.frames):
         frame, options = (video.pixel_art and _exact_palette(image)) or (_quantized(image), {})
         if not index:
-            file.writelines(GifImagePlugin.getheader(frame.copy(), info={"loop": 0})[0])
+            # Either key makes it a GIF89a, which has timed frames.
+            info = {"loop": 0} if video.loops else {"duration": 1}
+            file.writelines(GifImagePlugin.getheader(frame.copy(), info=info)[0])
         # GIF counts in hundredths of a second. Rounding the ends keeps errors from adding up.
         start, end = (10 * round(100 * n / video.fps) for n in (index, index + 1))
         data = GifImagePlugin.getdata(
@@ -138,7 +153,15 @@ class _LazyFrames(Image.Image):
 def _write_webp(file: BinaryIO, video: _Video) -> None:
     first, rest = next(video.frames), _LazyFrames(video.frames, video.frame_count - 1)
     options = {"duration": 1000 / video.fps, "lossless": video.pixel_art, "quality": 90}
-    first.save(file, "WEBP", save_all=True, append_images=[rest], method=4, **options)
+    first.save(
+        file,
+        "WEBP",
+        save_all=True,
+        append_images=[rest],
+        method=4,
+        loop=int(not video.loops),
+        **options,
+    )
 
 
 def _write_mp4(file: BinaryIO, video: _Video) -> None:
@@ -148,7 +171,8 @@ def _write_mp4(file: BinaryIO, video: _Video) -> None:
     # unless the stream says so, players assume BT.709 for large frames.
     options = {"crf": "18", "colorspace": "smpte170m"}
     rate = Fraction(video.fps).limit_denominator(1001)
-    container = av.open(file, "w", format="mp4")
+    # By name, because PyAV prints a traceback for each write to a Python file that fails.
+    container = av.open(f"file:{file.name}", "w", format="mp4")
     try:
         stream = container.add_stream("h264", rate, options)
         stream.pix_fmt = "yuv420p"

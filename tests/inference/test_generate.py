@@ -11,6 +11,7 @@ from hypothesis import given, strategies
 from PIL import Image
 
 from gantrain import load_generator
+from gantrain.evaluation.selection import Picked
 from gantrain.inference.outputs import output_names
 from gantrain.inference.sampler import to_uint8
 from tests import foreign
@@ -216,6 +217,32 @@ def test_pick_writes_the_seeds_that_it_names(generate, model, extractor):
     assert generator.pick(3, range(10, 22), extractor=extractor) == seeds
 
 
+@pytest.mark.parametrize("left", [0, 2])
+def test_pick_counts_the_copies_and_fails_if_nothing_is_left(generate, model, monkeypatch, left):
+    def pick_best(header, pictures, count, **options):
+        return Picked(list(range(left)), len(list(pictures)) - left)
+
+    monkeypatch.setattr("gantrain.evaluation.selection.pick_best", pick_best)
+    monkeypatch.setattr("gantrain.api.pictures._MIN_SAMPLES_A_LINE", 4)
+    said = generate(model("fast"), "--pick", 3, "--seeds", "0-5", status=int(not left))
+    assert "Compared 4 of 6" in said.out and f"Dropped {6 - left} near copies" in said.out
+    assert f"That leaves {left}" in said.err and len(files_under(".")) == left
+
+
+@pytest.mark.parametrize(("suffix", "format"), [("jpg", "JPEG"), ("webp", "WEBP")])
+def test_jpeg_and_webp_hold_the_pictures_and_are_not_written_twice(generate, model, suffix, format):
+    for seeds in ("0-1", "0-2"):
+        generate(model("fast"), "--seeds", seeds, "--format", suffix, "--out", "out")
+        generate(model("fast"), "--seeds", "1", "--out", f"grid.{suffix.upper()}")
+    assert set(files_under("out")) == {Path(f"out/seed_{seed}.{suffix}") for seed in range(3)}
+    (expected,) = load_generator(model("fast")).pictures(1)
+    for path in (f"out/seed_1.{suffix}", f"grid.{suffix.upper()}"):
+        assert Image.open(path).format == format
+        assert abs(pixels(Image.open(path).reduce(4)) - pixels(expected.reduce(4))).mean() < 4
+    other = "--seeds", 1, "--trunc-psi", 0.5, "--format", suffix, "--out", "out"
+    assert "holds something else" in generate(model("fast"), *other, status=2).err
+
+
 def test_truncation_is_1_unless_it_is_given(generate, model):
     generate(model("stylegan2"), "--seeds", 0, "--out", "out")
     (whole,), (truncated,) = (
@@ -252,7 +279,10 @@ def test_nothing_is_overwritten(generate, model):
         ("r3gan", "--seeds 1 --mix-seeds 2", "--recipe stylegan2"),
         ("fast", "--seeds 1 --num-image-tiles 2", "no use for --num-image-tiles"),
         ("fast", "--seeds 1 --num-generate 2", "no use for --seeds"),
-        ("fast", "--out grid.jpg", "a .png file"),
+        ("fast", "--out grid.bmp", "a .png, .jpg or .webp file"),
+        ("fast", "--out grid.png --format jpg", "does not suit --format jpg"),
+        ("fast", "--seeds 0-1 --columns 600 --out wide.webp --sheet", "16,383 a side"),
+        ("fast", "--columns 4096 --padding 512", "Lower --padding"),
         ("fast", "--spread 0.5", "without --around"),
         ("fast", "--image-size 512", "Use --scale"),
         ("fast", "--around 1,2", "one seed"),

@@ -1,5 +1,6 @@
 import sys
 import weakref
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from gantrain import load_generator
 from gantrain.errors import GantrainError
 from gantrain.inference.interpolate import SplineSegment
 from gantrain.inference.video import VideoWriter
+from gantrain.runtime.files import writing
 from tests.inference.stubs import latent_of, model_of
 from tests.models import both_recipes, gap, pixels, tiles
 from tests.support import draw_picture, draw_pictures, files_under, needs_posix
@@ -51,6 +53,18 @@ def test_a_loop_passes_through_its_seeds_and_has_no_seam(interpolate, model, kin
     assert len(frames) == 75 and gap(frames[::25], keyframes) <= 1
     changes = np.abs(frames - np.roll(frames, 1, 0)).mean((1, 2, 3))
     assert changes[0] <= changes[1:].max() < np.abs(frames[0] - frames[25]).mean() / 4
+
+
+def test_one_way_it_ends_on_the_last_seed_after_so_many_seconds(interpolate, model):
+    words = "--seeds", "5,1,9", "--one-way", "--seconds", 1.5, "--fps", 6, "--save-frames"
+    interpolate(model("fast"), *words, "--out", "morph.gif")
+    generator, frames = load_generator(model("fast")), frames_in("morph")
+    assert len(frames) == 9 and gap(frames[::4], generator.pictures([5, 1, 9])) <= 1
+    assert gap(list(generator.frames([5, 1, 9], one_way=True, seconds=1.5, fps=6)), frames) <= 1
+    gif = Image.open("morph.gif")
+    assert (gif.info["version"], gif.info.get("loop")) == (b"GIF89a", None)
+    assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 1500
+    assert Image.open(generator.video([0, 1], "a.webp", steps=2, one_way=True)).info["loop"] == 1
 
 
 def test_the_path_has_no_corner_and_does_not_sag_towards_the_mean(model):
@@ -146,6 +160,36 @@ def test_a_full_disk_is_named_and_leaves_no_file(suffix, free_bytes, capfd):
     assert not files_under(".") and not capfd.readouterr().err
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_an_mp4_on_a_disk_with_no_room_at_all_prints_no_traceback(capfd, monkeypatch):
+    pytest.importorskip("av")
+
+    @contextmanager
+    def on_full_disk(path):
+        with writing(path), Path("/dev/full").open("wb") as file:
+            yield file
+
+    monkeypatch.setattr("gantrain.inference.video.new_file", on_full_disk)
+    noise = np.random.default_rng(0).integers(0, 256, (12, 96, 96, 3), np.uint8)
+    for frames in (noise, noise[:2, :16, :16]):
+        with pytest.raises(GantrainError, match="Free some space"):
+            VideoWriter(Path("video.mp4")).write(frames, len(frames), {})
+    assert not capfd.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("suffix", "limit"), [(".gif", 65_535), (".webp", 16_383), (".mp4", 16_384)]
+)
+def test_frames_may_be_as_wide_as_the_format_allows_and_no_wider(suffix, limit):
+    pytest.importorskip("av") if suffix == ".mp4" else None
+    frames = np.full((2, 2, limit + 1, 3), [[[[0]]], [[[255]]]], np.uint8)
+    with pytest.raises(GantrainError, match=f"allows {limit:,} a side"):
+        VideoWriter(Path("video" + suffix), save_frames=True).write(frames, 2, {})
+    assert not files_under(".")
+    VideoWriter(Path("video" + suffix)).write(frames[:, :, :limit], 2, {})
+    assert played("video" + suffix)[0].shape == (2, 2, limit, 4)
+
+
 def test_a_time_lapse_shows_the_previews_in_the_order_of_their_steps(gantrain):
     samples = Path("samples/default")
     samples.mkdir(parents=True)
@@ -155,11 +199,15 @@ def test_a_time_lapse_shows_the_previews_in_the_order_of_their_steps(gantrain):
     (samples / "step_50.png").write_bytes(b"")
     assert "step_50.png" in gantrain("interpolate", "--time-lapse", "--out", "frames").err
     assert frames_in("frames").mean((1, 2)).tolist() == [9, 10, 100]
+    gantrain("interpolate", "--time-lapse", "--seconds", 2, "--fps", 3, "--out", "slow")
+    assert frames_in("slow").mean((1, 2)).tolist() == [9, 9, 10, 10, 100, 100]
 
 
 @pytest.mark.parametrize(
     ("words", "cure"),
     [
+        ("--seconds 0.01", "two frames"),
+        ("--seconds 1 --interpolation-num-steps 9", "Drop one"),
         ("--seeds 1", "two or more"),
         ("--seeds 0-8 --num-image-tiles 2", "--seeds 0-15"),
         ("--out loop.avi", ".gif, .webp, .mp4"),

@@ -74,14 +74,18 @@ def test_pixel_art_keeps_its_palette(channels):
         assert gap(shown * shown[..., 3:], expected * expected[..., 3:]) == 0
 
 
-def test_a_sheets_atlas_locates_each_sprite(gantrain, model):
+@pytest.mark.parametrize(
+    ("layout", "size"), [((), (192, 128)), (("--columns", 2, "--padding", 3), (131, 198))]
+)
+def test_a_sheets_atlas_locates_each_sprite(gantrain, model, layout, size):
     words = "generate", "--load-from", model("fast"), "--seeds", "1-4,1", "--scale", 2
     gantrain(*words, "--out", "singles")
+    words += layout
     for _ in range(2):  # The same command again is no clash.
         gantrain(*words, "--sheet", "--out", "sprites.png")
     atlas, sheet = json.loads(Path("sprites.json").read_text()), Image.open("sprites.png")
-    assert atlas["meta"]["image"] == "sprites.png" and sheet.size == (192, 128)
-    assert atlas["meta"]["size"] == {"w": 192, "h": 128}
+    assert atlas["meta"]["image"] == "sprites.png" and sheet.size == size
+    assert atlas["meta"]["size"] == {"w": size[0], "h": size[1]}
     assert list(atlas["frames"]) == ["seed_1", "seed_2", "seed_3", "seed_4", "seed_1-2"]
     for name, frame in atlas["frames"].items():
         x, y, w, h = (frame["frame"][key] for key in "xywh")
@@ -91,6 +95,27 @@ def test_a_sheets_atlas_locates_each_sprite(gantrain, model):
     Path("mine.json").write_text("mine")
     assert "mine.json exists" in gantrain(*words, "--sheet", "--out", "mine.png", status=2).err
     assert Path("mine.json").read_text() == "mine" and not Path("mine.png").exists()
+
+
+def test_padding_is_clear_and_a_jpeg_lies_on_white():
+    generator = TrainedGenerator(stub_model(channels=4, pixel_art=True))
+    grid = pixels(generator.grid(range(3), columns=3, padding=16))
+    assert grid.shape == (17, 3 * 21 + 32, 4) and not grid[:, 21:37].any()
+    assert gap(grid[:, 37:58], generator.pictures(1)[0]) == 0
+    jpeg, webp = (
+        generator.save(range(3), f"a.{x}", columns=3, padding=16) for x in ("jpg", "webp")
+    )
+    assert pixels(jpeg)[:, 24:32].min() > 250
+    assert gap(pixels(webp) * pixels(webp)[..., 3:], grid * grid[..., 3:]) == 0
+
+
+def test_an_mp4_of_pixel_art_is_enlarged_and_keeps_its_colours():
+    pytest.importorskip("av")
+    generator = TrainedGenerator(stub_model("32x16", pixel_art=True))
+    frames, _ = played(generator.video([0, 1], "large.mp4", steps=2))
+    assert frames.shape == (2, 256, 512, 4)
+    assert abs(frames[0, 8::16, 8::16, :3] - pixels(generator.pictures(0)[0])).mean() < 4
+    assert played(generator.video([0, 1], "small.mp4", steps=2, scale=1))[0].shape[1:3] == (16, 32)
 
 
 def test_interpolate_takes_scale(gantrain, model):

@@ -10,24 +10,22 @@ from gantrain.cli.picture_options import PictureOptions
 from gantrain.config import flags
 from gantrain.config.data import data_sources
 from gantrain.config.flags import flag
-from gantrain.errors import UsageError
+from gantrain.errors import GantrainError, UsageError
+from gantrain.inference import stills
+from gantrain.inference.arrangement import Layout
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
-from gantrain.runtime.files import unused_path
 
-_OTHER_SUFFIXES = (".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".mp4")
 _PICK_FROM = range(1000)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PictureOptions):
-    out: str | None = flag(None, flags.path, "A folder, or a .png file for a grid.")
+class Options(Layout, PictureOptions):
+    out: str | None = flag(None, flags.path, "A folder, or a .png, .jpg or .webp file for a grid.")
     num_image_tiles: Annotated[int, Field(ge=1, le=256)] = flag(
         8, help="Without --seeds: the side of the grid."
     )
-    captions: bool = flag(False, help="A grid with each seed written under its tile.")
-    sheet: bool = flag(False, help="A sprite sheet, with a JSON atlas beside it.")
     pick: PositiveInt | None = flag(
         None, help="Keep the N best and most varied of --seeds (by default, 0-999)."
     )
@@ -47,12 +45,11 @@ class Options(PictureOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if Path(self.out or "").suffix.lower() in _OTHER_SUFFIXES:
-            raise UsageError("Pictures are written as PNG. Give --out a .png file, or a folder.")
+        self.check(Path(self.out or ""))
         if self.num_generate:
             unused = "seeds", "latents", "raw", "mix_seeds", "sheet", "pick"
             self.refuse_unused("--num-generate", *unused)
-            if self.out_is_png:
+            if stills.format_of(Path(self.out or "")):
                 raise UsageError("--num-generate writes several files. Give --out a folder.")
         elif not self.mix_seeds:
             self.refuse_unused("Without --mix-seeds, generate", "mix_from")
@@ -63,49 +60,40 @@ class Options(PictureOptions):
             self.refuse_unused(reason, "num_image_tiles")
         if self.pick:
             self.refuse_unused("--pick", "latents")
-        if self.sheet:
-            self.refuse_unused("A sprite sheet", "captions")
 
     @property
     def names_pictures(self) -> bool:
         return bool(self.seeds or self.latents or self.attn_data or self.pick)
 
-    @property
-    def out_is_png(self) -> bool:
-        return Path(self.out or "").suffix.lower() == ".png"
-
 
 def run(options: Options) -> None:
     loaded, folder = options.load(), Path(options.out or RunFolder(options).samples)
-    write = _write_sets if options.num_generate else _write
-    out = write(options, loaded, folder, f"generated_{loaded.path.stem}")
+    out = (_write_sets if options.num_generate else _write)(options, loaded, folder)
     console.info(f"Pictures from {loaded.path} are in {out}")
 
 
-def _write(options: Options, loaded: LoadedCheckpoint, folder: Path, stem: str) -> Path:
+def _write(options: Options, loaded: LoadedCheckpoint, out: Path) -> Path:
     from gantrain.api.pictures import pick_seeds
-    from gantrain.inference.generate import write_grid, write_singles
+    from gantrain.inference.generate import write_pictures
 
     selection = options.select(loaded)
     if options.pick:
         unmixed = selection.with_seeds(*options.seeds or [_PICK_FROM], mix_seeds=())
-        seeds = pick_seeds(unmixed, options.pick, options.data, options.extractor)
+        if not (seeds := pick_seeds(unmixed, options.pick, options.data, options.extractor)):
+            raise GantrainError("No sample is left to pick, so nothing was written.")
         console.info(f"Picked --seeds {','.join(map(str, seeds))}")
         selection = selection.with_seeds(*(range(seed, seed + 1) for seed in seeds))
     elif not options.names_pictures:
         selection = selection.with_seeds(range(options.num_image_tiles**2))
-    is_grid = options.out_is_png or options.mix_seeds or options.sheet or options.captions
-    if options.names_pictures and not is_grid:
-        write_singles(selection, out := options.out_or(stem))
-        return out
-    out = folder if options.out_is_png else unused_path(folder / f"{stem}.png")
-    write_grid(selection, out, captions=options.captions, atlas=options.sheet)
+    as_grid = bool(options.mix_seeds or options.wants_grid or not options.names_pictures)
+    out = out if as_grid else options.out_or(f"generated_{loaded.path.stem}")
+    out = write_pictures(selection, out, options, as_grid=as_grid)
     if options.sheet:
         console.info(f"The atlas is {out.with_suffix('.json')}")
     return out
 
 
-def _write_sets(options: Options, loaded: LoadedCheckpoint, folder: Path, stem: str) -> Path:
+def _write_sets(options: Options, loaded: LoadedCheckpoint, folder: Path) -> Path:
     from gantrain.inference.generate import write_grid_sets
 
     ema, raw = options.select(loaded), None
@@ -115,6 +103,6 @@ def _write_sets(options: Options, loaded: LoadedCheckpoint, folder: Path, stem: 
         console.info(f"{loaded.path} holds only the EMA generator, so there is no raw grid.")
     if ema.model.generator.num_ws == 1 and not options.mix_from:
         console.info("This model has one style for the whole picture, so there is no mixed grid.")
-    count, side = options.num_generate or 1, options.num_image_tiles
-    write_grid_sets(ema, raw, folder / stem, count=count, side=side, captions=options.captions)
-    return folder / f"{stem}-*.png"
+    stem, count = folder / f"generated_{loaded.path.stem}", options.num_generate or 1
+    write_grid_sets(ema, raw, stem, options, count=count, side=options.num_image_tiles)
+    return Path(f"{stem}-*{options.suffix}")
