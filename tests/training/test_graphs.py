@@ -54,7 +54,7 @@ def captured(trainer, step, seed, prob):
     trainer._apply_schedules()
     trainer._runner = StepRunner(trainer.group, backend := EmulatedGraphs(), "")
     batches = trainer.micro_batches(other_reals(trainer, seed))
-    problem = trainer._runner._capture(trainer._checked_update, "any", batches)
+    problem = trainer._runner._capture(trainer._step, "any", batches)
     assert problem is None, problem
     return [[call.signature() for call in graph.calls] for graph in backend.graphs]
 

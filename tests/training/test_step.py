@@ -240,7 +240,7 @@ def test_the_networks_trace_as_whole_graphs_that_compute_the_same_step(
 ):
     graphs = []
 
-    def backend(graph, inputs):  # Tracing is ours to get right. Making code is torch's, and slow.
+    def backend(graph, inputs, options):  # Tracing is ours. Making code is torch's, and slow.
         graphs.append(graph)
         return graph
 
@@ -304,7 +304,7 @@ def test_the_mean_path_length_follows_what_is_measured():
 @pytest.mark.parametrize(("seen", "kept"), [(1600, 0.5 ** (16 / 80)), (10**9, 0.5 ** (1 / 100))])
 def test_the_average_ramps_up_to_its_half_life(seen, kept):
     average, network = (torch.nn.PReLU(init=value) for value in (1.0, 0.0))
-    update_ema(average, network, EmaSchedule(100, 0.05).decay(16, seen))
+    update_ema(average, network, torch.tensor(1 - EmaSchedule(100, 0.05).decay(16, seen)))
     assert average.weight.item() == pytest.approx(kept)
 
 

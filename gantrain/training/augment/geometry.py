@@ -11,8 +11,9 @@ from torch import Tensor
 from gantrain.networks.ops import resample
 from gantrain.networks.ops.linear import linear_map
 from gantrain.networks.ops.platform import constant, uses_gpu_path
-from gantrain.training.augment import sampling
 from gantrain.training.augment.random import PerImage, Probability, broadcast
+from gantrain.training.augment.sampling import plain_sample as plain_sample
+from gantrain.training.augment.sampling import sample
 
 _MAX_SHIFT = 0.125  # of the side
 # The symlet 6 low-pass filter. It is orthogonal, so up- and downsampling loses nothing.
@@ -91,7 +92,7 @@ def affine(images: Tensor, linear: Tensor, offset: Tensor) -> Tensor:
             edge, alpha=2
         ).abs_() - edge
     grid = grid / constant((width / 2 + margin, height / 2 + margin), device)
-    return (downsample if is_small else plain_downsample)(sampling.sample(x, grid))
+    return (downsample if is_small else plain_downsample)(sample(x, grid))
 
 
 def _margin(images: Tensor, linear: Tensor, offset: Tensor) -> int:
