@@ -98,12 +98,6 @@ class Interpolation:
         return SplineSegment(self._model, [self._model.latent(keyframes[first + n]) for n in keys])
 
 
-def Loop(model: Model, specs: Sequence[object]) -> Interpolation:
-    from gantrain.inference.spec import selection_of
-
-    return Interpolation(selection_of(model, specs), Timing())
-
-
 class SplineSegment:
     """The Catmull-Rom spline from the second of four latents to the third."""
 

@@ -26,10 +26,6 @@ def encode_latent(latent: Latent, metadata: Metadata) -> bytes:
     return safetensors.torch.save(tensors, {"gantrain_latent": _VERSION, **metadata})
 
 
-def read_latent(path: Path, model: Model) -> NamedLatent:
-    return NamedLatent(output_names([path.name])[0], _read(path, model)[0], path)
-
-
 def read_latents(parts: Sequence[Seeds], model: Model) -> list[Sequence[Source]]:
     """What each part stands for. A file may hold several latents, which are named after it."""
     files = {n: _read(Path(part), model) for n, part in enumerate(parts) if isinstance(part, str)}

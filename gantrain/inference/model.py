@@ -35,7 +35,6 @@ class NamedLatent:
 
     name: str
     latent: Latent
-    path: Any = None
 
     @property
     def digest(self) -> str:

@@ -31,16 +31,11 @@ def picture_grid(selection: Selection, layout: Layout) -> np.ndarray:
 def sprite_sheet(
     selection: Selection,
     image_name: str = "sprites.png",
-    old: str = "",
     *,
     columns: int | None = None,
     padding: int = 0,
 ) -> tuple[np.ndarray, dict[str, Any]]:
     """A grid, and its atlas in the "JSON hash" form that Phaser and PixiJS load."""
-    if old:
-        from gantrain.inference.spec import selection_of
-
-        selection, image_name = selection_of(selection, image_name), old
     layout = Layout.parse(columns=columns, padding=padding)
     sheet, columns = picture_grid(selection, layout), _columns(selection, layout)
     generator, scale = selection.model.generator, selection.request.scale
