@@ -30,7 +30,7 @@ def refuse_used_folder(folder: Path) -> None:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    with atomic_write(path, durable=False) as file:
+    with atomic_write(path, durable=False, overwrite=False) as file:
         yield file
         refuse_existing(path)  # It may have appeared while we wrote.
 

@@ -133,16 +133,16 @@ def test_the_runtime_is_checked_and_downloaded_once(monkeypatch):
     with tarfile.open(package, "w:gz") as archive:
         for name in (*runtime._MEMBERS, "package/other.js"):
             archive.addfile(tarfile.TarInfo(name), io.BytesIO())
-    digest = base64.b64encode(hashlib.sha512(package.read_bytes()).digest()).decode()
+    digest = hashlib.sha256(package.read_bytes()).hexdigest()
     monkeypatch.setattr(runtime, "default_folder", lambda: Path("cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
     with hosting("registry") as url:
         monkeypatch.setattr(runtime, "_URL", f"{url}/package.tgz")
-        with pytest.raises(GantrainError, match=re.compile("checksum.*npm pack", re.DOTALL)):
+        with pytest.raises(GantrainError, match=re.compile("hash.*npm pack", re.DOTALL)):
             runtime.runtime_files()
-        assert not Path("cache").exists()
-        monkeypatch.setattr(runtime, "_SHA512", digest)
+        assert not list(Path("cache").iterdir())
+        monkeypatch.setattr(runtime, "_SHA256", digest)
         assert runtime.runtime_files().keys() == {"script", "wasm"}
         package.unlink()
         assert runtime.runtime_files().keys() == {"script", "wasm"}
