@@ -70,12 +70,23 @@ class DataSettings(Flags):
         of_run=True,
         is_path=lambda source: not source.startswith(PythonData.PREFIX),
     )
+    split: Literal["train", "all"] = flag(
+        "train", help="Of data with train, val and test splits: train, or all.", of_run=True
+    )
     attn_data: str | None = flag(
         None,
         flags.path,
         "Grey maps, named as the pictures, that guide both networks.",
         of_run=True,
         is_path=bool,
+    )
+    map_colours: tuple[str, ...] = flag(
+        (),
+        colours,
+        "Maps of classes: their hex colours, from black to white. Default: from the maps.",
+        needs="attn_data",
+        cached=True,
+        exported=True,
     )
     labels: str = flag(
         AUTO,
@@ -87,6 +98,7 @@ class DataSettings(Flags):
     label_column: str | None = flag(
         None, or_none(flags.text), "The table's column that holds the class.", needs="conditional"
     )
+    balance_classes: bool = flag(False, help="Show every class equally often.", needs="conditional")
     fit: Literal["crop", "pad", "stretch"] = flag(
         "crop",
         help="How other shapes are fitted: crop, pad or stretch.",
@@ -150,7 +162,6 @@ class DataSettings(Flags):
 
 def stored_data_settings(stored: Mapping[str, Any], **overrides: Any) -> DataSettings:
     """The data settings in a checkpoint's header, with already parsed `overrides` on top."""
-    stored = {**BEFORE_THEY_WERE_STORED, **stored} if stored.get("data") else stored
     names = flags.flags_of(DataSettings).keys() & stored.keys() - overrides.keys()
     inherited = flags.parse_values(DataSettings, {name: stored[name] for name in names})
     own = {name: overrides[name] for name in flags.flags_of(DataSettings).keys() & overrides}

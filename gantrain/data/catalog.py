@@ -15,12 +15,14 @@ from gantrain.data import crops, view
 from gantrain.data.cache.scan import Scan, Scanner
 from gantrain.data.cache.store import NOT_STORED
 from gantrain.data.labels.classes import Classes, match_classes
-from gantrain.data.labels.labeller import Labeller, Listing
+from gantrain.data.labels.labeller import Labeller
+from gantrain.data.labels.spelling import spelling_key
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.reading import deep, pixel_art
 from gantrain.data.reading.prepare import Prepared
-from gantrain.data.sources import Entry, Source, Unusable, open_source
-from gantrain.data.sources.folders import Folder
+from gantrain.data.resize import Box
+from gantrain.data.sources import Entry, Source, Unusable
+from gantrain.data.sources.base import FileSource
 from gantrain.data.stats import DatasetStats
 from gantrain.data.text import reason
 from gantrain.errors import GantrainError, UsageError
@@ -45,26 +47,27 @@ class Catalog:
         preprocessing: Preprocessing,
         scanner: Scanner,
         labeller: Labeller,
+        split: str,
     ) -> None:
         self.preprocessing, self._scanner = preprocessing, scanner
         self._load_lock = threading.Lock()
+        self._loaded: Source | None = None  # the last container that a picture was read from
         self._verified: set[int] = set()
         self._recent_pixels = lru_cache(_UNCACHED_PICTURES_KEPT)(self.pixels)
         decoded_before = scanner.decoded
         try:
-            self._scans = self._scan(sources)
+            self._scans = scanner.scan_all(sources, preprocessing, split)
             if ranges := self._missing_ranges():
                 self.preprocessing = preprocessing.with_ranges(ranges)
-                self._scans = self._scan(sources)
+                self._scans = scanner.scan_all(sources, self.preprocessing, split)
         finally:
             scanner.workers.stop()
         self.stats = DatasetStats.of(sources, self._scans, scanner.decoded - decoded_before)
 
         self.label_error: UsageError | None = None  # It only matters to a conditional run.
         self.label_notes = labeller.notes
-        listings = [Listing(scan.source, scan.pictures, scan.other_files) for scan in self._scans]
         try:
-            names = labeller.label(listings, sources_are_classes=len(sources) > 1)
+            names = labeller.label(self._scans, sources_are_classes=len(sources) > 1)
         except UsageError as error:
             names, self.label_error = [""] * self.stats.found, error
         # Numbers keep their numeric order, which is that of a model from NVIDIA's trainer.
@@ -79,19 +82,6 @@ class Catalog:
         self.digests = np.concatenate([scan.records["digest"] for scan in self._scans])
         # By content, so that moving, renaming or zipping the data leaves the order as it is.
         self._select(np.lexsort((self.labels, self.digests)))
-
-    def _scan(self, sources: Sequence[Source]) -> list[Scan]:
-        for source in sources:
-            self._scanner.cache.reserve(source, self.preprocessing)
-        scans = []
-        for source in sources:
-            scan = self._scanner.scan(source, self.preprocessing)
-            scans.append(scan)
-            if isinstance(source, Folder) and not scan.pictures:  # It may be a Hub download.
-                shards = [e for e in scan.other_files if e.name.lower().endswith(".parquet")]
-                scan.other_files = sorted(set(scan.other_files) - set(shards))
-                scans += self._scan([open_source(str(source.path / e.name)) for e in shards])
-        return scans
 
     def _missing_ranges(self) -> dict[str, deep.Range]:
         """A value range for each kind of deep picture that the settings give none."""
@@ -134,6 +124,14 @@ class Catalog:
         numbers = match_classes(data, Classes.stored(known, arrays), new_run_command)
         return np.append(numbers, -1)[self.labels]
 
+    def labels_in(self, known: Sequence[str]) -> np.ndarray:
+        """By name alone, for pictures that a model never saw. -1 where it has no such class."""
+        numbers = {spelling_key(name): number for number, name in enumerate(known)}
+        own = [
+            known.index(c) if c in known else numbers.get(spelling_key(c), -1) for c in self.classes
+        ]
+        return np.array([*own, -1])[self.labels]
+
     def names(self) -> list[str]:
         """Each picture's path within its source."""
         return [_name(self._scans[scan].pictures[row]) for scan, row in self._places.tolist()]
@@ -142,7 +140,8 @@ class Catalog:
         scan, row = self._locate(index)
         entry = scan.pictures[row]
         cell = "" if entry.cell is None else f", cell {entry.cell}"
-        return scan.source.describe(entry.name) + cell
+        page = f", page {entry.page + 1}" if entry.page else ""
+        return scan.source.describe(entry.name) + page + cell
 
     def leave_out(self, unwanted: np.ndarray, why: str) -> None:
         for index in np.flatnonzero(unwanted).tolist():
@@ -164,19 +163,26 @@ class Catalog:
         """With no random crop or mirror: uint8 [H, W, C]."""
         return view.plain_view(self.lazy_pixels(index), self.preprocessing)
 
+    def whole_picture(self, index: int) -> np.ndarray:
+        """With a crop size, the picture that the crops are taken from."""
+        return view.whole_view(self.pixels(index), self.preprocessing)
+
+    def uncropped_size(self, index: int) -> tuple[int, int]:
+        return view.uncropped_size(self.lazy_pixels(index), self.preprocessing)
+
+    def crop(self, index: int, box: Box) -> np.ndarray:
+        """A part of `whole_picture`, at the training size."""
+        return view.crop_view(self.lazy_pixels(index), self.preprocessing, box)
+
     def references(self) -> References:
         digests, indices = np.unique(self.digests, return_index=True)
         if not self.preprocessing.crop_size:
             return References(indices, digests, lambda row: self.picture(indices[row]))
         indices, digests = indices[: crops.MAX_REFERENCES], digests[: crops.MAX_REFERENCES]
-        sizes = [view.uncropped_size(self.lazy_pixels(i), self.preprocessing) for i in indices]
+        sizes = list(map(self.uncropped_size, indices))
         owners, boxes, digests = crops.reference_crops(sizes, digests, self.preprocessing.window)
-
-        def picture(row: int) -> np.ndarray:
-            pixels = self.lazy_pixels(indices[owners[row]])
-            return view.crop_view(pixels, self.preprocessing, boxes[row])
-
-        return References(indices[owners], digests, picture)
+        indices = indices[owners]
+        return References(indices, digests, lambda row: self.crop(indices[row], boxes[row]))
 
     def pixels(self, index: int) -> bytes:
         """A prepared picture: from the cache, or else decoded again to the very same bytes."""
@@ -188,6 +194,10 @@ class Catalog:
             scan.reader.report_corrupt(scan.records[row : row + 1])
         try:
             with self._load_lock:
+                if scan.source is not self._loaded and not isinstance(scan.source, FileSource):
+                    if self._loaded:
+                        self._loaded.close()
+                    self._loaded = scan.source
                 payload = scan.source.load(entry)
             outcome = self._scanner.attempt(payload, entry, self.preprocessing)
         except (Unusable, OSError) as problem:
@@ -206,7 +216,7 @@ class Catalog:
 
     def _read_part(self, index: int, part: slice) -> bytes:
         scan, row = self._locate(index)
-        if (start := int(scan.records["start"][row])) == NOT_STORED:
+        if (start := int(scan.records["start"][row])) == NOT_STORED or not scan.reader.is_open:
             return self._recent_pixels(index)[part]
         if index in self._verified:
             content = scan.reader.read(start + part.start, part.stop - part.start)
@@ -236,4 +246,5 @@ class _Slices:
 
 def _name(entry: Entry) -> str:
     stem, suffix = posixpath.splitext(entry.name)
-    return entry.name if entry.cell is None else f"{stem}#{entry.cell}{suffix}"
+    page = f"#page{entry.page + 1}" if entry.page else ""
+    return stem + page + ("" if entry.cell is None else f"#{entry.cell}") + suffix

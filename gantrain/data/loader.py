@@ -1,21 +1,23 @@
 """Batches by position in the run, read ahead of the step that needs them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gantrain.config.data import DataSettings
 from gantrain.config.settings import Settings
 from gantrain.data import summary, view
-from gantrain.data.catalog import Catalog
+from gantrain.data.labels import conditions
 from gantrain.data.labels.classes import DIGESTS, LABELS
 from gantrain.data.opening import OpenData, open_data
-from gantrain.data.order import picture_at
+from gantrain.data.opening import open_catalog as open_catalog
+from gantrain.data.order import BalancedOrder, picture_at
 from gantrain.errors import command
+from gantrain.runtime import console
 from gantrain.runtime.files import unused_path
 from gantrain.runtime.hashing import uniform
 
@@ -49,9 +51,14 @@ class Loader:
         """Number the classes as a model does. `arrays` are those that its checkpoint stored."""
         settings, self.classes = self._settings, self.catalog.classes
         self.labels: np.ndarray | None = None  # the model's class of each picture
+        self._index: Callable[[int], int] = partial(
+            picture_at, count=len(self.catalog), seed=settings.seed
+        )
         if settings.conditional:
             self.classes = list(known)
             self.labels = self.catalog.class_numbers(known, arrays, _new_run_command(settings))
+            if settings.balance_classes and len(set(np.bincount(self.labels)) - {0}) > 1:
+                self._index = BalancedOrder(self.labels, settings.seed)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """For checkpoints, so that a resumed run recognises its pictures and their classes."""
@@ -62,6 +69,10 @@ class Loader:
         """Print what was found, and any warnings. Only a new run gets hints on its size."""
         conditional = self._settings.conditional
         summary.announce(self.catalog, conditional=conditional, is_new_run=is_new_run)
+        if (maps := self._data.maps) and (indices := self._data.map_indices) is not None:
+            conditions.check_shapes(self.catalog, maps, indices, refuse=is_new_run)
+            if count := len(maps.preprocessing.map_colours):
+                console.info(f"The maps have {count} classes, spread from black to white.")
 
     @property
     def palette(self) -> np.ndarray | None:
@@ -86,9 +97,6 @@ class Loader:
             labels = (numbers[:, None] == np.arange(len(self.classes))).astype(np.float32)
         return Batch(pixels, labels, guides[0] if guides else None, self.epoch_length)
 
-    def _index(self, position: int) -> int:
-        return picture_at(position, len(self.catalog), self._settings.seed)
-
     def _views(self, position: int) -> list[np.ndarray]:
         """The picture and its guide map, if any, cropped and mirrored alike."""
         settings, data, index = self._settings, self._data, self._index(position)
@@ -111,8 +119,8 @@ class Loader:
 
 def _new_run_command(settings: Settings) -> str:
     names = (
-        *("data", "attn_data", "labels", "label_column", "fit", "crop_size", "cut", "video_fps"),
-        *("mirror", "models_dir", "results_dir"),
+        *("data", "split", "attn_data", "labels", "label_column", "fit", "crop_size", "cut"),
+        *("video_fps", "mirror", "models_dir", "results_dir"),
     )
     own = {n: value for n in names if (value := getattr(settings, n)) != getattr(Settings, n)}
     run = Path(settings.models_dir, settings.name)
@@ -120,15 +128,8 @@ def _new_run_command(settings: Settings) -> str:
 
 
 @contextmanager
-def open_catalog(settings: DataSettings) -> Iterator[Catalog]:
-    """The pictures that a run with these settings trains on."""
-    with open_data(settings) as data:
-        yield data.catalog
-
-
-@contextmanager
-def open_loader(settings: Settings) -> Iterator[Loader]:
-    with open_data(settings) as data:
+def open_loader(settings: Settings, classes: Sequence[str] = ()) -> Iterator[Loader]:
+    with open_data(settings, classes) as data:
         threads = ThreadPoolExecutor(data.threads)
         try:
             yield Loader(data, settings, threads)

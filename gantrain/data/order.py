@@ -12,8 +12,24 @@ def picture_at(position: int, count: int, seed: int) -> int:
     return int(_shuffled(count, seed, epoch)[offset])
 
 
+class BalancedOrder:
+    """The classes take turns, and each goes through its own pictures, epoch by epoch."""
+
+    def __init__(self, labels: np.ndarray, seed: int) -> None:
+        self._members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        self._seed = seed
+        self._shuffled = lru_cache(2 * len(self._members) + 4)(_shuffled.__wrapped__)
+
+    def __call__(self, position: int) -> int:
+        turn, place = divmod(position, len(self._members))
+        number = self._shuffled(len(self._members), f"{self._seed}/classes", turn)[place]
+        members = self._members[number]
+        epoch, offset = divmod(turn, len(members))
+        return int(members[self._shuffled(len(members), f"{self._seed}/{number}", epoch)[offset]])
+
+
 @lru_cache(maxsize=4)
-def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+def _shuffled(count: int, seed: int | str, epoch: int) -> np.ndarray:
     stream = hashlib.shake_128(f"order/{seed}/{epoch}".encode()).digest(8 * count)
     return np.argsort(np.frombuffer(stream, "<u8"), kind="stable")
 

@@ -26,6 +26,8 @@ class Preprocessing:
     pixel_art: bool = False
     find_grid: bool = False  # Undo the enlargement of pixel art.
     palette: tuple[tuple[int, ...], ...] = ()  # in the picture's channels
+    map_colours: tuple[str, ...] = ()
+    lists_colours: bool = False  # A map's colours take the place of its pixels.
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Preprocessing":
@@ -67,6 +69,8 @@ class Preprocessing:
             "pixel_art": self.pixel_art,
             "find_grid": self.find_grid,
             "palette": self.palette,
+            "map_colours": self.is_guide and self.map_colours,
+            "lists_colours": self.lists_colours,
         }
         return (
             f"Framing(size={self.size}, fit={self.fit!r}, greyscale={self.greyscale}, "
@@ -86,6 +90,16 @@ class Preprocessing:
     @property
     def mode(self) -> str:
         return ("L" if self.greyscale else "RGB") + ("A" if self.transparent else "")
+
+    @property
+    def is_hard(self) -> bool:
+        """Whether resizing must not blend. Between two classes' greys may lie a third's."""
+        return self.pixel_art or (self.is_guide and len(self.map_colours) > 2)
+
+    @property
+    def needs_exact_pixels(self) -> bool:
+        has_classes = self.is_guide and (self.lists_colours or self.map_colours)
+        return bool(self.pixel_art or self.cut or has_classes)
 
     @property
     def picture_bytes(self) -> int:

@@ -7,19 +7,23 @@ from pathlib import PurePosixPath
 
 from gantrain.data.cache.scan import Scan
 from gantrain.data.cache.store import NOT_STORED
-from gantrain.data.sources import Source, video
-from gantrain.data.sources.base import MissingExtra
+from gantrain.data.sources import Source, suffixes, video
+from gantrain.data.sources.base import FileSource, MissingExtra, NoPictures
 from gantrain.data.text import abbreviate, reason, shorten
-from gantrain.errors import UsageError, install_command, setting
+from gantrain.errors import install_command, setting
 from gantrain.runtime.console import pluralize
 
 SKIPPED_FILE = "skipped.txt"
 _MAX_NAMED = 10
-_CONTAINERS = {
-    **dict.fromkeys((".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"), "archive"),
-    **dict.fromkeys(video.SUFFIXES - {".ts"}, "video"),  # .ts is more often TypeScript.
-    **dict.fromkeys((".npy", ".npz"), "NumPy file"),
-    ".parquet": "Parquet file",
+_NAME_IT = f"To read one, name it in {setting('data')}."
+# What a file that was not read may be, by its suffix, and what to do about it.
+_UNREAD = {
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz"), ("archive", _NAME_IT)),
+    **dict.fromkeys(video.SUFFIXES - {".ts"}, ("video", _NAME_IT)),  # That is often TypeScript.
+    **dict.fromkeys(suffixes.ARRAYS, ("NumPy file", _NAME_IT)),
+    ".parquet": ("Parquet file", _NAME_IT),
+    **dict.fromkeys(suffixes.RAW, ("camera raw file", "To use them, export them as JPEG or TIFF.")),
+    **dict.fromkeys(suffixes.UNREAD, ("picture", "To use that format, convert it to PNG or TIFF.")),
 }
 
 
@@ -33,18 +37,19 @@ class DatasetStats:
     skipped: list[str] = field(default_factory=list)  # "path: reason"
     other_files: Counter[str] = field(default_factory=Counter)  # by suffix
     missing_extras: Counter[str] = field(default_factory=Counter)
-    containers: dict[str, list[str]] = field(default_factory=dict)  # inside the data, by kind
+    unread: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # by kind and cure
+    other_splits: Counter[tuple[str, str]] = field(default_factory=Counter)  # by folder and unit
     uneven_sheets: list[str] = field(default_factory=list)
     slow_sources: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, sources: Sequence[Source], scans: Sequence[Scan], decoded: int) -> "DatasetStats":
-        """Raises UsageError if nothing is usable."""
+        """Raises NoPictures if nothing is usable."""
         stats = cls([str(source.path) for source in sources], decoded)
         for scan in scans:
             stats._add(scan)
         if not stats.found:
-            raise UsageError("\n".join(stats._nothing_usable()))
+            raise NoPictures("\n".join(stats._nothing_usable()))
         return stats
 
     def _add(self, scan: Scan) -> None:
@@ -54,6 +59,8 @@ class DatasetStats:
         self.empty_cells += scan.empty_cells
         self.skipped += scan.problems
         self.uneven_sheets += scan.uneven_sheets
+        unit = "file" if isinstance(scan.source, FileSource) else "picture"
+        self.other_splits.update({(name, unit): n for name, n in scan.other_splits.items()})
         if streamed and scan.source.is_sequential:
             self.slow_sources.append(str(scan.source.path))
         for entry, problem in scan.failures:
@@ -64,12 +71,19 @@ class DatasetStats:
         for entry in scan.other_files:
             suffix = PurePosixPath(entry.name).suffix.lower()
             self.other_files[suffix[:12] or "no suffix"] += 1
-            if kind := _CONTAINERS.get(suffix):
-                self.containers.setdefault(kind, []).append(entry.name)
+            if (kind := _UNREAD.get(suffix)) and not entry.name.endswith("metadata.parquet"):
+                self.unread.setdefault(kind, []).append(entry.name)
 
     @property
     def where(self) -> str:
         return ", ".join(self.sources) if len(self.sources) < 4 else f"{len(self.sources)} sources"
+
+    def splits_left_out(self) -> list[str]:
+        """A line, if there are any."""
+        splits = sorted(self.other_splits.items())
+        names = [f"{name} ({pluralize(count, unit)})" for (name, unit), count in splits]
+        cure = f"To train on those too, pass {setting('split', 'all')}."
+        return [f"Took the training split, and left out {abbreviate(names)}. {cure}"] * bool(names)
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -85,11 +99,9 @@ class DatasetStats:
                 f"Skipped {pluralize(count, f'{extra.upper()} picture')}. "
                 f"To read {extra.upper()}, {install_command(extra)}."
             )
-        for kind, names in self.containers.items():
-            warnings.append(
-                f"Skipped {pluralize(len(names), kind)} inside the data: {abbreviate(names, 4)}. "
-                f"To read one, name it in {setting('data')}."
-            )
+        for (kind, cure), names in self.unread.items():
+            files = pluralize(len(names), kind)
+            warnings.append(f"Skipped {files} inside the data: {abbreviate(names, 4)}. {cure}")
         if self.uneven_sheets:
             warnings.append(
                 f"The cells don't divide {abbreviate(self.uneven_sheets, 4)}, so the "
@@ -105,6 +117,7 @@ class DatasetStats:
 
     def _nothing_usable(self) -> list[str]:
         lines = [f"There are no usable pictures in {self.where}.", *self.warnings()]
+        lines += self.splits_left_out()
         if self.empty_cells:
             lines.append(f"All {self.empty_cells:,} cells of {setting('cut')} are empty.")
         if self.other_files:

@@ -33,6 +33,12 @@ def announce(catalog: Catalog, *, conditional: bool, is_new_run: bool) -> None:
         listed = [f"{shorten(c)} ({n:,})" for c, n in zip(catalog.classes, counts, strict=True)]
         unused = "" if conditional else f", unused without {setting('conditional')}"
         lines.append(f"Classes{unused}: {short_list(listed, 20)}.")
+    lines += stats.splits_left_out()
+    if count := int((records["dropped_bands"] > 0).sum()):
+        lines.append(
+            f"In {pluralize(count, 'picture')}, dropped the bands after the first or the first "
+            "three, as the files don't mark them as alpha."
+        )
     if stats.empty_cells:
         lines.append(f"Left out {pluralize(stats.empty_cells, 'empty cell')}.")
     lines += [*_scaling(records, preprocessing), *_enlarging(records, preprocessing)]
@@ -79,6 +85,12 @@ def _range_warnings(catalog: Catalog, records: np.ndarray) -> Iterator[str]:
     for kind, indices in _kinds(records):
         own = records[indices]
         span = own["white"] - own["black"]
+        excess = np.maximum(own["black"] - own["low"], own["high"] - own["white"])
+        if kind in preprocessing.ranges and (excess > 0.2 * span).mean() > 0.5:
+            yield (
+                f"Most {kind} pictures reach far past the run's value range, and are clipped. "
+                f"To choose it again, pass {setting('value_range', 'auto')}."
+            )
         is_flat = (own["high"] > own["low"]) & (
             own["high"] - own["low"] < _FLAT_SHARE_OF_RANGE * span
         )

@@ -80,8 +80,16 @@ def crop_view(
     rows = np.frombuffer(pixels[start + y0 * row_bytes : start + y1 * row_bytes], np.uint8)
     image = from_array(rows.reshape(y1 - y0, width, -1)[:, x0:x1])
     box = (left - x0, top - y0, right - x0, bottom - y0)
-    image = resize(image, preprocessing.size, box, hard=preprocessing.pixel_art)
+    image = resize(image, preprocessing.size, box, hard=preprocessing.is_hard)
     return _finished(to_array(image), preprocessing)
+
+
+def whole_view(pixels: Pixels, preprocessing: Preprocessing) -> np.ndarray:
+    """The uncropped picture, at the scale at which it is stored."""
+    width, height = uncropped_size(pixels, preprocessing)
+    start = _header_start(preprocessing) + SIZE_HEADER.size
+    content = pixels[start : start + width * height * len(preprocessing.mode)]
+    return _finished(np.frombuffer(content, np.uint8).reshape(height, width, -1), preprocessing)
 
 
 def _header_start(preprocessing: Preprocessing) -> int:

@@ -1,1 +1,2 @@
-from gantrain.data.cache.workers import Workers, cores  # noqa: F401
+from gantrain.data.cache.workers import Workers  # noqa: F401
+from gantrain.runtime.cores import cores  # noqa: F401

@@ -29,6 +29,11 @@ def pictures_by_name(data, **flags):
         return {name: catalog.picture(index) for index, name in enumerate(catalog.names())}
 
 
+def in_order(data, **flags):
+    pictures = pictures_by_name(data, **flags)
+    return np.stack([pictures[name] for name in sorted(pictures, key=lambda n: (len(n), n))])
+
+
 def classes_by_name(data, **flags):
     with open_loader(settings_of(data, conditional=True, **flags)) as loader:
         loader.announce()

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import time
 import types
 from collections import Counter
 from pathlib import Path
@@ -65,6 +66,17 @@ def test_only_changed_files_are_decoded_again(own_pictures):
     catalog = catalog_of(own_pictures)
     assert catalog.stats.decoded == 2
     assert contents(catalog) == contents(catalog_of(own_pictures, cache_dir="fresh"))
+
+
+@pytest.mark.parametrize("data", ["set", "set.tar"])
+def test_a_picture_that_is_replaced_by_one_of_its_size_and_time_is_noticed(data):
+    Path("set").mkdir()
+    for seed in (0, 1):
+        draw_picture(seed, (32, 32)).save("set/a.bmp")
+        os.utime("set/a.bmp", (0, 0))
+        os.utime(shutil.make_archive("set", "tar", "set"), (0, 0))
+        assert contents(catalog_of(data)) == [draw_picture(seed, (32, 32)).tobytes()]
+        time.sleep(0.02)  # A file system's clock is coarse.
 
 
 def test_cached_or_streamed_with_any_workers_the_weights_are_the_same(train):

@@ -1,15 +1,17 @@
-"""NumPy files, Parquet, video, and data from Python."""
+"""NumPy files, Parquet, shards, and data from Python."""
 
+import gc
 import io
 import json
 import os
 import pickle
+import shutil
+import tarfile
 import zipfile
-from fractions import Fraction
 from pathlib import Path
 
-import av
 import numpy as np
+import psutil
 import pyarrow.parquet
 import pytest
 import torch
@@ -18,19 +20,22 @@ from torchvision import datasets, transforms
 
 import gantrain
 from gantrain.config.data_sources import data_sources
-from gantrain.data.sources.video import Video
+from gantrain.data.opening import open_catalog, open_held_out
 from gantrain.errors import UsageError
-from tests.data.helpers import as_set, classes_by_name, load, noise, pictures_by_name
-from tests.support import differing, draw_classes, saved
+from tests.data.helpers import (
+    as_set,
+    classes_by_name,
+    in_order,
+    load,
+    noise,
+    save,
+    settings_of,
+)
+from tests.support import differing, draw_classes, draw_pictures, needs_posix, saved
 
 STACK = noise(6, 32, 32, 3)
 LABELS = [0, 1, 1, 0, 1, 0]
 ANIMALS = {str(index): ["cat", "dog"][label] for index, label in enumerate(LABELS)}
-
-
-def in_order(data, **flags):
-    pictures = pictures_by_name(data, **flags)
-    return np.stack([pictures[name] for name in sorted(pictures, key=lambda n: (len(n), n))])
 
 
 @pytest.mark.parametrize(
@@ -58,7 +63,10 @@ def test_an_npz_has_its_splits_and_labels():
     arrays = {"x_train": STACK[:4], "x_test": STACK[4:], "masks": STACK}
     np.savez("set.npz", y_train=LABELS[:4], y_test=np.eye(2)[LABELS[4:]], **arrays)
     names = [f"x_train/{index}" for index in range(4)] + ["x_test/0", "x_test/1"]
-    assert classes_by_name("set.npz") == dict(zip(names, map(str, LABELS), strict=True))
+    assert classes_by_name("set.npz", split="all") == dict(
+        zip(names, map(str, LABELS), strict=True)
+    )
+    assert sorted(classes_by_name("set.npz")) == names[:4]
     np.savez("set.npz", images=STACK, labels=[0] * 6, animal=list(ANIMALS.values()))
     assert list(classes_by_name("set.npz", label_column="animal").values()).count("dog") == 3
 
@@ -149,57 +157,77 @@ def test_a_folder_of_shards_is_the_same_data_as_a_folder_of_files(monkeypatch):
         load("hub")
 
 
-def write_video(path, count=20, rotation=0, pixel_aspect=1, **options):
-    """At 10 frames a second. The left half shows the frame's number, and the right is white."""
-    with av.open(path, "w", options=options) as container:
-        stream = container.add_stream("libx264", 10, options={"crf": "5"}, width=64, height=32)
-        stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
-        if rotation:
-            stream.set_display_rotation(rotation)
-        for number in range(count):
-            pixels = np.full((32, 64, 3), 255, np.uint8)
-            pixels[:, :32] = 10 * number
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels)))
-        container.mux(stream.encode())
-    return path
+def test_shards_are_the_data_beside_a_teaser_and_keep_their_splits(capsys):
+    save("hub/teaser.png", Image.fromarray(noise(32, 32, 3, seed=1)))
+    for name, part in [
+        ("train-00000-of-00001-9f2c", slice(4)),
+        ("test-00000-of-00001", slice(4, 6)),
+    ]:
+        columns = {"image": list(map(png, STACK[part])), "animal": LABELS[part]}
+        write_table(f"hub/{name}.parquet", columns)
+    assert np.array_equal(in_order("hub"), STACK[:4])
+    out, err = capsys.readouterr()
+    assert "left out test (1 file)" in out and "teaser.png: the data is in the shards" in err
+    with open_held_out(settings_of("hub")) as held_out:
+        assert as_set(map(held_out.picture, range(2))) == as_set(STACK[4:])
+        assert sorted(held_out.labels_in(["dog", "bird", "cat"])) == [0, 2]
 
 
-def frame_numbers(path, **flags):
-    return np.rint(in_order(path, fit="stretch", **flags)[:, 16, 4, 0] / 10).tolist()
+@pytest.mark.parametrize("sidecar", ["cls", "json", "txt"])
+def test_tar_shards_have_their_labels_and_are_no_classes(sidecar):
+    Path("set").mkdir()
+    for shard in range(2):
+        with tarfile.open(f"set/part-00{shard}.tar", "w") as archive:
+            for index in range(3 * shard, 3 * shard + 3):
+                label = json.dumps({"label": LABELS[index]} if sidecar == "json" else LABELS[index])
+                for suffix, content in [("png", png(STACK[index])), (sidecar, label.encode())]:
+                    Path(f"{index}.{suffix}").write_bytes(content)
+                    archive.add(f"{index}.{suffix}")
+        write_table(f"set/part-00{shard}.parquet", {"url": ["x"]})
+    for data in ("set", "set/part-000.tar,set/part-001.tar"):
+        if sidecar == "txt":
+            assert np.array_equal(in_order(data), STACK) and load(data)[0].classes == []
+        else:
+            assert classes_by_name(data) == {f"{i}.png": str(y) for i, y in enumerate(LABELS)}
 
 
-@pytest.mark.parametrize("path", ["clip.mp4", "clip.mkv"])
-def test_a_videos_frames_are_thinned_by_the_flag_or_by_its_length(path, monkeypatch):
-    write_video(path)
-    assert frame_numbers(path, cache_gb=0) == frame_numbers(path) == list(range(20))
-    assert frame_numbers(path, video_fps=2.5) == [0, 4, 8, 12, 16]
-    assert frame_numbers(path, video_fps=0.001) == [0]
-    monkeypatch.setattr("gantrain.data.sources.video.DEFAULT_MAX_FRAMES", 4)
-    assert frame_numbers(path, cache_dir="fresh") == [0, 5, 10, 15]
+@needs_posix
+@pytest.mark.parametrize("cache_gb", [0, 1])
+def test_many_shards_do_not_exhaust_the_open_files(monkeypatch, cache_gb):
+    monkeypatch.setattr("gantrain.data.cache.scan._MAX_OPEN_STORES", 1)
+    Path("hub").mkdir()
+    for index, pixels in enumerate(STACK):
+        write_table(f"hub/{index}.parquet", {"image": [png(pixels)], "animal": [index % 2]})
+    gc.collect()
+    before = psutil.Process().num_fds()
+    with open_catalog(settings_of("hub", cache_gb=cache_gb)) as catalog:
+        assert as_set(map(catalog.picture, range(6))) == as_set(STACK)
+        assert psutil.Process().num_fds() <= before + 1
 
 
-def test_cutting_a_video_does_not_decode_it_again_for_each_cell(monkeypatch):
-    passes, decode = [], Video._decode
-    monkeypatch.setattr(Video, "_decode", lambda self: passes.append(1) or decode(self))
-    loader, _ = load(write_video("clip.mp4", 5), cut="64x8")
-    assert len(loader.catalog) == 20 and len(passes) == 2  # for the sizes, and for the cells
-
-
-def test_frames_are_upright_and_have_square_pixels():
-    loader, batch = load(write_video("phone.mp4", 1, rotation=90, pixel_aspect=2), fit="stretch")
-    assert batch.pixels[0, 2, 16, 0] > 240 > 15 > batch.pixels[0, -2, 16, 0]  # anticlockwise
-    assert loader.catalog.records[["width", "height"]].tolist() == [(32, 128)]
-
-
-def test_a_video_that_is_cut_short_is_named_and_gives_what_it_has(capsys):
-    path = write_video("cut.mp4", movflags="faststart")
-    content = Path(path).read_bytes()
-    os.truncate(path, len(content) - (len(content) - content.index(b"mdat")) // 6)
-    assert 0 < len(frame_numbers(path)) < 20 and "cut.mp4" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path, pixels: np.save(path, pixels),
+        lambda path, pixels: np.save(path, pixels.transpose(2, 0, 1)[None] / 255),
+        lambda path, pixels: np.savez(path, heights=pixels, corner=[1, 2], box=np.ones((4, 2))),
+        lambda path, pixels: np.savez(path, image=pixels, mask=pixels[..., 0]),
+    ],
+)
+def test_a_folder_may_have_an_array_for_each_picture(write, capsys):
+    Path("set").mkdir()
+    for index, pixels in enumerate(STACK):
+        write(f"set/{index}", pixels)
+    np.save("set/labels", np.eye(6))
+    np.save("set/trap", np.array([Trap()]))
+    assert np.array_equal(in_order("set"), STACK) and not Path("unpickled").exists()
+    assert len(load(shutil.make_archive("set", "zip", "set"))[0].catalog) == 6
+    draw_pictures(Path("set"), range(4))  # Now they only go with the pictures.
+    assert len(load("set")[0].catalog) == 4 and "8 NumPy files" in capsys.readouterr().err
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    write_video("clip.mp4", 1)
+    Path("clip.mp4").write_bytes(b"\0\0\0\x18ftypisom")
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r'pip install "\.\[video\]"'):
         load("clip.mp4")
@@ -244,6 +272,23 @@ def test_arrays_tensors_and_lists_are_data_and_changes_to_them_are_seen():
     stack[0] = 9
     assert np.array_equal(in_order(stack, num_workers=1), stack)
     assert np.array_equal(pickle.loads(pickle.dumps(data_sources(stack)))[0].dataset, stack)
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "is_declared"),
+    [
+        ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), False),
+        ((0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616), False),
+        ((0.7, 0.5, 0.2), (0.1, 0.3, 0.2), True),
+        ((0.5,), (0.5,), True),
+    ],
+)
+def test_normalize_is_undone_and_the_pictures_keep_their_identity(mean, std, is_declared):
+    transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize(mean, std)])
+    dataset = Items(lambda x, _: transform(x), transform=transform if is_declared else None)
+    assert np.array_equal(in_order(torch.utils.data.Subset(dataset, range(6))), STACK)
+    np.save("normalized.npy", np.stack([dataset[index] for index in range(6)]))
+    assert load(dataset)[0].catalog.fingerprint == load("normalized.npy")[0].catalog.fingerprint
 
 
 def test_a_subset_of_an_image_folder_matches_the_folder():

@@ -171,12 +171,33 @@ def test_a_large_picture_is_reduced_early_to_the_same_view(monkeypatch, format, 
     )
 
 
-@pytest.mark.parametrize("side", [16_000, 100_000])
-def test_a_picture_past_the_limit_is_refused_from_its_header(side):
+def test_a_camera_jpeg_with_a_preview_has_its_own_size():
+    photo = draw_picture(0, (512, 384))
+    content = encoded(photo, "MPO", save_all=True, append_images=[photo.reduce(4)])
+    decoded = decode(io.BytesIO(content), "a.jpg", Options(16, 0))
+    assert decoded.size == (512, 384) and decoded.image.width < 512
+
+
+@pytest.mark.parametrize("format", ["TGA", "DDS"])
+def test_game_textures(format):
+    picture = draw_picture(0, mode="RGBA")
+    decoded = decode(io.BytesIO(encoded(picture, format)), f"a.{format}", Options())
+    assert distance(decoded.image, picture) == 0
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"),
+    [
+        ((16_000,) * 2, "250 megapixels"),
+        ((10**5,) * 2, "250 megapixels"),
+        ((1, 10**8), "100,000 px"),
+    ],
+)
+def test_a_picture_past_the_limit_is_refused_from_its_header(size, limit):
     content = bytearray(encoded(draw_picture(0), "PNG"))
-    content[16:24] = struct.pack(">II", side, side)
+    content[16:24] = struct.pack(">II", *size)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
-    with pytest.raises(Unusable, match="limit of 250 megapixels"):
+    with pytest.raises(Unusable, match=f"limit of {limit}"):
         rgba(content)
 
 

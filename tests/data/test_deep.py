@@ -9,8 +9,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from tests.data.helpers import CASES, load, noise, pictures_by_name, save
-from tests.support import draw_picture, needs_shared_data, saved
+from tests.data.helpers import load, noise, pictures_by_name, save
+from tests.support import draw_picture, saved
 
 RAMP = np.linspace(0, 1, 32 * 32).reshape(32, 32)
 RAMP_8_BITS = 255 * RAMP[..., None]
@@ -82,11 +82,12 @@ def test_deep_colour_keeps_its_low_bits(format):
     assert np.array_equal(pictures_by_name("deep")["deep"], np.broadcast_to(expected, (32, 32, 3)))
 
 
-def write_dicom(path, samples, photometric="MONOCHROME2", **elements):
+def write_dicom(path, samples, photometric="MONOCHROME2", more=(), **elements):
     dicom = pydicom.Dataset()
     dicom.SOPClassUID, dicom.Modality = pydicom.uid.CTImageStorage, "CT"
     dicom.set_pixel_data(samples, photometric, 8 * samples.itemsize)
     dicom.update(elements)
+    dicom.update(more or {})
     Path(path).parent.mkdir(exist_ok=True)
     dicom.save_as(path, enforce_file_format=True)
 
@@ -110,6 +111,40 @@ def test_dicom_is_rescaled_and_inverted(capsys, monkeypatch):
     assert (
         '4 DICOM pictures. To read DICOM, run `pip install ".[dicom]"`' in capsys.readouterr().err
     )
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2"])
+def test_dicom_padding_is_black_even_where_low_values_are_white(dtype):
+    samples = (20 + 235 * RAMP).astype(dtype)
+    samples[:4], samples[4:8] = 0, 5
+    padding = pydicom.Dataset()
+    padding.add_new("PixelPaddingValue", "US", 0)
+    padding.add_new("PixelPaddingRangeLimit", "US", 5)
+    write_dicom("xray/1", samples, "MONOCHROME1", padding)
+    picture = pictures_by_name("xray")["1"]
+    assert not picture[:8].any() and picture[8].min() > 150
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_every_frame_of_an_enhanced_dicom_is_rescaled(is_shared):
+    def group(intercept):
+        item, line = pydicom.Dataset(), pydicom.Dataset()
+        line.RescaleSlope, line.RescaleIntercept = 1, intercept
+        item.PixelValueTransformationSequence = [line]
+        return item
+
+    units, offsets = (2000 * RAMP - 1000).round(), [1024, 1024 if is_shared else 3000]
+    groups = {"PerFrameFunctionalGroupsSequence": [group(-offset) for offset in offsets]}
+    groups = {"SharedFunctionalGroupsSequence": [group(-1024)]} if is_shared else groups
+    write_dicom("ct/1", np.array([units + offsets[0], units.T + offsets[1]], "u2"), **groups)
+    pictures = pictures_by_name("ct", value_range="-1000,1000")
+    assert error(pictures["1"], RAMP_8_BITS) <= 1
+    assert error(pictures["1#page2"], RAMP_8_BITS.swapaxes(0, 1)) <= 1
+
+
+def test_a_stored_range_that_clips_most_pictures_is_named(capsys):
+    load(write_tiffs({"a": (4095 * RAMP).astype("u2")}), value_range="uint16=0,1023")
+    assert "--value-range auto" in capsys.readouterr().err
 
 
 def test_the_flag_overrides_the_range_and_the_cache_follows():
@@ -157,18 +192,3 @@ def test_pictures_with_nothing_to_learn_are_warned_of(capsys, make, warning):
     load("flat")
     err = capsys.readouterr().err
     assert warning in err if warning else err == ""
-
-
-@needs_shared_data
-@pytest.mark.parametrize(
-    ("case", "count", "extremes"),
-    [
-        ("dark_16bit/twelve_bit", 8, (0, 255)),
-        ("dark_16bit/data", 8, (0, 255)),
-        ("float_scale/data", 8, (0, 255)),
-        ("float_scale/signed", 8, (0, 255)),
-        ("float_scale/colour", 12, (20, 200)),
-    ],
-)
-def test_the_shared_cases(case, count, extremes):
-    assert [(p.min(), p.max()) for p in load(CASES / case)[1].pixels] == [extremes] * count

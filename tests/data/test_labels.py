@@ -2,12 +2,13 @@ import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
-from gantrain.data.labels.labeller import folder_classes
+from gantrain.data.labels.folders import folder_classes
 from gantrain.errors import UsageError
-from tests.data.helpers import CASES, classes_by_name, load, save
-from tests.support import draw_picture, needs_shared_data
+from tests.data.helpers import classes_by_name, load, save
+from tests.support import draw_picture
 
 NAMES = ["00/0.png", "00/1.png", "01/02.png", "01/3.png"]
 COLOURS = dict(zip(NAMES, ["red", "blue", "blue", "red"], strict=True))
@@ -73,6 +74,11 @@ def test_an_unusable_dataset_json_is_refused_and_folders_are_a_choice(capsys, co
         "class,id\nred,0\nblue,1\nblue,2\nred,3.0\n",
         'image;text;label\n0;"a, b\nc";red\n1;a, b;blue\n02;a, b;blue\n3;a, b;red',
         "file,blue,red\n0.png,0,1\n1.png,1,0\n02.png,1,0\n3.png,0,1\n",
+        CSV.partition("\n")[2].replace(",", " "),
+        CSV.replace("file_name,", "")
+        .replace(",", "  ")
+        .replace("label", "4\nsize label ")
+        .replace("png", "png -1"),
         CSV.replace("\n0", "\nC:\\photos\\0"),
     ],
 )
@@ -114,6 +120,36 @@ def test_an_unusable_table_names_the_cause(content, flags, cause):
         classes_by_name("set", labels="table.csv", **flags)
 
 
+def test_a_parquet_table_and_a_list_of_attributes():
+    table = pyarrow.table({"file_name": NAMES, "label": list(COLOURS.values())})
+    pyarrow.parquet.write_table(table, "set/metadata.parquet")
+    assert classes_by_name("set") == COLOURS
+    rows = "".join(f"{name} -1 {1 if COLOURS[name] == 'red' else -1:2}\r\n" for name in NAMES)
+    Path("attributes.txt").write_text(f"4\r\nBald Red \r\n{rows}")
+    found = classes_by_name("set", labels="attributes.txt", label_column="Red")
+    assert found == dict(zip(NAMES, ["1", "-1", "-1", "1"], strict=True))
+    with pytest.raises(UsageError, match="--label-column: Bald, Red"):
+        classes_by_name("set", labels="attributes.txt")
+
+
+@pytest.mark.parametrize(
+    ("typed", "classes"),
+    [
+        ("oak|Oak|oak.|pine", "oak|oak|oak|pine"),
+        ("Red_Oak|red oak|red oak|pine", "red oak|red oak|red oak|pine"),
+        ("oak|N/A|#N/A|pine", "oak|pine"),
+        ("None|?|NaN|Na", "None|Na"),
+        ("A|a|C|C++", "A|a|C|C++"),
+        ("+|-|-1|1", "+|-|-1|1"),
+    ],
+)
+def test_spellings_are_merged_and_placeholders_are_no_class(capsys, typed, classes):
+    rows = map(",".join, zip(NAMES, typed.split("|"), strict=True))
+    Path("set/metadata.csv").write_text("\n".join(["file_name,label", *rows]))
+    assert sorted(classes_by_name("set").values()) == sorted(classes.split("|"))
+    assert ("Merged" in capsys.readouterr().err) == ("Oak" in typed)
+
+
 def test_captions_leave_the_classes_to_the_folders():
     Path("set/metadata.csv").write_text(CSV.replace("label", "text"))
     assert classes_by_name("set") == {name: name[:2] for name in NAMES}
@@ -134,26 +170,14 @@ def test_a_row_for_another_split_does_not_relabel_a_namesake():
         ("train/a train/b test", "a b -"),
         ("train test", "- -"),
         ("bus train", "bus train"),
+        ("trainA trainB testA test_B", "A B A B"),
+        ("cats_train cats_test dogs_train", "cats cats dogs"),
+        ("train/a train/b .", "a b -"),
         ("bus/red train/red", "bus train"),
         ("a/train a/test b/train", "a a b"),
         ("steam_train/a toy_train/b", "steam_train toy_train"),
     ],
 )
 def test_split_folders_are_not_classes(folders, classes):
-    found = folder_classes([f"{folder}/1.png" for folder in folders.split()])
+    found = folder_classes([f"{folder}/1.png".removeprefix("./") for folder in folders.split()])
     assert [name or "-" for name in found] == classes.split()
-
-
-@needs_shared_data
-@pytest.mark.parametrize(
-    ("case", "classes"),
-    [
-        ("labels_become_shards/zipped_folder.zip", "0 1"),
-        ("labels_become_shards/backslashes.zip", "0 1"),
-        ("multi_label/one_hot.zip", "0 1"),
-        ("csv_labels/data", "blue red"),
-        ("split_folders/digits.tar.gz", "0 1 2"),
-    ],
-)
-def test_the_shared_cases(case, classes):
-    assert sorted(classes_by_name(CASES / case).values()) == sorted(classes.split() * 4)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from gantrain.config.data import stored_data_settings
 from gantrain.config.size import Size, image_size
-from gantrain.data.loader import open_catalog
+from gantrain.data.opening import open_catalog
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.read import read_file, typical_size
 from gantrain.errors import UsageError
@@ -171,6 +171,9 @@ def test_scores_get_many_distinct_crops_that_never_change(ramps):
     with open_catalog(settings_of("photos", crop_size=32)) as catalog:
         references = catalog.references()
         crops = [references.picture(row) for row in range(300)]
+        index = catalog.names().index("a.png")
+        assert np.array_equal(catalog.whole_picture(index), ramps)
+        assert np.array_equal(catalog.crop(index, (5, 9, 37, 41)), ramps.crop((5, 9, 37, 41)))
     assert len(as_set(crops)) == 300 and set(references.indices[:2]) == {0, 1}
     assert len(set(references.digests)) == len(references.digests) > 4000
     with open_catalog(settings_of("photos", crop_size=32, seed=1, cache_gb=0)) as catalog:

@@ -78,6 +78,39 @@ def test_odd_names_and_links():
     assert len(catalog.stats.skipped) == 1 and "broken.png" in catalog.stats.skipped[0]
 
 
+def patched_zip(names, *changes):
+    """With `changes` to the bytes of its headers, which zipfile would not write."""
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for seed, name in enumerate(names):
+            with archive.open(name, "w") as file:
+                draw_picture(seed).save(file, "PNG")
+    content = Path("a.zip").read_bytes()
+    for old, new in changes:
+        content = content.replace(old, new)
+    Path("a.zip").write_bytes(content)
+    return "a.zip"
+
+
+def test_a_zips_unmarked_names_are_utf8_or_else_dos():
+    changes = (b"cafXX/", "café/".encode()), (b"grYn/", "grün/".encode("cp437"))
+    archive = patched_zip(["cafXX/0.png", "grYn/1.png", "山/2.png"], *changes)
+    assert catalog_of(archive).classes == ["café", "grün", "山"]
+
+
+def test_deflate64_gets_one_message_that_says_to_unpack():
+    start = b"\x14\0\0\0"  # the version needed, and the flags; the method follows
+    archive = patched_zip(["0.png", "1.png"], (start + b"\0\0", start + b"\x09\0"))
+    with pytest.raises(UsageError, match=r"^[^\n]*a\.zip[^\n]*Deflate64. Unpack it[^\n]*$"):
+        catalog_of(archive)
+
+
+def test_pictures_in_formats_that_are_not_read_are_named(own_pictures, capsys):
+    for name in ("hero.PSD", "sky.exr"):
+        (own_pictures / name).write_bytes(b"layers")
+    load(own_pictures)
+    assert "2 pictures inside the data: hero.PSD, sky.exr" in capsys.readouterr().err
+
+
 def test_a_name_that_is_no_text():
     with tarfile.open("old.tar", "w", encoding="latin-1", format=tarfile.GNU_FORMAT) as archive:
         archive.add(draw_pictures(Path("x"), [0]) / "0.png", "été.png")

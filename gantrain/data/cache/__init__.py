@@ -19,7 +19,7 @@ from gantrain.errors import setting
 from gantrain.runtime import console
 from gantrain.runtime.files import Locked, delete, locked
 
-_VERSION = 2  # Raise it whenever decoding or preprocessing would give other pixels.
+_VERSION = 3  # Raise it whenever decoding or preprocessing would give other pixels.
 
 
 def default_folder() -> Path:

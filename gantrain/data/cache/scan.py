@@ -1,8 +1,8 @@
 """Going through a source's items, and decoding those that the cache lacks."""
 
 import time
-from collections import deque
-from collections.abc import Generator, Iterable
+from collections import Counter, deque
+from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -25,23 +25,29 @@ from gantrain.data.cache.store import (
     keys_of,
 )
 from gantrain.data.cache.workers import Workers
+from gantrain.data.labels.splits import ALL, TRAIN, find_places, folder_of
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.reading.deep import FULL_SCALES, Depth
 from gantrain.data.reading.prepare import Prepared
 from gantrain.data.reading.sheets import EMPTY_CELL, count_cells
+from gantrain.data.sources import open_source, suffixes
 from gantrain.data.sources.base import (
     NOT_A_PICTURE,
+    Corrected,
     CorruptItem,
     Entry,
+    NoPictures,
     Payload,
     Source,
     Unusable,
     check_count,
 )
+from gantrain.data.sources.folders import Folder
 from gantrain.errors import setting
 from gantrain.runtime import console
 
 _COMMIT_SECONDS = 2.0  # the most decoding that a kill wastes
+_MAX_OPEN_STORES = 32  # Data in hundreds of shards must not exhaust the open files.
 _MAX_QUEUED_BYTES = 128 << 20
 _STATUSES = {NOT_A_PICTURE: OTHER_FILE, EMPTY_CELL: EMPTY}
 
@@ -53,6 +59,7 @@ class Scan:
     """What a source holds."""
 
     source: Source
+    split: str  # the one that was read
     pictures: list[Entry] = field(default_factory=list)
     records: np.ndarray = field(default_factory=lambda: np.zeros(0, RECORD))  # one a picture
     reader: PixelReader = field(default_factory=lambda: PixelReader(None))
@@ -61,24 +68,63 @@ class Scan:
     problems: list[str] = field(default_factory=list)  # from listing
     uneven_sheets: list[str] = field(default_factory=list)  # with a remainder after --cut
     empty_cells: int = 0
+    left_out: list[str] = field(default_factory=list)  # the pictures of other splits
+    other_splits: Counter[str] = field(default_factory=Counter)  # their items, by folder
+    shards: dict[str, str] = field(default_factory=dict)  # the split to read of each, by name
 
 
 class Scanner:
     def __init__(self, cache: Cache, workers: Workers) -> None:
         self.cache, self.workers = cache, workers
         self.decoded = 0
+        self._scans = 0
 
-    def scan(self, source: Source, preprocessing: Preprocessing) -> Scan:
-        scan = Scan(source)
+    def scan_all(
+        self, sources: Sequence[Source], preprocessing: Preprocessing, split: str
+    ) -> list[Scan]:
+        """A scan of each source, and of the shards in it, if those hold its pictures."""
+        for source in sources:
+            self.cache.reserve(source, preprocessing)
+        scans = []
+        for source in sources:
+            scans.append(scan := self._scan(source, preprocessing, split))
+            if isinstance(source, Folder) and len(scan.pictures) <= suffixes.MAX_ILLUSTRATIONS:
+                scans += self._scan_shards(scan, preprocessing)
+        return scans
+
+    def _scan_shards(self, folder: Scan, preprocessing: Preprocessing) -> list[Scan]:
+        shards = {name: open_source(str(folder.source.path / name)) for name in folder.shards}
+        for shard in shards.values():
+            self.cache.reserve(shard, preprocessing)
+        scans, tables = [], []
+        for name, shard in shards.items():
+            try:
+                scans.append(self._scan(shard, preprocessing, folder.shards[name]))
+            except NoPictures as problem:  # Tars often come with Parquet files of metadata.
+                tables.append(problem)
+        if tables and not scans and not folder.pictures:
+            raise tables[0]
+        if sum(len(scan.pictures) for scan in scans) <= len(folder.pictures):
+            return []
+        folder.other_files = [entry for entry in folder.other_files if entry.name not in shards]
+        folder.failures += [(e, Unusable("the data is in the shards")) for e in folder.pictures]
+        folder.pictures, folder.records = [], folder.records[:0]
+        return scans
+
+    def _scan(self, source: Source, preprocessing: Preprocessing, split: str) -> Scan:
+        scan = Scan(source, split)
+        self._scans += 1
         # A folder is walked before the store is locked, so that ranks don't queue for that.
         entries = [] if source.is_slow_to_list else source.listing(scan.problems)
         with closing(source), self.cache.store(source, preprocessing) as store:
             if source.is_slow_to_list:
                 entries = store.listing(source, scan.problems)
-            self._fill(scan, entries, store, preprocessing)
+            self._fill(scan, _select(scan, entries), store, preprocessing)
+            if (scan.records["pages"] > 1).any():
+                self._fill(scan, _pages(scan), store, preprocessing)
             if preprocessing.cut:
                 self._fill(scan, _cells(scan, Size.of(preprocessing.cut)), store, preprocessing)
-            scan.reader = store.reader()
+            scan.reader = store.reader(keep_open=self._scans <= _MAX_OPEN_STORES)
         return scan
 
     def _fill(
@@ -169,7 +215,7 @@ class Scanner:
         try:
             for entry in entries:
                 try:
-                    if loaded != (entry.name, entry.offset):  # A sheet's cells share one load.
+                    if loaded != (entry.name, entry.offset):  # Cells and pages share one load.
                         payload, loaded = source.load(entry), (entry.name, entry.offset)
                 except (Unusable, OSError) as problem:
                     pending.append(Future())
@@ -182,6 +228,37 @@ class Scanner:
                 yield pending.popleft().result()
         finally:
             threads.shutdown(cancel_futures=True)
+
+
+def _select(scan: Scan, entries: list[Entry]) -> list[Entry]:
+    """Those to decode. The scan keeps account of the others."""
+    places, selected = find_places(entry.name for entry in entries), []
+    for entry in entries:
+        place = places[folder_of(entry.name)]
+        is_wanted = scan.split in (ALL, place.split or TRAIN)
+        if suffixes.is_shard(entry.name) and (is_wanted or not place.split):
+            scan.shards[entry.name] = ALL if place.split else scan.split
+        if is_wanted:
+            selected.append(entry)
+            continue
+        if entry.name.lower().endswith(suffixes.PICTURES + suffixes.ARRAYS):
+            scan.left_out.append(entry.name)
+        if place.split:
+            scan.other_splits[place.name] += 1
+        else:
+            scan.other_files.append(entry)  # A table may serve all splits.
+    arrays = {entry for entry in selected if entry.name.lower().endswith(suffixes.ARRAYS)}
+    pictures = sum(entry.name.lower().endswith(suffixes.PICTURES) for entry in selected)
+    if pictures <= suffixes.MAX_ILLUSTRATIONS and len(arrays) > 2 * pictures:
+        return selected
+    scan.other_files += sorted(arrays)  # Beside pictures, these hold depth, points or features.
+    return [entry for entry in selected if entry not in arrays]
+
+
+def _pages(scan: Scan) -> list[Entry]:
+    check_count(scan.records["pages"].sum(), scan.source.path)
+    stacks = zip(scan.pictures, scan.records["pages"].tolist(), strict=True)
+    return [entry._replace(page=page) for entry, count in stacks for page in range(count)]
 
 
 def _cells(scan: Scan, cell: Size) -> list[Entry]:
@@ -218,6 +295,8 @@ def _estimated_length(entry: Entry, preprocessing: Preprocessing) -> int:
 
 
 def _size_bytes(payload: Payload) -> int:
+    if isinstance(payload, Corrected):
+        payload = payload.pixels
     if isinstance(payload, Image.Image):
         return 1 + 4 * payload.width * payload.height
     return 1 + (payload.nbytes if isinstance(payload, np.ndarray) else len(payload))

@@ -17,6 +17,7 @@ from typing import IO
 
 import numpy as np
 
+from gantrain.data.reading.deep import Depth
 from gantrain.data.reading.prepare import Prepared
 from gantrain.data.sources.base import Entry, Source
 from gantrain.errors import GantrainError
@@ -30,6 +31,7 @@ RECORD = np.dtype(
     [
         *(("key", "<u8"), ("status", "<i4"), ("crc", "<u4"), ("start", "<i8"), ("length", "<i8")),
         *(("digest", "<i8"), ("width", "<i4"), ("height", "<i4")),
+        *(("pages", "<i4"), ("dropped_bands", "<i4")),
         *(("kind", "S16"), ("low", "<f8"), ("high", "<f8"), ("black", "<f8"), ("white", "<f8")),
         ("checksum", "<u8"),
     ]
@@ -41,7 +43,9 @@ _WRITE_ERRORS = (OSError, GantrainError)  # A full disk only costs the next star
 
 
 def keys_of(entries: Iterable[Entry]) -> np.ndarray:
-    texts = (f"{e.name}\0{e.stamp}\0{e.cell}".encode(errors="surrogatepass") for e in entries)
+    texts = (
+        f"{e.name}\0{e.stamp}\0{e.cell}\0{e.page}".encode(errors="surrogatepass") for e in entries
+    )
     return np.frombuffer(b"".join(hashlib.blake2b(t, digest_size=8).digest() for t in texts), "<u8")
 
 
@@ -84,22 +88,14 @@ class Store:
 
     def add(self, key: int, outcome: Prepared | int, *, keep_pixels: bool = True) -> tuple:
         """Record a picture, with its pixels if they fit, or else a status. Returns the record."""
-        if isinstance(outcome, Prepared):
-            digest, size, depth, pixels = outcome
-            start = self._append(pixels) if keep_pixels else NOT_STORED
-            record = (
-                key,
-                PICTURE,
-                zlib.crc32(pixels),
-                start,
-                len(pixels),
-                digest,
-                *size,
-                *depth,
-                0,
-            )
-        else:
-            record = (key, outcome, 0, NOT_STORED, 0, 0, 0, 0, "", 0, 0, 0, 0, 0)
+        status, start = PICTURE, NOT_STORED
+        if not isinstance(outcome, Prepared):
+            status, outcome = outcome, Prepared(0, (0, 0), Depth(), 0, 0, b"")
+        elif keep_pixels:
+            start = self._append(outcome.pixels)
+        digest, size, depth, pages, dropped_bands, pixels = outcome
+        place = (zlib.crc32(pixels), start, len(pixels))
+        record = (key, status, *place, digest, *size, pages, dropped_bands, *depth, 0)
         self._unsaved.append(record)
         return record
 
@@ -145,8 +141,8 @@ class Store:
                 files.write_atomically(path, content, durable=False)
         return entries
 
-    def reader(self) -> "PixelReader":
-        return PixelReader(self._folder if self.size_bytes else None)
+    def reader(self, *, keep_open: bool) -> "PixelReader":
+        return PixelReader(self._folder if self.size_bytes else None, keep_open=keep_open)
 
     def _append(self, pixels: bytes) -> int:
         if self._pixels is None or len(pixels) > self.room_bytes:
@@ -179,10 +175,10 @@ class Store:
 class PixelReader:
     """Reads and does not map, since a mapped file that shrinks kills the process with SIGBUS."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path | None, *, keep_open: bool = False) -> None:
         self._folder, self._lock = folder, threading.Lock()
         self._file: IO[bytes] | None = None
-        if folder:
+        if folder and keep_open:
             with suppress(OSError):
                 self._file = (folder / "pixels").open("rb", 0)
                 weakref.finalize(self, self._file.close)
@@ -193,7 +189,16 @@ class PixelReader:
             with self._lock, suppress(OSError):
                 self._file.seek(start)
                 return self._file.read(length)
+        elif self._folder:
+            with suppress(OSError), (self._folder / "pixels").open("rb", 0) as file:
+                file.seek(start)
+                return file.read(length)
         return b""
+
+    @property
+    def is_open(self) -> bool:
+        """Then the pixels stay as they are, even if another run evicts them."""
+        return self._file is not None
 
     def report_corrupt(self, record: np.ndarray) -> None:
         """Make the next start store this picture again. One small append needs no lock."""

@@ -22,10 +22,6 @@ _PROGRAM = (
 )
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Workers:
     """`count` decoders for as many threads. With none, the calling thread decodes."""
 

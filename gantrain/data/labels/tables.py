@@ -1,4 +1,4 @@
-"""Label tables: NVIDIA's dataset.json, JSON lines, and CSV as spreadsheets save it."""
+"""Label tables: NVIDIA's dataset.json, JSON lines, Parquet, and CSV as spreadsheets save it."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gantrain.data.labels.values import class_name, column_key, is_label_column, pick_column
+from gantrain.data.sources.parquet import read_table
 from gantrain.data.text import abbreviate, shorten
 from gantrain.errors import UsageError, setting
 
@@ -40,6 +41,8 @@ class _Table(NamedTuple):
 
 def read_labels(content: bytes, name: str, column: str | None, is_picture: IsPicture) -> list[Row]:
     """Each row's file name and class. Raises UsageError, with the table's `name` and the cause."""
+    if content.startswith(b"PAR1"):
+        return _labelled_rows(_Table(*read_table(content, name)), name, column, is_picture)
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -101,12 +104,12 @@ def _parse_csv(text: str, name: str, column: str | None, is_picture: IsPicture) 
     import clevercsv  # csv.Sniffer gives up on a title or a short row.
 
     dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], list("\t;|,"))
-    delimiter = (dialect and dialect.delimiter) or ","
+    delimiter = (dialect.delimiter or " ") if dialect else ","  # Lists such as CelebA's use spaces.
     lines = {}  # rows that are not empty, by line number
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            if any(row := [cell.strip() for cell in cells]):
+            if any(row := [cell.strip() for cell in cells if cell or delimiter != " "]):
                 lines[reader.line_num] = row
             if any("\n" in cell and is_picture(_last_line_start(cell, delimiter)) for cell in row):
                 raise csv.Error("a quote is not closed")
@@ -120,6 +123,10 @@ def _parse_csv(text: str, name: str, column: str | None, is_picture: IsPicture) 
     header_line, header = max(top, key=lambda item: _header_score(item[1], column))
     if _header_score(header, column)[0] == 0 and any(map(is_picture, header)):
         header_line, header = 0, [f"column {number + 1}" for number in range(len(header))]
+    below = [row for line, row in top if line > header_line]
+    is_unnamed = below and all(len(row) == len(header) + 1 and row[-1] for row in below)
+    if is_unnamed and not set(map(column_key, header)) & set(_FILE_COLUMNS):
+        header = ["file", *header]  # R and CelebA give the first column no name.
     rows = []
     for line, row in lines.items():
         if line > header_line and row != header:

@@ -12,7 +12,7 @@ from gantrain.errors import UsageError, setting
 # In order of preference.
 _LABEL_COLUMNS = (
     *("label", "labels", "class", "classes", "classname", "labelname", "category", "target"),
-    *("targets", "classid", "finelabel", "y"),
+    *("targets", "classid", "finelabel", "cls", "y"),
 )
 
 

@@ -11,17 +11,14 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import Image, ImageCms, PngImagePlugin
 
-from gantrain.data.reading import deep, dicom, pillow, tiff
+from gantrain.data.reading import arrays, deep, dicom, pillow, tiff
 from gantrain.data.reading.deep import Depth, Range, Samples
-from gantrain.data.reading.picture import Picture
+from gantrain.data.reading.picture import MAX_MEGAPIXELS, Picture
 from gantrain.data.reading.pillow import patched
-from gantrain.data.sources.base import NOT_A_PICTURE, MissingExtra, Unusable
+from gantrain.data.sources import suffixes
+from gantrain.data.sources.base import NOT_A_PICTURE, MissingExtra, Unusable, content_hash
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".jp2", ".dcm"),
-)
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _HEADROOM = 2  # Fast reductions stop at twice the size needed, and a good filter does the rest.
 _BAND_PIXELS = 1 << 22
@@ -40,6 +37,9 @@ class Decoded(NamedTuple):
     image: Image.Image  # RGB or RGBA, upright and in sRGB
     size: tuple[int, int]  # upright, before any reduction
     depth: Depth
+    pages: int = 1
+    dropped_bands: int = 0
+    digest: bytes = b""  # of a later page, which its file's digest does not identify
 
 
 class Options(NamedTuple):
@@ -49,17 +49,18 @@ class Options(NamedTuple):
     min_scale: float = 1.0
     # By kind of sample, with "" for all others. A picture that finds none is scaled by itself.
     ranges: Mapping[str, Range] = {}
+    page: int = 0
 
     def side_needed(self, size: tuple[int, int]) -> int:
         return max(self.min_side, math.ceil(self.min_scale * min(size)))
 
 
 def decode(content: IO[bytes] | np.ndarray | Image.Image, name: str, options: Options) -> Decoded:
-    """Of several frames or pages, the first. Raises Unusable."""
+    """Of an animation, the first frame. Raises Unusable."""
     with (
         warnings.catch_warnings(action="ignore"),
         patched(logging.getLogger("tifffile"), "disabled", True),
-        patched(Image, "MAX_IMAGE_PIXELS", pillow.MAX_MEGAPIXELS * 10**6),
+        patched(Image, "MAX_IMAGE_PIXELS", MAX_MEGAPIXELS * 10**6),
         patched(PngImagePlugin, "MAX_TEXT_CHUNK", 64 << 20),  # Editors keep their history there.
     ):
         try:
@@ -77,34 +78,39 @@ def _read(content: IO[bytes] | np.ndarray | Image.Image, name: str, options: Opt
         return Picture.of(content)
     if isinstance(content, Image.Image):
         return pillow.read(content, _HEADROOM * options.side_needed(content.size))
-    start = content.read(132)
+    start, name = content.read(132), name.lower()
+    if start.startswith(b"\x93NUMPY") or (start.startswith(b"PK") and name.endswith(".npz")):
+        return arrays.read(content, name)
     if start[128:] == b"DICM":
-        return dicom.read(content)
-    image = pillow.open_image(content)
-    if start.startswith(tiff.SIGNATURES) and (image is None or tiff.is_misread(image)):
-        return tiff.read(content)
-    if image is not None:
+        return dicom.read(content, options.page)
+    if name.endswith(suffixes.RAW):  # What opens of these is a thumbnail.
+        raise Unusable(NOT_A_PICTURE)
+    if start.startswith(tiff.SIGNATURES):
+        return tiff.read(content, options.page)
+    if image := pillow.open_image(content, name):
         return pillow.read(image, _HEADROOM * options.side_needed(image.size), content)
     if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and "HEIF" not in pillow.readers():
         raise MissingExtra("heic")
     is_known = start.startswith(_SIGNATURES) or start[8:12] in (b"WEBP", b"avif", b"heic")
-    if is_known or name.lower().endswith(_SUFFIXES):
+    if is_known or name.endswith(suffixes.PICTURES):
         raise Unusable("damaged (no readable header)" if start else "empty")
     raise Unusable(NOT_A_PICTURE)
 
 
 def _displayed(picture: Picture, options: Options) -> Decoded:
     image, size, depth = picture.pixels, picture.size, Depth()
+    stored = image.values if isinstance(image, Samples) else image
+    digest = content_hash(stored) if options.page else b""
     if isinstance(image, Samples):
         low, high = deep.measure(image.values)
         bounds = options.ranges.get(image.kind) or options.ranges.get("")
         bounds = bounds or deep.choose_range(image.kind, np.array([low]), np.array([high]))
-        image, depth = deep.to_8_bits(image, bounds), Depth(image.kind, low, high, *bounds)
+        depth, image = Depth(image.kind, low, high, *bounds), deep.to_8_bits(image, bounds)
     image = _in_srgb(_reduced(image, options.side_needed(size)), picture.profile)
     if picture.orientation in _EXIF_TRANSPOSES:
         image = image.transpose(_EXIF_TRANSPOSES[picture.orientation])
         size = size if picture.orientation < 5 else (size[1], size[0])
-    return Decoded(image, size, depth)
+    return Decoded(image, size, depth, picture.pages, picture.dropped_bands, digest)
 
 
 def _reduced(image: Image.Image, side_needed: int) -> Image.Image:

@@ -51,7 +51,7 @@ def measure(values: np.ndarray) -> Range:
     flat = values[::stride, ::stride].astype(np.float64).ravel()
     flat = flat[np.abs(flat) < 1e37]
     if not flat.size:
-        return 0.0, 0.0
+        return math.nan, math.nan
     outliers = min(max(16 * values.shape[2], flat.size // 1000), flat.size // 16)
     ends = [outliers, flat.size - 1 - outliers]
     low, high = np.partition(flat, ends)[ends]
@@ -65,18 +65,21 @@ def choose_range(kind: str, lows: np.ndarray, highs: np.ndarray) -> Range:
     """For pictures with these measures: a usual range if they about fill one, else their own."""
     if kind == "uint12":  # Here the file states its sensor's range.
         return 0, 4095
+    if not (is_measured := ~np.isnan(lows)).any():
+        return 0, 1
+    lows, highs = lows[is_measured], highs[is_measured]
     low = float(np.quantile(lows, 0.01, method="lower"))
     high = float(np.quantile(highs, 0.99, method="higher"))
     if low < -0.05 * abs(high):
         is_unit = low >= -1.05 and 0.55 < high <= 1.05
         return (-1, 1) if is_unit else (low, high if high > low else 0)
-    if high > low > 0.8 * high:  # Thermal and elevation data lie far from zero.
+    if high > low > 0.8 * high:  # Thermal data lies far from zero.
         return low, max(high, low * (1 + 1e-6))
-    for scales, fill in ((FULL_SCALES, 0.55), (_SENSOR_SCALES, 0.9)):
+    for scales, fill in ((FULL_SCALES, 0.55), (_SENSOR_SCALES * (low < 0.1 * high), 0.9)):
         for scale in scales:
             if fill * scale < high <= 1.05 * scale:
                 return 0, scale
-    return 0, high if high > 1e-30 else 1
+    return (low if high > low > 0.1 * high else 0), (high if high > 1e-30 else 1)
 
 
 def to_8_bits(samples: Samples, value_range: Range) -> Image.Image:
@@ -86,8 +89,8 @@ def to_8_bits(samples: Samples, value_range: Range) -> Image.Image:
     rows = max(1, _BAND_SAMPLES // values[0].size)
     for top in range(0, len(values), rows):
         level = (values[top : top + rows] - np.float32(black)) / np.float32(white - black)
-        level = np.nan_to_num(level).clip(0, 1)
-        scaled[top : top + rows] = np.rint(255 * (1 - level if samples.inverted else level))
+        level = np.nan_to_num(1 - level if samples.inverted else level)  # Gaps are black.
+        scaled[top : top + rows] = np.rint(255 * level.clip(0, 1))
     image = from_array(scaled)
     if samples.alpha:
         image.putalpha(samples.alpha)

@@ -2,17 +2,17 @@
 
 import importlib.util
 import re
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
 from gantrain.data.reading.deep import Samples
-from gantrain.data.reading.picture import Picture, check_bytes
+from gantrain.data.reading.picture import Picture, check_bytes, check_size
 from gantrain.data.sources.arrays import channels_last
 from gantrain.data.sources.base import NOT_A_PICTURE, MissingExtra, Unusable
 
 
-def read(file: IO[bytes]) -> Picture:
+def read(file: IO[bytes], frame: int) -> Picture:
     if not importlib.util.find_spec("pydicom"):
         raise MissingExtra("dicom")
     import pydicom
@@ -20,24 +20,49 @@ def read(file: IO[bytes]) -> Picture:
 
     check_bytes(file.seek(0, 2))
     file.seek(0)
-    dicom = pydicom.dcmread(file)
+    dicom = pydicom.dcmread(file, stop_before_pixels=True)
     if "Rows" not in dicom:
         raise Unusable(NOT_A_PICTURE)  # a report, or an index such as DICOMDIR
     check_bytes(4 * dicom.Rows * dicom.Columns * dicom.SamplesPerPixel)
-    try:
-        stored = pixels.pixel_array(dicom, index=0)
+    check_size(dicom.Columns, dicom.Rows)
+    file.seek(0)
+    syntax = dicom.file_meta.TransferSyntaxUID
+    try:  # From the file, only one frame is read.
+        is_whole = not frame or syntax == pydicom.uid.DeflatedExplicitVRLittleEndian
+        source: Any = pydicom.dcmread(file) if is_whole else file
+        stored = pixels.pixel_array(source, index=frame)
     except RuntimeError:
-        name = dicom.file_meta.TransferSyntaxUID.name
-        raise Unusable(f"pydicom cannot decode its {name}; it may need python-gdcm") from None
+        raise Unusable(
+            f"pydicom cannot decode its {syntax.name}; it may need python-gdcm"
+        ) from None
+    frames = int(dicom.get("NumberOfFrames") or 1)
+    return _interpreted(stored, dicom, _rescale(dicom, frame))._replace(pages=frames)
+
+
+def _rescale(dicom: Any, frame: int) -> Any:
+    """The part of the header that has the slope and intercept. Enhanced files nest it."""
+    own = list(dicom.get("PerFrameFunctionalGroupsSequence", ()))[frame : frame + 1]
+    for group in [*own, *dicom.get("SharedFunctionalGroupsSequence", ())]:
+        if transformations := group.get("PixelValueTransformationSequence"):
+            return transformations[0]
+    return dicom
+
+
+def _interpreted(stored: np.ndarray, dicom: Any, rescale: Any) -> Picture:
+    from pydicom import pixels
+
     if dicom.PhotometricInterpretation == "PALETTE COLOR":
         return Picture.of(pixels.apply_color_lut(stored, dicom))
-    inverted = dicom.PhotometricInterpretation == "MONOCHROME1"
-    is_rescaled = (dicom.get("RescaleSlope") or 1, dicom.get("RescaleIntercept") or 0) != (1, 0)
-    if stored.dtype == np.uint8 and not is_rescaled:
-        return Picture.of(channels_last(stored), inverted=inverted)
-    values = pixels.apply_modality_lut(stored, dicom).astype(np.float32)
-    if (padding := dicom.get("PixelPaddingValue")) is not None:
-        values[stored == padding] = np.nan
+    inverted, stored = dicom.PhotometricInterpretation == "MONOCHROME1", channels_last(stored)
+    ends = [dicom.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    # Writers often give a negative value as an unsigned one.
+    padding = np.array([end for end in ends if isinstance(end, int)], int).astype(stored.dtype)
+    is_padding = padding.size and (padding.min() <= stored) & (stored <= padding.max())
+    line = (rescale.get("RescaleSlope") or 1, rescale.get("RescaleIntercept") or 0)
+    if stored.dtype == np.uint8 and line == (1, 0):
+        return Picture.of(np.where(is_padding, np.uint8(0), 255 - stored if inverted else stored))
+    values = pixels.apply_modality_lut(stored, rescale).astype(np.float32)
     modality = re.sub(r"[^a-z]", "", str(dicom.get("Modality", "")).lower())[:6]
-    samples = Samples(channels_last(values), f"dicom_{modality}".rstrip("_"), inverted=inverted)
+    kind = f"dicom_{modality}".rstrip("_")
+    samples = Samples(np.where(is_padding, np.nan, values), kind, inverted=inverted)
     return Picture(samples, (dicom.Columns, dicom.Rows))

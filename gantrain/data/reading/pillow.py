@@ -12,12 +12,24 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from gantrain.data.reading.deep import Samples
-from gantrain.data.reading.picture import Picture
+from gantrain.data.reading.picture import MAX_MEGAPIXELS, Picture, check_size
 from gantrain.data.sources.base import Unusable
 
-MAX_MEGAPIXELS = 250
 # Listed one by one, because some of Pillow's other readers start programs (EPS: Ghostscript).
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "JPEG2000", "PPM", "QOI")
+_FORMATS = (
+    "JPEG",
+    "PNG",
+    "WEBP",
+    "AVIF",
+    "HEIF",
+    "TIFF",
+    "BMP",
+    "GIF",
+    "JPEG2000",
+    "PPM",
+    "QOI",
+    "DDS",
+)
 _Tags = ExifTags.Base
 _BAND_PIXELS = 1 << 22
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -33,15 +45,19 @@ def readers() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def open_image(file: IO[bytes]) -> Image.Image | None:
+def open_image(file: IO[bytes], name: str = "", page: int = 0) -> Image.Image | None:
+    by_suffix = ["TGA"] * name.lower().endswith(".tga")  # Much else would pass for one.
     file.seek(0)
     try:
         # Tolerates corrupt metadata. The pixels are loaded later, strictly.
         with patched(ImageFile, "LOAD_TRUNCATED_IMAGES", True):
-            return Image.open(file, formats=readers())
+            image = Image.open(file, formats=readers() + by_suffix)
+            if page:
+                image.seek(page)
+            return image
     except Image.DecompressionBombError:
         raise Unusable(f"past the limit of {MAX_MEGAPIXELS} megapixels") from None
-    except (UnidentifiedImageError, OSError, ValueError):
+    except (UnidentifiedImageError, OSError, SyntaxError, ValueError):
         return None
 
 
@@ -58,18 +74,17 @@ def patched(owner: object, name: str, value: object) -> Iterator[None]:
 
 def read(image: Image.Image, side_needed: int, file: IO[bytes] | None = None) -> Picture:
     size, stored_as = image.size, _raw_mode(image)
-    if size[0] * size[1] > MAX_MEGAPIXELS * 1e6:
-        raise Unusable(f"{size[0]} x {size[1]} is past the limit of {MAX_MEGAPIXELS} megapixels")
+    check_size(*size)
     image.draft(None, (side_needed, side_needed))
     _correct_colour_key(image, stored_as)
     image.load()
-    if image.format != "JPEG":
+    if image.format == "TIFF":
         size = image.size  # Loading turns a TIFF upright.
     pixels: Image.Image | Samples = image
     if image.mode.startswith(("I", "F")):
         pixels = _grey_samples(image)
     elif file and re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", stored_as):
-        pixels = _colour_samples(image, open_image(file), stored_as)
+        pixels = _colour_samples(image, open_image(file, page=image.tell()), stored_as)
     return Picture(pixels, size, _orientation(image), image.info.get("icc_profile"))
 
 

@@ -106,16 +106,21 @@ def _cluster(colours: np.ndarray, counts: np.ndarray, clusters: int) -> np.ndarr
 
 def snap(picture: np.ndarray, palette: np.ndarray) -> np.ndarray:
     """[H, W, C] in the nearest colours of `palette` [colours, C]. Alpha stays as it is."""
+    return palette[nearest(picture, palette)]
+
+
+def nearest(picture: np.ndarray, palette: np.ndarray) -> np.ndarray:
+    """Each pixel's index in the palette: [H, W]."""
     codes, inverse = np.unique(_pack(picture).ravel(), return_inverse=True)
     colours, entries = _unpack(codes, picture.shape[-1]), palette.astype(np.int64)
     if picture.shape[-1] in (2, 4):
         colours[:, -1] *= 4
         entries[:, -1] *= 4
-    nearest = [
+    indices = [
         _distances(colours[start : start + _MAX_CANDIDATES], entries).argmin(1)
         for start in range(0, len(colours), _MAX_CANDIDATES)
     ]
-    return palette[np.concatenate(nearest)[inverse]].reshape(picture.shape)
+    return np.concatenate(indices)[inverse].reshape(picture.shape[:2])
 
 
 def _distances(colours: np.ndarray, others: np.ndarray) -> np.ndarray:

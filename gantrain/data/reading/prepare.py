@@ -11,13 +11,12 @@ from PIL import Image
 
 from gantrain.config.size import Size
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.reading import pixel_art
+from gantrain.data.reading import class_maps, pixel_art
 from gantrain.data.reading.decode import Decoded, Options, decode
 from gantrain.data.reading.deep import Depth
 from gantrain.data.reading.sheets import EMPTY_CELL, Sheet
 from gantrain.data.resize import centre_box, centred, largest_crop, on_white, resize
-from gantrain.data.sources.base import Entry, File, Payload, Unusable
-from gantrain.data.sources.python import content_hash
+from gantrain.data.sources.base import Corrected, Entry, File, Payload, Unusable, content_hash
 
 MIN_CROP_AREA = 0.5  # for --dataset-aug-prob, as a share of the largest crop
 SIZE_HEADER = struct.Struct("<II")
@@ -36,6 +35,8 @@ class Prepared(NamedTuple):
     digest: int  # of the content, so it identifies the picture wherever it is moved
     size: tuple[int, int]  # before resizing
     depth: Depth
+    pages: int
+    dropped_bands: int
     pixels: bytes
 
 
@@ -46,21 +47,29 @@ def prepare(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Pre
         digest = content_hash(decoded.image)  # Editing one sprite leaves the others the same.
     else:
         decoded, digest = _decode(payload, entry, preprocessing)
-    image, size, depth = decoded
-    number = int.from_bytes(digest[:8], "little", signed=True)
+    image, size = decoded.image, decoded.size
     if preprocessing.cut and entry.cell is None:
-        return Prepared(number, size, depth, b"")
+        pixels = b""
+    elif preprocessing.lists_colours:
+        pixels = b"" if decoded.depth.kind else class_maps.colours_in(image)
+    else:
+        image = _in_mode(image, preprocessing)
+        if preprocessing.find_grid:
+            is_larger = max(size) > max(preprocessing.size)
+            image = pixel_art.on_native_grid(image, allow_uneven=is_larger)
+            size = image.size
+        pixels = _stored(image, size, preprocessing)
+    number = int.from_bytes(digest[:8], "little", signed=True)
+    return Prepared(number, size, decoded.depth, decoded.pages, decoded.dropped_bands, pixels)
 
-    image = _in_mode(image, preprocessing)
-    if preprocessing.find_grid:
-        image = pixel_art.on_native_grid(image, allow_uneven=max(size) > max(preprocessing.size))
-        size = image.size
+
+def _stored(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> bytes:
     if preprocessing.crop_size:
-        return Prepared(number, size, depth, _with_size(_for_crops(image, size, preprocessing)))
+        return _with_size(_for_crops(image, size, preprocessing))
     pixels = _fitted(image, preprocessing).tobytes()
     if preprocessing.random_crops:
         pixels += _with_size(_for_zooms(image, preprocessing))
-    return Prepared(number, size, depth, pixels)
+    return pixels
 
 
 def forget_sheet() -> None:
@@ -68,20 +77,22 @@ def forget_sheet() -> None:
 
 
 def _decode(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> tuple[Decoded, bytes]:
-    if preprocessing.pixel_art or preprocessing.cut:
+    if preprocessing.needs_exact_pixels:
         min_side, min_scale = 0, 1.0
     else:  # The same with or without --dataset-aug-prob, so that it leaves the plain picture alone.
         min_side = max(preprocessing.size)
         min_scale = preprocessing.stored_scale if preprocessing.crop_size else 0
-    options = Options(min_side, min_scale, preprocessing.ranges)
+    options = Options(min_side, min_scale, preprocessing.ranges, entry.page)
     if isinstance(payload, File):
-        with payload.source.open(payload.entry) as file:
+        with payload.source.open(entry) as file:
             decoded = decode(file, entry.name, options)
             file.seek(0)
-            return decoded, hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
+            return decoded, decoded.digest or hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
     if isinstance(payload, bytes):  # The suffix makes unknown bytes count as a damaged picture.
-        return decode(io.BytesIO(payload), ".png", options), content_hash(payload)
-    return decode(payload, entry.name, options), content_hash(payload)
+        decoded = decode(io.BytesIO(payload), ".png", options)
+    else:
+        decoded = decode(payload.pixels if isinstance(payload, Corrected) else payload, "", options)
+    return decoded, decoded.digest or content_hash(payload)
 
 
 def _cell(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Decoded:
@@ -90,7 +101,7 @@ def _cell(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Decod
     key = (origin, entry._replace(cell=None), preprocessing)
     if not (known := _last_sheet.get(key)):
         forget_sheet()
-        (image, _, depth), _ = _decode(payload, entry, preprocessing)
+        (image, _, depth, *_), _ = _decode(payload, entry, preprocessing)
         known = _last_sheet[key] = Sheet(image, Size.of(preprocessing.cut)), depth
     sheet, depth = known
     if entry.cell >= len(sheet.is_empty):
@@ -105,13 +116,15 @@ def _in_mode(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
         image = pixel_art.binary_alpha(image)
     if image.mode == "RGBA" and preprocessing.is_guide and np.asarray(image)[..., 3].min() < 255:
         return image.getchannel("A")  # A cut-out is its own mask.
+    if preprocessing.is_guide and preprocessing.map_colours:
+        return class_maps.spread(image, preprocessing.map_colours)
     if image.mode == "RGBA" and not preprocessing.transparent:
         image = on_white(image)
     return image.convert(preprocessing.mode)
 
 
 def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
-    size, fit, hard = preprocessing.size, preprocessing.fit, preprocessing.pixel_art
+    size, fit, hard = preprocessing.size, preprocessing.fit, preprocessing.is_hard
     background = 0 if preprocessing.transparent or preprocessing.is_guide else "white"
     if fit == "stretch":
         return resize(image, size, hard=hard)
@@ -134,9 +147,7 @@ def _for_zooms(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     height = min(image.height, _MAX_CROPPED_ASPECT * crop_height)
     scale = min(1.0, math.ceil(preprocessing.size.width / math.sqrt(MIN_CROP_AREA)) / crop_width)
     size = (max(1, round(width * scale)), max(1, round(height * scale)))
-    return resize(
-        image, size, centre_box(image.size, (width, height)), hard=preprocessing.pixel_art
-    )
+    return resize(image, size, centre_box(image.size, (width, height)), hard=preprocessing.is_hard)
 
 
 def _for_crops(
@@ -153,7 +164,7 @@ def _for_crops(
         height = min(height, math.ceil(_MAX_CROPPED_ASPECT * window.height / scale))
     part = (image.width * width / size[0], image.height * height / size[1])
     stored = (max(round(width * scale), window.width), max(round(height * scale), window.height))
-    return resize(image, stored, centre_box(image.size, part), hard=preprocessing.pixel_art)
+    return resize(image, stored, centre_box(image.size, part), hard=preprocessing.is_hard)
 
 
 def _with_size(image: Image.Image) -> bytes:

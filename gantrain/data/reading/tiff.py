@@ -1,38 +1,112 @@
-"""TIFFs that Pillow lacks or misreads."""
+"""TIFFs. Pillow reads the plain ones, and tifffile those with deep samples or more bands."""
 
-from typing import IO
+import importlib.util
+from typing import IO, Any
 
 import numpy as np
-from PIL import ExifTags, Image
 
-from gantrain.data.reading.picture import Picture, check_bytes
-from gantrain.data.sources.arrays import channels_last
-from gantrain.data.sources.base import Unusable
+from gantrain.data.reading import pillow
+from gantrain.data.reading.deep import Samples
+from gantrain.data.reading.picture import Picture, check_bytes, check_size
+from gantrain.data.sources.base import MAX_FILE_BYTES, NOT_A_PICTURE, MissingExtra, Unusable
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_Tags = ExifTags.Base
+_WHITE_IS_ZERO, _RGB, _SENSOR_MOSAIC = 0, 2, 32803  # photometric interpretations
+_PREMULTIPLIED, _ALPHA = 1, 2  # kinds of extra sample
+_BUILT_IN_CODECS = (1, 8, 32773, 32946, 34925)  # none, Deflate, PackBits and LZMA
 
 
-def is_misread(image: Image.Image) -> bool:
-    """Pillow opens signed bytes and uncompressed deep colour planes, but reads them wrongly."""
-    tags = getattr(image, "tag_v2", {})
-    if image.mode == "L" and tags.get(_Tags.SampleFormat) == (2,):
-        return True
-    is_raw_planar = tags.get(_Tags.PlanarConfiguration) == 2 and tags.get(_Tags.Compression, 1) == 1
-    return is_raw_planar and image.mode.startswith("RGB") and tags[_Tags.BitsPerSample][0] > 8
-
-
-def read(file: IO[bytes]) -> Picture:
+def read(file: IO[bytes], page_number: int) -> Picture:
     import tifffile
 
     file.seek(0)
-    with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        check_bytes(page.nbytes)
-        array = page.asarray(maxworkers=1)
-        if page.axes == "SYX":
-            array = np.moveaxis(array, 0, 2)
-        if page.samplesperpixel > 4:
-            raise Unusable(f"it has {page.samplesperpixel} channels, and the limit is 4")
-        picture = Picture.of(channels_last(array), inverted=page.photometric == 0)
-        return picture._replace(orientation=int(page.tags.valueof(_Tags.Orientation.value, 1)))
+    with tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False) as tiff:
+        pages: Any = tiff.pages
+        first, count = pages.first, len(pages)
+        is_thumbnail = first.is_reduced and first.subifds
+        if is_thumbnail or "DNGVersion" in first.tags or first.photometric == _SENSOR_MOSAIC:
+            raise Unusable("a camera's raw file. Export it as JPEG or TIFF")
+        start = next((n for n in range(count) if not pages.get(n).is_reduced), 0)
+        page = pages.get(start + page_number)
+        if page_number and _is_auxiliary(page, pages.get(start)):
+            raise Unusable(NOT_A_PICTURE)
+        check_size(page.imagewidth, page.imagelength)
+        colours, alpha, dropped = _bands(page)
+        if _is_for_pillow(page, dropped) and (image := pillow.open_image(file, "", page.index)):
+            picture = pillow.read(image, max(image.size), file)
+        elif page.photometric > _RGB:
+            raise Unusable("its colour model cannot be read. Save it as RGB")
+        else:
+            picture = _read_bands(page, colours, alpha)
+        if isinstance(picture.pixels, Samples) and (filler := page.tags.valueof("GDAL_NODATA")):
+            picture = picture._replace(pixels=_with_gaps(picture.pixels, filler))
+        return picture._replace(pages=count - start, dropped_bands=dropped)
+
+
+def _is_auxiliary(page: Any, main: Any) -> bool:
+    """A mask, a thumbnail, or a smaller level of a pyramid, marked as one or not."""
+    scale = main.imagewidth / page.imagewidth
+    is_level = scale > 1.9 and abs(main.imagelength / scale - page.imagelength) < 2
+    return page.is_reduced or page.is_mask or is_level
+
+
+def _bands(page: Any) -> tuple[list[int], int | None, int]:
+    """Which bands are shown, which is alpha, and how many others there are, such as infrared."""
+    count = page.samplesperpixel
+    extras = list(page.extrasamples) or [_ALPHA] * (count == (4 if page.photometric == _RGB else 2))
+    kinds = [0] * (count - len(extras)) + extras
+    alpha = next((band for band in range(count) if kinds[band] in (_PREMULTIPLIED, _ALPHA)), None)
+    bands = [band for band in range(count) if band != alpha]
+    colours = bands if page.photometric > _RGB else bands[: 3 if len(bands) >= 3 else 1]
+    return colours, alpha, len(bands) - len(colours)
+
+
+def _is_for_pillow(page: Any, dropped: int) -> bool:
+    """Pillow also opens many that it reads wrongly."""
+    is_unsigned, is_single = page.sampleformat == 1, page.samplesperpixel == 1
+    is_interleaved = is_single or page.planarconfig == 1
+    is_shallow = is_unsigned and np.max(page.bitspersample) <= 8
+    is_plain = page.photometric == _RGB or page.samplesperpixel <= 2
+    if page.photometric > _RGB or (is_shallow and is_interleaved and is_plain and not dropped):
+        return True
+    if not _lacks_codec(page) and page.nbytes <= MAX_FILE_BYTES:
+        return False
+    if is_single:
+        return is_unsigned or (page.bitspersample > 8 and page.parent.byteorder == "<")
+    return is_unsigned and page.photometric == _RGB and (is_interleaved or is_shallow)
+
+
+def _lacks_codec(page: Any) -> bool:
+    is_built_in = page.compression in _BUILT_IN_CODECS and page.predictor <= 2
+    is_built_in &= page.bitspersample in (1, 8, 16, 32, 64)
+    return not is_built_in and not importlib.util.find_spec("imagecodecs")
+
+
+def _read_bands(page: Any, colours: list[int], alpha: int | None) -> Picture:
+    check_bytes(page.nbytes)
+    if _lacks_codec(page):
+        raise MissingExtra("tiff")
+    planes = page.asarray(maxworkers=1, squeeze=False)[:, 0]  # [planes, H, W, interleaved]
+    array = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
+    if (bands := colours + [alpha] * (alpha is not None)) != list(range(array.shape[2])):
+        array = array[..., bands]
+    if alpha is not None and _PREMULTIPLIED in page.extrasamples:
+        opaque = 1 if array.dtype.kind == "f" else np.iinfo(array.dtype).max
+        opacity = np.maximum(array[..., -1:] / np.float32(opaque), 1e-6)
+        straight = array[..., :-1] / opacity
+        array[..., :-1] = straight if opaque == 1 else np.minimum(straight + 0.5, opaque)
+    picture = Picture.of(array, inverted=page.photometric == _WHITE_IS_ZERO)
+    if isinstance(picture.pixels, Samples) and page.bitspersample == 12:
+        picture = picture._replace(pixels=picture.pixels._replace(kind="uint12"))
+    orientation = int(page.tags.valueof("Orientation", 1))
+    return picture._replace(orientation=orientation, profile=page.iccprofile)
+
+
+def _with_gaps(samples: Samples, filler: str) -> Samples:
+    try:
+        value = np.float32(filler.strip("\0 ").replace(",", "."))
+    except ValueError:
+        return samples
+    values = samples.values.astype(np.float32)
+    values[(values == value).all(2)] = np.nan
+    return samples._replace(values=values)

@@ -56,7 +56,8 @@ def _open_file(path: Path, video_fps: float | None) -> Source:
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         if not zipfile.is_zipfile(path):
             raise UsageError(f"{path} is a zip that was cut short. Copy or download it again.")
-        return arrays.NumpyFile(path) if arrays.is_npz(path) else archives.ZipArchive(path)
+        is_npz = path.suffix.lower() != ".zip" and arrays.is_npz(path)
+        return arrays.NumpyFile(path) if is_npz else archives.ZipArchive(path)
     if video.is_video(path, start):
         _require("av", "video", path)
         return video.Video(path, video_fps)

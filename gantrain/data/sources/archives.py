@@ -7,18 +7,26 @@ import zipfile
 import zlib
 from abc import abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
 from gantrain.data.sources.base import MAX_FILE_BYTES, Entry, FileSource, Unusable
 from gantrain.data.sources.folders import is_clutter
+from gantrain.errors import UsageError
 
-# zipfile raises RuntimeError for passwords and for compression methods that it lacks.
+# zipfile raises RuntimeError for passwords.
 ARCHIVE_ERRORS = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
     *(EOFError, RuntimeError, OSError),
 )
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_UNKNOWN_METHOD = (
+    "Python cannot read this zip's compression, such as Windows' Deflate64. "
+    "Unpack it, and pass the folder"
+)
+_UTF8_FLAG = 0x800
 
 
 class Archive(FileSource):
@@ -40,12 +48,17 @@ class Archive(FileSource):
         if entry.size > MAX_FILE_BYTES:
             raise Unusable(f"inflates past the limit of {MAX_FILE_BYTES >> 20} MiB")
         try:
+            if entry.page:
+                return io.BytesIO(_last_stack(self, entry._replace(page=0, cell=None)))
             return io.BytesIO(self._read(entry))
+        except NotImplementedError:
+            raise Unusable(_UNKNOWN_METHOD) from None
         except (*ARCHIVE_ERRORS, IndexError) as error:
             reason = "it needs a password" if "password" in str(error) else error
             raise Unusable(f"cannot be unpacked ({reason})") from None
 
     def close(self) -> None:
+        _last_stack.cache_clear()
         _open_zip.cache_clear()
         _open_tar.cache_clear()
 
@@ -53,10 +66,17 @@ class Archive(FileSource):
 class ZipArchive(Archive):
     def _members(self) -> Iterator[Entry]:
         with zipfile.ZipFile(self.path) as archive:
-            for index, member in enumerate(archive.infolist()):
-                if not member.is_dir():
-                    stamp = f"{member.file_size}/{member.CRC}"
-                    yield Entry(_member_name(member.filename), stamp, member.file_size, index)
+            members = archive.infolist()
+        files = [(index, member) for index, member in enumerate(members) if not member.is_dir()]
+        if 2 * sum(m.compress_type not in _ZIP_METHODS for _, m in files) > len(files):
+            raise UsageError(f"{self.path}: {_UNKNOWN_METHOD}.")
+        for index, member in files:
+            name = member.filename
+            if not member.flag_bits & _UTF8_FLAG:  # `zip -r` and macOS write UTF-8 all the same.
+                with suppress(UnicodeError):
+                    name = name.encode("cp437").decode()
+            stamp = f"{member.file_size}/{member.CRC}"
+            yield Entry(_member_name(name), stamp, member.file_size, index)
 
     def _read(self, entry: Entry) -> bytes:
         archive = _open_zip(self.path, self.stamp)
@@ -73,11 +93,11 @@ class TarArchive(Archive):
     def _members(self) -> Iterator[Entry]:
         with tarfile.open(self.path) as archive:
             files: dict[str, Entry] = {}
+            stamp = self.stamp  # Members have no checksum, and often all one time.
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
                 name = _member_name(member.name)
                 if member.isfile():
-                    stamp = f"{member.size}/{member.mtime}"
                     files[name] = Entry(name, stamp, member.size, member.offset_data)
                     yield files[name]
                 elif member.islnk() and (target := files.get(_member_name(member.linkname))):
@@ -98,6 +118,11 @@ def _open_zip(path: Path, stamp: str) -> zipfile.ZipFile:
 @lru_cache(maxsize=4)
 def _open_tar(path: Path, stamp: str) -> tarfile.TarFile:
     return tarfile.open(path)
+
+
+@lru_cache(maxsize=1)
+def _last_stack(archive: Archive, entry: Entry) -> bytes:
+    return archive._read(entry)
 
 
 def _member_name(name: str) -> str:

@@ -19,19 +19,19 @@ from gantrain.data.text import abbreviate
 from gantrain.errors import UsageError, setting
 
 MAX_PICTURE_BYTES = 128 << 20
-_PICTURE_WORDS = {"x", "data", "image", "images", "img", "imgs", "pictures"}
+PICTURE_WORDS = {"x", "data", "image", "images", "img", "imgs", "pictures"}
 
 
 def channels_last(array: np.ndarray) -> np.ndarray:
     """[H, W], [H, W, C] or [C, H, W] as [H, W, C]."""
-    if array.dtype.kind not in "buif" or not _is_picture_shape(array.shape):
+    if array.dtype.kind not in "buif" or not is_picture_shape(array.shape):
         raise Unusable(f"an array of {array.dtype} and shape {list(array.shape)} is not a picture")
     if array.ndim == 2:
         return array[..., None]
     return array if array.shape[2] <= 4 else np.moveaxis(array, 0, 2)
 
 
-def _is_picture_shape(shape: tuple[int, ...]) -> bool:
+def is_picture_shape(shape: tuple[int, ...]) -> bool:
     has_channels = len(shape) == 3 and min(shape[0], shape[2]) <= 4
     return (len(shape) == 2 or has_channels) and min(shape) > 0
 
@@ -111,13 +111,13 @@ class NumpyFile(Source):
         others = [name for name, header in self._headers.items() if len(header.shape) in (1, 2)]
         if column and column not in others and len(self._stacks) == 1:
             pick_column(others, column, self.path)
-        split = _words(stack) - _PICTURE_WORDS if len(self._stacks) > 1 else set()
+        split = words(stack) - PICTURE_WORDS if len(self._stacks) > 1 else set()
         fitting = [
             name
             for name in others
             if self._headers[name].shape[0] == self._stacks[stack].shape[0]
-            and _words(name) >= split
-            and (column in name if column else any(map(is_label_column, _words(name))))
+            and words(name) >= split
+            and (column in name if column else any(map(is_label_column, words(name))))
         ]
         if len(fitting) > 1 and column not in fitting:
             raise UsageError(
@@ -135,7 +135,7 @@ class NumpyFile(Source):
         headers = self._headers
         names = [name for name in headers if len(headers[name].shape) > 2 or len(headers) == 1]
         if len(names) > 1:
-            names = [name for name in names if _words(name) & _PICTURE_WORDS]
+            names = [name for name in names if words(name) & PICTURE_WORDS]
         if not names:
             found = [f"{name} {list(header.shape)}" for name, header in headers.items()]
             raise UsageError(
@@ -151,7 +151,7 @@ class NumpyFile(Source):
         if header.dtype.kind not in "buif":
             kind = "pickled Python objects" if header.dtype.hasobject else header.dtype
             raise UsageError(f"{self.path} holds {kind}. Save the pictures as an array of numbers.")
-        if not _is_picture_shape(shape[1:]):
+        if not is_picture_shape(shape[1:]):
             raise UsageError(
                 f"{self.path} holds an array of shape {list(shape)}.\n"
                 "Reshape it to [N, H, W], [N, H, W, C] or [N, C, H, W], with 1 to 4 channels."
@@ -214,5 +214,5 @@ class NumpyFile(Source):
             ) from None
 
 
-def _words(name: str) -> set[str]:
+def words(name: str) -> set[str]:
     return set(re.findall(r"[a-z]+", name.lower()))

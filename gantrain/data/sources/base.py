@@ -1,5 +1,6 @@
 """What every source of pictures offers."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -30,28 +31,54 @@ class MissingExtra(Unusable):
     """A format whose reader is not installed. The message is the extra's name."""
 
 
+class NoPictures(UsageError):
+    """The data is readable, but nothing in it can be trained on."""
+
+
 class Entry(NamedTuple):
     name: str  # within the source, with forward slashes
     stamp: str  # changes whenever the content may have
     size: int = 0  # in bytes, where known
     offset: int = 0  # of a tar member's data; in other containers, the item's index
-    cell: int | None = None  # with --cut, counted row by row
+    cell: int | None = None  # of a sprite sheet, counted row by row
+    page: int = 0  # of a TIFF or DICOM stack
 
 
 class File(NamedTuple):
-    """A reference to a file, which a worker process opens by itself."""
+    """Stands for an entry's file, which a worker process opens by itself."""
 
     source: "FileSource"
-    entry: Entry
+
+
+class Corrected(NamedTuple):
+    """Samples that their source has adjusted. As with a file, the original identifies them."""
+
+    pixels: np.ndarray
+    digest: bytes
 
 
 # What a worker decodes: a file, a file's bytes, samples [H, W, C], or a Pillow image.
-Payload = File | bytes | np.ndarray | Image.Image
+Payload = File | bytes | np.ndarray | Corrected | Image.Image
+
+
+def content_hash(picture: bytes | np.ndarray | Corrected | Image.Image) -> bytes:
+    if isinstance(picture, Corrected):
+        return picture.digest
+    if isinstance(picture, bytes):
+        return hashlib.sha256(picture).digest()
+    if isinstance(picture, Image.Image):
+        picture = np.atleast_3d(
+            np.asarray(picture.convert("RGBA") if picture.mode == "P" else picture)
+        )
+    hasher = hashlib.sha256(f"{picture.dtype.str}{picture.shape}".encode())
+    hasher.update(np.ascontiguousarray(picture).data)
+    return hasher.digest()
 
 
 class Source(ABC):
     path: Path
     is_slow_to_list = False  # Then its listing is cached.
+    class_names: Sequence[str] = ()  # that the container declares, once `labels` has read them
 
     @abstractmethod
     def entries(self, problems: list[str]) -> Iterator[Entry]:
@@ -99,14 +126,19 @@ class FileSource(Source):
     def open(self, entry: Entry) -> IO[bytes]: ...
 
     def load(self, entry: Entry) -> Payload:
-        return File(self, entry)
+        return File(self)
 
     def describe(self, name: str) -> str:
         return f"{self.path}{os.sep}{name}"
 
 
 def stamp_of(status: os.stat_result) -> str:
-    return f"{status.st_size}/{status.st_mtime_ns}"
+    """Programs can set the modification time, but not that of the last change.
+
+    Windows gives the creation time there, so the file's number tells a replacement.
+    """
+    number = status.st_ino if os.name == "nt" else 0
+    return f"{status.st_size}/{status.st_mtime_ns}/{status.st_ctime_ns}/{number}"
 
 
 def check_count(count: int, source: object) -> None:

@@ -1,5 +1,6 @@
 """Parquet files, as the Hugging Face Hub stores image data sets."""
 
+import importlib.util
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,16 +12,35 @@ from gantrain.data.sources.base import (
     MAX_FILE_BYTES,
     CorruptItem,
     Entry,
+    NoPictures,
     Source,
     Unusable,
     check_count,
 )
 from gantrain.data.text import abbreviate
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, install_command
 from gantrain.runtime.console import pluralize
 
 _PAGE_ROWS = 1024  # Writers put up to this many rows in a page, which is decompressed at once.
 _BATCH_BYTES = 16 << 20
+
+
+def read_table(content: bytes, name: str) -> tuple[list[str], list[list[Any]]]:
+    """The columns and rows of a table of labels."""
+    if not importlib.util.find_spec("pyarrow"):
+        raise UsageError(f"To read {name}, {install_command('parquet')}.")
+    import pyarrow.parquet
+
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        check_count(file.metadata.num_rows, name)
+        if sum(group.total_byte_size for group in groups) > MAX_FILE_BYTES:
+            raise UsageError(f"{name} is past the limit of {MAX_FILE_BYTES >> 20} MiB.")
+        table = file.read()
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise UsageError(f"{name} is damaged ({str(error)[:200]}). Save it again.") from None
+    return table.column_names, [list(row.values()) for row in table.to_pylist()]
 
 
 class ParquetFile(Source):
@@ -69,9 +89,10 @@ class ParquetFile(Source):
             sizes = (self._size_bytes(group, column) for group in range(file.num_row_groups))
             if sum(sizes) > MAX_FILE_BYTES:
                 raise UsageError(f"{self.path}: the column {column} is too large to hold classes.")
+            self.class_names = names.get(column, ())
             values = file.read([column]).column(0).to_pylist()
         return [
-            class_name(values[entry.offset], self.describe(entry.name), names.get(column, ()))
+            class_name(values[entry.offset], self.describe(entry.name), self.class_names)
             for entry in entries
         ]
 
@@ -126,7 +147,7 @@ class ParquetFile(Source):
         schema = self._file.schema_arrow
         names = [field.name for field in schema if holds_bytes(field.type)]
         if not names:
-            raise UsageError(
+            raise NoPictures(
                 f"{self.path} has no column of pictures, only {abbreviate(schema.names)}.\n"
                 "Use a file that holds the pictures' bytes, not links to them."
             )

@@ -13,25 +13,23 @@ from PIL import Image
 
 from gantrain.config.data_sources import PythonData
 from gantrain.data.labels.values import class_name, pick_column
-from gantrain.data.reading.deep import to_array
 from gantrain.data.sources.arrays import channels_last
-from gantrain.data.sources.base import Entry, Payload, Source, Unusable, check_count
+from gantrain.data.sources.base import (
+    Corrected,
+    Entry,
+    Payload,
+    Source,
+    Unusable,
+    check_count,
+    content_hash,
+)
+from gantrain.data.sources.normalization import Normalization, find_normalization
 from gantrain.data.text import abbreviate
 from gantrain.errors import UsageError, setting
 from gantrain.runtime import console
 
 _ITEMS_READ_TWICE = 24  # enough to notice a random flip
 _IMAGE_KEYS = ("image", "img", "pixel_values")
-
-
-def content_hash(picture: bytes | np.ndarray | Image.Image) -> bytes:
-    if isinstance(picture, bytes):
-        return hashlib.sha256(picture).digest()
-    if isinstance(picture, Image.Image):
-        picture = to_array(picture.convert("RGBA") if picture.mode == "P" else picture)
-    hasher = hashlib.sha256(f"{picture.dtype.str}{picture.shape}".encode())
-    hasher.update(np.ascontiguousarray(picture).data)
-    return hasher.digest()
 
 
 class PythonDataset(Source):
@@ -51,7 +49,10 @@ class PythonDataset(Source):
         problems += self._problems
 
     def load(self, entry: Entry) -> Payload:
-        return self._item(entry.offset)[0]
+        picture = self._item(entry.offset)[0]
+        if isinstance(picture, np.ndarray) and self._normalization:
+            return Corrected(self._normalization.undo(picture), content_hash(picture))
+        return picture
 
     def labels(self, entries: Sequence[Entry], column: str | None) -> list[str] | None:
         values = [self._labels.get(entry.offset) for entry in entries]
@@ -60,11 +61,16 @@ class PythonDataset(Source):
             values = [fields.get(column) for fields in values]  # type: ignore[union-attr]
         if all(value is None for value in values):
             return None
-        names = _class_names(self._dataset, column)
+        self.class_names = _class_names(self._dataset, column)
         return [
-            class_name(value, self.describe(entry.name), names)
+            class_name(value, self.describe(entry.name), self.class_names)
             for entry, value in zip(entries, values, strict=True)
         ]
+
+    @cached_property
+    def _normalization(self) -> Normalization | None:
+        entries = self._entries[:: len(self._entries) // _ITEMS_READ_TWICE + 1]
+        return find_normalization(self._dataset, (self._item(e.offset)[0] for e in entries))
 
     @cached_property
     def _entries(self) -> list[Entry]:

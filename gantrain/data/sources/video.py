@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gantrain.data.sources.base import CorruptItem, Entry, Source, check_count
+from gantrain.data.sources.base import CorruptItem, Entry, Payload, Source, check_count
+from gantrain.data.sources.frames import shown
 from gantrain.errors import UsageError
 
 SUFFIXES = {
@@ -20,6 +21,7 @@ MAX_FRAME_MEGAPIXELS = 36  # 8K
 _PICTURE_BRANDS = (b"avi", b"hei", b"hev", b"mif", b"msf")  # AVIF and HEIF share MP4's container.
 # Playlists are left out, as they would make FFmpeg open other files and URLs.
 _DEMUXERS = "mov,matroska,avi,asf,flv,ogg,mpeg,mpegvideo,mpegts,mxf"
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}  # FFmpeg's own drop a WebM's alpha.
 
 
 def is_video(path: Path, start: bytes) -> bool:
@@ -48,27 +50,34 @@ class Video(Source):
     def entries(self, problems: list[str]) -> Iterator[Entry]:
         import av
 
-        count = 0
+        times = []
         with self._open() as stream:
             check_count(stream.frames, self.path)
             try:
                 for packet in stream.container.demux(stream):
-                    count += packet.size > 0 and not packet.is_discard
-                    check_count(count, self.path)
+                    if packet.size and not packet.is_discard:
+                        times.append(packet.pts)
+                        check_count(len(times), self.path)
             except av.FFmpegError as error:
-                problems.append(f"{self.path}: damaged after frame {count:,} ({error.strerror})")
+                problems.append(
+                    f"{self.path}: damaged after frame {len(times):,} ({error.strerror})"
+                )
             else:
-                if count < 0.9 * stream.frames:
+                if len(times) < 0.9 * stream.frames:
                     problems.append(
-                        f"{self.path}: cut short, at frame {count:,} of {stream.frames:,}"
+                        f"{self.path}: cut short, at frame {len(times):,} of {stream.frames:,}"
                     )
             rate = float(stream.average_rate or stream.guessed_rate or 25)
-        step = max(1.0, rate / self._fps if self._fps else count / DEFAULT_MAX_FRAMES)
-        frames = (int(number * step) for number in range(math.ceil(count / step - 1e-9) or count))
+            if None in times:
+                starts = np.arange(len(times), dtype=float)
+            else:
+                starts = np.sort(times) * float(stream.time_base) * rate
+        step = rate / self._fps if self._fps else len(times) / DEFAULT_MAX_FRAMES
+        frames = _spaced(starts, step) if times and (self._fps or step > 1) else range(len(times))
         stamp = super().stamp  # A frame stays cached when --video-fps changes.
         return (Entry(str(frame), stamp, offset=frame) for frame in frames)
 
-    def load(self, entry: Entry) -> np.ndarray:
+    def load(self, entry: Entry) -> Payload:
         if self._frames is None or entry.offset < self._next_frame:
             self.close()
             self._frames = self._decode()
@@ -80,8 +89,7 @@ class Video(Source):
         width = round(frame.width * pixel_aspect)
         if (problem := _size_problem(width, frame.height)) is not None:
             raise CorruptItem(problem)
-        pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
-        return np.rot90(pixels, round(frame.rotation / 90))
+        return shown(frame, width)
 
     def close(self) -> None:
         if self._frames:
@@ -93,12 +101,16 @@ class Video(Source):
         import av
 
         with self._open() as stream:
-            stream.thread_type = "AUTO"
+            decoder = stream.codec_context
+            has_alpha = {k.lower(): v for k, v in stream.metadata.items()}.get("alpha_mode") == "1"
+            if has_alpha and decoder.name in _ALPHA_DECODERS:
+                decoder = av.CodecContext.create(_ALPHA_DECODERS[decoder.name], "r")
+            decoder.thread_type = "AUTO"
             pixel_aspect = float(stream.sample_aspect_ratio or 1)
             try:
                 for packet in stream.container.demux(stream):
                     try:
-                        frames = packet.decode()
+                        frames = decoder.decode(packet)
                     except av.FFmpegError:
                         frames = [None]
                     yield from ((frame, pixel_aspect) for frame in frames)
@@ -124,6 +136,16 @@ class Video(Source):
             if problem := _size_problem(stream.width, stream.height):
                 raise UsageError(f"{self.path}: {problem}. Convert it to a smaller size.")
             yield stream
+
+
+def _spaced(starts: np.ndarray, step: float) -> list[int]:
+    """The frames that are on screen every `step`. Times are in frames of the average rate."""
+    starts, numbers = starts - starts[0], np.arange(len(starts))
+    if np.abs(starts - numbers).max() < max(step, 1) / 2:  # steady, but for rounding and jitter
+        step = max(step, 1)
+        return [int(tick * step) for tick in range(math.ceil(len(starts) / step - 1e-9) or 1)]
+    edges = np.append(starts, 2 * starts[-1] - starts[-2])
+    return np.flatnonzero(np.diff(np.ceil(edges / step - 1e-6))).tolist() or [0]
 
 
 def _size_problem(width: int, height: int) -> str | None:
