@@ -5,7 +5,7 @@ import platform
 import re
 from pathlib import Path
 
-from gantrain.data.workers import cores
+from gantrain.runtime.cores import cores
 
 
 def machine() -> str:
@@ -33,13 +33,15 @@ def make_trainer(group=None, **overrides):
     from gantrain.recipes.registry import choose_recipe, resolve
     from gantrain.runtime import devices
     from gantrain.runtime.cluster import RankInfo
+    from gantrain.runtime.configure import configure_torch
     from gantrain.runtime.distributed import ProcessGroup
+    from gantrain.runtime.precision import choose_precision
 
     settings = resolve({"data": ("unused",), **overrides}, None, group.size if group else 1)
     group = group or ProcessGroup(RankInfo(), devices.usable_devices(settings.device)[0])
-    devices.configure_torch(group.device, deterministic=False)
+    configure_torch(group.device, deterministic=False)
     recipe = choose_recipe(overrides, None)(settings)
-    return recipe.trainer(group, devices.choose_precision(settings.precision, group.device))
+    return recipe.trainer(group, choose_precision(settings.precision, group.device))
 
 
 def random_pixels(trainer):

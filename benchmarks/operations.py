@@ -49,7 +49,9 @@ def launches(name: str, arguments) -> int:
     layouts = {tuple(map(_layout, tensors)) for tensors in lists}
     converts = name == "_foreach_copy_"
     types = {(converts and n, x.dtype) for n, tensors in enumerate(lists) for x in tensors}
-    is_dense = all(x.stride() == torch.empty_like(x).stride() or x.is_contiguous() for x in lists[0])
+    is_dense = all(
+        x.stride() == torch.empty_like(x).stride() or x.is_contiguous() for x in lists[0]
+    )
     return 1 if len(layouts) == 1 and len(types) == 1 + converts and is_dense else len(lists[0])
 
 

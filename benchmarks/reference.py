@@ -7,7 +7,7 @@ import torch
 
 from gantrain.networks.fast import generator as fast_generator
 from gantrain.networks.ops import layers, modulation, resample, spectral
-from gantrain.training.augment import geometry
+from gantrain.training.augment import sampling
 
 _honest_to = torch.nn.Module.to
 
@@ -24,11 +24,11 @@ TWINS = {
         spectral.plain_normalized_parameters
     ),
     "gantrain.training.objectives.SecondOrderConvolutions": nullcontext,
-    "gantrain.training.augment.geometry.sample": geometry.plain_sample,
+    "gantrain.training.augment.geometry.sample": sampling.plain_sample,
     "gantrain.training.augment.geometry._MAX_DENSE_SIDE": 0,
     "gantrain.networks.ops.convolve._MAX_UNFOLDED_SIDE": 0,
     "gantrain.networks.backbone.features.fuse_resnet": lambda network, int8: None,
-    "gantrain.runtime.devices._keep_freed_memory": lambda: None,
+    "gantrain.runtime.configure.keep_freed_memory": lambda: None,
     "torch.nn.Module.to": lambda self, *where, memory_format=None: _honest_to(self, *where),
     **{
         f"gantrain.networks.{module}.channels_last": torch.Tensor.contiguous

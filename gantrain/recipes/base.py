@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gantrain.config import settings as core
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 
 if TYPE_CHECKING:
     from gantrain.config.machine import Machine
@@ -259,7 +259,9 @@ class Recipe:
 def _freeze(discriminator: Discriminator, count: int) -> None:
     layers = discriminator.layers_from_input() if count else []
     if count > len(layers):
-        raise UsageError(f"--freeze-d is at most {len(layers)} for this model, not {count}.")
+        raise UsageError(
+            f"{setting('freeze_d')} is at most {len(layers)} for this model, not {count}."
+        )
     for layer in layers[:count]:
         for parameter in layer:
             parameter.requires_grad_(False)

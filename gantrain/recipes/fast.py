@@ -14,7 +14,7 @@ from gantrain.config.data import Size
 from gantrain.config.flags import MODEL, flag
 from gantrain.config.location import names_a_file
 from gantrain.config.machine import Machine
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.recipes import starter
 from gantrain.recipes.base import Architecture, Recipe
 from gantrain.recipes.presets import PRESETS, preset_for
@@ -185,9 +185,8 @@ class Fast(Recipe):
         pinned = self.architecture["backbone"]
         if self.backbone and self.backbone.sha256 != pinned["sha256"]:
             raise UsageError(
-                f"This run was trained with a --backbone of hash {pinned['sha256'][:12]}, and "
-                f"{self.settings.backbone} holds other weights (hash {self.backbone.sha256[:12]})."
-                "\nPass the original weights, or start over with --new."
+                f"{setting('backbone', self.settings.backbone)} holds other weights than this run "
+                f"was trained with.\nPass the original ones, or start over: {setting('new', True)}"
             )
 
     # Starting from trained weights.
@@ -198,7 +197,8 @@ class Fast(Recipe):
             console.info(f"Using the {settings.preset} preset, which suits this device.")
         if self.architecture["starter"]:
             console.info(
-                "Starting from gantrain's pretrained weights. For random ones: --init-from none"
+                "Starting from gantrain's pretrained weights. "
+                f"For random ones: {setting('init_from', 'none')}"
             )
             self.load_weights(trainer, starter.read(self.backbone), [None] * self.classes)
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from gantrain.networks.ops.platform import uses_gpu_path
 from gantrain.networks.ops.second_order import SecondOrderConvolutions
-from gantrain.runtime.devices import autocast, compiled
+from gantrain.runtime.compiling import compiled
+from gantrain.runtime.precision import autocast
 from gantrain.training.augment import apply_transform
 from gantrain.training.batches import MicroBatch
 from gantrain.training.method import Method

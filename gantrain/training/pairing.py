@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from gantrain.networks.base import Features
 from gantrain.networks.ops.shapes import area_resized
-from gantrain.runtime.devices import full_precision
+from gantrain.runtime.precision import full_precision
 from gantrain.training.regularizers import ForwardPass
 
 _THUMBNAIL = (4, 4)

@@ -15,6 +15,7 @@ from gantrain.networks.backbone.pretrained import Pretrained
 from gantrain.networks.backbone.transformer import TokenMaps
 from gantrain.networks.base import Features
 from gantrain.networks.ops.layers import channels_last
+from gantrain.networks.ops.shapes import interpolated
 from gantrain.runs import checkpoint
 
 _MAX_STAGES = 4
@@ -71,7 +72,7 @@ class Backbone(nn.Module):
         if images.shape[2:] != self.input_shape:
             if (factor := images.shape[-1] // self.input_shape[1]) >= 2:
                 images = F.avg_pool2d(images, factor)
-            images = F.interpolate(images, self.input_shape, mode=self.upsampling)
+            images = interpolated(images, self.input_shape, self.upsampling)
         return [x for network in self.networks for x in network(images)]
 
 

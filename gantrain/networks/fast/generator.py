@@ -17,8 +17,8 @@ from gantrain.networks.ops.platform import (
     safe_for_batch_norm,
     uses_gpu_path,
 )
-from gantrain.networks.ops.shapes import Pyramid, area_resized, wrapped
-from gantrain.runtime.devices import full_precision
+from gantrain.networks.ops.shapes import Pyramid, area_resized, interpolated, wrapped
+from gantrain.runtime.precision import full_precision
 
 _GATE_DISTANCE = 4  # A map gates the channels of the one that is this many levels above it.
 POOLED_SIDE = 4  # of the map that a gate reads
@@ -139,7 +139,8 @@ class FastGenerator(Generator):
         super().rescale_normalized_weights(rms)
 
 
-_upsample_image = partial(F.interpolate, scale_factor=2, mode="bilinear")
+def _upsample_image(image: Tensor) -> Tensor:
+    return interpolated(image, [2 * side for side in image.shape[2:]])
 
 
 def _mapping(latent_dim: int, width: int) -> nn.Module:
