@@ -4,11 +4,18 @@ from pathlib import Path
 
 from gantrain.importers import lucidrains
 from gantrain.importers.model import initial_checkpoint
-from gantrain.inference.sampler import CALIBRATION
+from gantrain.inference.sampler import CALIBRATION, FROM_MAPS
 from gantrain.runs.checkpoint import Checkpoint
 
 # Regularizers hold the generator's mean path length. Everything else belongs to the old run.
-_PARTS = ("generator.", "generator_ema.", "discriminator.", "regularizers.", CALIBRATION)
+_PARTS = (
+    "generator.",
+    "generator_ema.",
+    "discriminator.",
+    "regularizers.",
+    CALIBRATION,
+    f"{FROM_MAPS}.",
+)
 
 
 def is_safetensors(path: Path) -> bool:

@@ -10,8 +10,8 @@ from gantrain.inference.onnx_file import generator_onnx, require_onnx
 from gantrain.inference.outputs import refuse_existing, refuse_used_folder, write_new
 from gantrain.inference.pictures import png
 from gantrain.inference.request import PictureRequest
+from gantrain.inference.sampler import Sampler
 from gantrain.runs import checkpoint, hub
-from gantrain.runtime import console
 
 FILE_FORMATS = ("safetensors", "onnx")
 FOLDER_FORMATS = ("hub", "web")
@@ -63,15 +63,12 @@ def export(model: Model, out: Path, format: str | None, request: PictureRequest)
 
 
 def _export_for_hub(model: Model, folder: Path, title: str) -> None:
+    exported = generator_only(model)
     files = {
-        hub.MODEL_FILE: checkpoint.encode(generator_only(model)),
-        SAMPLES_FILE: png(model.sampler.preview()),
+        hub.MODEL_FILE: checkpoint.encode(exported),
+        # From the export, because a guided model's own samples would show its training maps.
+        SAMPLES_FILE: png(Sampler.load(exported, model.sampler.device, model.recipe).preview()),
         "README.md": model_card(model, title).encode(),
     }
     for name, content in files.items():
         write_new(folder / name, content)
-    if model.guided:
-        console.warn(
-            f"A guided generator needs 16 of its training maps, so {hub.MODEL_FILE} holds them. "
-            "Upload it only if those may be public."
-        )

@@ -8,7 +8,7 @@ from gantrain.config.flags import flags_of
 from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
 from gantrain.inference.model import Model
-from gantrain.inference.sampler import Sampler
+from gantrain.inference.sampler import Sampler, to_uint8
 from gantrain.recipes.registry import training_flags
 from gantrain.runs.checkpoint import Checkpoint, Header
 
@@ -23,6 +23,10 @@ def generator_only(model: Model) -> Checkpoint:
         if name in shared or (name not in core and not _has_text(value))
     }
     imported = {"imported": True} if header.architecture.get("imported") else {}
+    arrays = {f"generator_ema.{name}": array for name, array in model.weights.items()}
+    if model.guided:
+        arrays = model.from_maps() | arrays
+        arrays.pop("generator_ema.example_guides", None)
     exported = Checkpoint(
         Header(
             step=header.step,
@@ -38,8 +42,7 @@ def generator_only(model: Model) -> Checkpoint:
             events=[],
             applied_once={},
         ),
-        {f"generator_ema.{name}": array for name, array in model.weights.items()}
-        | dict(model.sampler.statistics),
+        arrays | dict(model.sampler.statistics),
     )
     if not _generates_alike(exported, model):
         raise UsageError(
@@ -62,5 +65,8 @@ def _generates_alike(exported: Checkpoint, model: Model) -> bool:
         rebuilt = Sampler.load(exported, model.sampler.device, model.recipe)
     except (KeyError, UsageError):
         return False
-    one, other = (next(sampler.pictures([0])).astype(int) for sampler in (rebuilt, model.sampler))
+    inputs = rebuilt.inputs([0])
+    one, other = (
+        to_uint8(each.generator(*inputs)).astype(int) for each in (rebuilt, model.sampler)
+    )
     return one.shape == other.shape and np.abs(one - other).mean() < 0.5

@@ -18,7 +18,7 @@ from gantrain.inference.outputs import Metadata, as_text
 from gantrain.inference.pictures import enlarge
 from gantrain.inference.reading import GuideMap, guide_maps
 from gantrain.inference.request import Edits, PictureRequest, format_edits
-from gantrain.inference.sampler import Latent, Sampler
+from gantrain.inference.sampler import FROM_MAPS, Latent, Sampler
 from gantrain.inference.style_space import find_directions, sample_styles
 from gantrain.recipes.registry import RecipeChoice
 from gantrain.runs import checkpoint
@@ -89,7 +89,7 @@ class Model:
                 f"Drop {setting('raw')}, or load one of the run's checkpoints."
             )
         self.sampler = Sampler.load(loaded.checkpoint, usable_devices(device)[0], recipe, part)
-        self.generator = self.sampler.generator
+        self.generator, self._from_maps = self.sampler.generator, loaded.checkpoint.part(FROM_MAPS)
         self.classes = list(self.header.classes) if self.generator.classes else []
         self.guided = self.generator.example_guides is not None
 
@@ -167,7 +167,8 @@ class Model:
     @cached_property
     def directions(self) -> Tensor:
         """[count, style_dim] on the CPU: the strongest first, each one standard deviation long."""
-        return find_directions(self.sampler)
+        stored = self._from_maps.get("directions")
+        return find_directions(self.sampler) if stored is None else torch.tensor(stored)
 
     def _edit_offset(self, edits: Edits) -> Tensor:
         count, (last, _) = len(self.directions), max(edits)
@@ -244,11 +245,23 @@ class Model:
     @cached_property
     def metadata(self) -> Metadata:
         """What identifies this model in the files that it makes."""
+        stored = self._from_maps.get("digest")
         return {
             "checkpoint": as_text(self.path.name),
             "step": str(self.header.step),
-            "weights": checkpoint.digest(self.weights)[:16],
+            "weights": checkpoint.digest(self.weights)[:16]
+            if stored is None
+            else stored.tobytes().hex(),
         }
+
+    def from_maps(self) -> dict[str, np.ndarray]:
+        """What depends on the training maps, so that an export can do without them.
+
+        With these, it edits as its checkpoint does, and takes the same latents.
+        """
+        digest = np.frombuffer(bytes.fromhex(self.metadata["weights"]), np.uint8)
+        arrays = {"directions": self.directions.contiguous().numpy(), "digest": digest}
+        return {f"{FROM_MAPS}.{name}": array for name, array in arrays.items()}
 
     def picture_metadata(self, picture: Picture) -> Metadata:
         metadata = dict(self.request_metadata(picture.request))
@@ -269,6 +282,8 @@ class Model:
         metadata = {**self.metadata, "trunc_psi": str(request.trunc_psi)}
         if (index := self.class_index(request.class_)) is not None:
             metadata["class"] = as_text(self.classes[index])
+        if request.attn_data is None and not self.sampler.has_training_maps:
+            metadata["maps"] = "drawn"
         if request.around is not None:
             metadata["spread"] = str(request.spread)
         if request.mix_seeds:

@@ -60,7 +60,7 @@ def model_card(model: Model, title: str) -> str:
     facts = {
         "Pictures": f"{generator.width} x {generator.height}, {', '.join(filter(None, traits))}",
         "Classes": classes,
-        "Guide maps": "The file holds 16 from the training data" * model.guided,
+        "Guide maps": "Give it your own. These samples follow simple drawn shapes" * model.guided,
         "Recipe": _escape(header.settings["recipe"]),
         "Parameters": f"{sum(parameter.numel() for parameter in generator.parameters()):,}",
         "Training": f"{header.step:,} steps, {header.images_seen:,} images",

@@ -23,6 +23,7 @@ T = TypeVar("T")
 GeneratorFactory = Callable[[Header], Generator]  # builds the one that a checkpoint describes
 
 CALIBRATION = "calibration."  # In a checkpoint, this starts the names of the EMA's statistics.
+FROM_MAPS = "from_maps"  # the part of an export that stands in for its training maps
 
 _BATCH_PIXELS = 32 * 128**2
 _BATCH_NORM_BATCHES = 8

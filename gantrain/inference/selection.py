@@ -16,6 +16,7 @@ from gantrain.inference.model import Model, NamedLatent, Picture, Source
 from gantrain.inference.outputs import Metadata, as_text
 from gantrain.inference.request import PictureRequest, Seeds, format_seeds
 from gantrain.runs import checkpoint
+from gantrain.runtime import console
 
 
 class _Chain(Sequence[Any]):
@@ -52,6 +53,11 @@ class Selection(Sequence[Picture]):
                 )
             self.around = found[0]
         self._refuse_another_class()
+        if not (self.maps or self.latents or model.sampler.has_training_maps):
+            console.warn(
+                "This export holds none of its guide maps, so it follows simple drawn shapes. "
+                f"Give it maps with {setting('attn_data')}."
+            )
 
     def _refuse_another_class(self) -> None:
         sources = self.latents if self.around is None else [self.around]

@@ -18,7 +18,7 @@ from gantrain.runs import checkpoint
 from gantrain.runs.scores import Score, Scores
 from tests.inference.stubs import PALETTE, LinearGenerator, model_around
 from tests.models import CLASSES, TINY, both_recipes, gap, pixels, tiles
-from tests.support import files_under
+from tests.support import draw_picture, files_under
 
 
 @both_recipes
@@ -27,16 +27,48 @@ def test_the_generator_alone_is_small_private_and_generates_the_same(gantrain, m
     gantrain("export", "--load-from", full, "--out", "g.safetensors")
     alone = Path("g.safetensors")
     parts = {name.partition(".")[0] for name in checkpoint.read(alone).arrays}
-    assert parts == {"generator_ema", "calibration"}
+    assert parts == {"generator_ema", "calibration", "from_maps"}
     private = full.parents[2].parent.name.encode()  # The folder that the data is in.
     assert private in full.read_bytes() and private not in alone.read_bytes()
 
+    draw_picture(3, mode="L").save("map.png")
     for source in (full, alone):
-        words = ["--class", "roses", "--num-image-tiles", 2, "--out", f"{source.stem}.png"]
+        words = ["--class", "roses", "--seeds", "0-3", "--out", f"{source.stem}.png"]
+        words += ["--attn-data", "map.png", "--trunc-psi", 0.7, "--edit", "1:+2"]
         gantrain("generate", "--load-from", source, *words)
     assert gap(pixels("g.png"), pixels("model_1.png")) == 0
     gantrain("export", "--load-from", alone, "--out", "again.safetensors")
     assert checkpoint.read(Path("again.safetensors")).header == checkpoint.read(alone).header
+
+
+def test_no_export_holds_or_shows_a_training_map(gantrain, model):
+    full = model("fast", "conditional", "guided")
+    maps = checkpoint.read(full).arrays["generator_ema.example_guides"]
+    generator = load_generator(full)
+    hub = generator.export("model", "hub")
+    assert maps[0].tobytes() in full.read_bytes()
+    assert not any(each.tobytes() in (hub / "model.safetensors").read_bytes() for each in maps)
+
+    words = "--load-from", hub / "model.safetensors", "--seeds", 0, "--out", "drawn"
+    assert "simple drawn shapes" in gantrain("generate", *words).err
+    sample = tiles(hub / "samples.png")[0, 0]
+    assert gap(sample, pixels("drawn/seed_0.png")) <= 1 < gap(sample, generator.pictures(0)[0])
+    words = "--load-from", full, "--seeds", 0, "--out", "drawn"
+    assert "holds something else" in gantrain("generate", *words, status=2).err
+
+
+def test_a_guided_export_takes_its_checkpoints_latents_and_can_be_imported_and_trained(
+    gantrain, model
+):
+    full = model("fast", "conditional", "guided")
+    generator, data = load_generator(full), full.parents[2]
+    found = generator.project(data / "photo.jpg", steps=1, backbone="none")
+    gantrain("import", generator.export("g.safetensors"))
+    for path in ("g.safetensors", "checkpoints/default"):
+        assert gap(load_generator(path).pictures(found), [found.picture]) <= 1
+    settings = {name: TINY[name] for name in ("batch_size", "num_workers", "backbone", "extractor")}
+    tuned = train(data / "images", attn_data=data / "masks", num_train_steps=1, **settings)
+    assert checkpoint.read(tuned.checkpoint).arrays["generator_ema.example_guides"].std() > 0
 
 
 @both_recipes
@@ -69,7 +101,8 @@ def test_onnxruntime_agrees_with_torch_at_any_batch_size(
     words = ["--class", fixed_class] if fixed_class else ["--trunc-psi", truncation]
     assert not gantrain("export", "--load-from", path, "--out", "g.onnx", *words).err
     assert list(files_under(".")) == [Path("g.onnx")]
-    assert b".py" not in Path("g.onnx").read_bytes()
+    first_map = checkpoint.read(path).arrays["generator_ema.example_guides"][0].tobytes()
+    assert not any(private in Path("g.onnx").read_bytes() for private in (b".py", first_map))
 
     session, generator = onnxruntime.InferenceSession("g.onnx"), load_generator(path)
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
@@ -104,7 +137,7 @@ def test_the_hub_folder_has_the_generator_samples_and_a_card_and_no_path(gantrai
     method = {"extractor": "dinov2", "is_fid": False, "real_count": 9, "fake_count": 999}
     Scores(run).add(1, 3, Score(fd=123.4, variety=None, data="", **numbers, **method))
     said = gantrain("export", "--name", run.name, "--format", "hub", "--out", "model")
-    assert "hf upload" in said.out and "16 of its training maps" in said.err
+    assert "hf upload" in said.out
 
     gantrain("export", "--load-from", run / full.name, "--format", "hub", "--out", "by_path")
     assert "| 123.4 |" in Path("by_path/README.md").read_text()

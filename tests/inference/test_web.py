@@ -119,7 +119,7 @@ def test_what_cannot_be_exported_is_refused(gantrain, model):
         return gantrain(*words, *flags, status=2).err
 
     pytest.importorskip("onnxscript")
-    assert "training maps" in refusal(model("fast", "guided"))
+    assert "needs guide maps" in refusal(model("fast", "guided"))
     assert "--trunc-psi" in refusal(model("fast"), "--trunc-psi", 3)
     assert not Path("demo").exists()
     Path("demo").mkdir()

@@ -39,7 +39,7 @@ def export_web(model: Model, out: Path, title: str, start: PictureRequest) -> No
     truncation, class_index = start.trunc_psi, model.class_index(start.class_)
     if model.guided:
         raise UsageError(
-            "A guided model needs guide maps, and the page would publish the training maps. "
+            "A guided model needs guide maps, which the page has no way to take. "
             f"Export it with {setting('format', 'onnx')}."
         )
     if not 0 <= truncation <= 1.5:
