@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from gantrain.config.flags import flags_of
+from gantrain.config.flags import flags_of, parse_values
 from gantrain.config.location import RunLocation
 from gantrain.errors import UsageError, renaming, setting, short_list
 from gantrain.evaluation import selection as picking
@@ -28,6 +28,7 @@ from gantrain.inference.sampler import postprocess
 from gantrain.inference.search import Progress
 from gantrain.inference.selection import Selection
 from gantrain.inference.time_lapse import write_time_lapse
+from gantrain.recipes.stylegan2 import StyleGAN2
 from gantrain.runs import hub
 from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint, run_names
 from gantrain.runs.folder import RunFolder
@@ -97,12 +98,17 @@ def import_model(
     file: Location,
     name: str = RunLocation.name,
     *,
+    lr_mlp: float | None = None,
     models_dir: Location | None = None,
     results_dir: Location | None = None,
 ) -> dict[str, str]:
-    """Make a run from another trainer's model. Returns its checkpoint, grid and description."""
+    """Make a run from another trainer's model. Returns its checkpoint, grid and description.
+
+    `lr_mlp` is for a model of stylegan2_pytorch whose .config.json is lost.
+    """
+    rate = parse_values(StyleGAN2.Settings, {"lr_mlp": lr_mlp}, skip_none=True).get("lr_mlp")
     location = RunLocation.parse(name=name, models_dir=models_dir, results_dir=results_dir)
-    return import_run(Path(file).expanduser(), RunFolder(location))
+    return import_run(Path(file).expanduser(), RunFolder(location), rate)
 
 
 def pick_seeds(

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from gantrain.errors import UsageError, setting
 from gantrain.importers import lightweight_gan
 from gantrain.importers.containers import Unsupported, train_instead
 from gantrain.importers.model import Weights, assemble, count_of, renamed
 from gantrain.networks.ops.quantizer import CODE_RATE
 from gantrain.runs.checkpoint import Checkpoint
-from gantrain.runtime import console
 
 NAME = "stylegan2_pytorch"
 KIND = "lucidrains"  # of its networks
@@ -61,7 +61,8 @@ _DISCRIMINATOR = [
 ]
 
 
-def convert(content: dict[str, Any], path: Path) -> Checkpoint:
+def convert(content: dict[str, Any], path: Path, lr_mlp: float | None = None) -> Checkpoint:
+    """`lr_mlp` is needed if the config file is missing, as the weights do not show it."""
     # D_aug and D_cl repeat D. The head of --cl-reg is dropped, as that program never trains it.
     state = content["GAN"]
     lightweight_gan.refuse(state)
@@ -88,7 +89,8 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     }
     config = _config(path, flags)
     capacity = config.get("network_capacity", max(1, widths[-1] // 2))
-    mapping_rate = config.get("lr_mlp", _DEFAULT_LR_MLP)
+    # That program also takes its default where an early config file has no value.
+    mapping_rate = config.get("lr_mlp", lr_mlp or _DEFAULT_LR_MLP)
     first_convs = (f"blocks.{index}.conv0.weight" for index in range(blocks + 1) if discriminator)
     discriminator_widths = [len(discriminator[name]) for name in first_convs]
     widest = max(discriminator_widths or widths)
@@ -112,7 +114,7 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     architecture = {"generator": description, **training_architecture(description, flags)}
     if discriminator:  # In older versions its widths do not follow from the capacity.
         architecture["discriminator"]["widths"] = discriminator_widths
-    return assemble(
+    model = assemble(
         NAME,
         architecture,
         flags | TRAINING_FLAGS,
@@ -120,6 +122,14 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
         generator_ema=ema,
         discriminator=discriminator,
     )
+    if not (config or lr_mlp):  # Last, so that nobody looks this up for a file that is of no use.
+        raise UsageError(
+            f"There is no {path.with_name(_CONFIG_FILE)}, which alone says what "
+            f"{setting('lr_mlp')} this model was trained with. A wrong one gives wrong pictures.\n"
+            "Copy that hidden file too, or give the value. If it was never changed: "
+            f"{setting('lr_mlp', _DEFAULT_LR_MLP)}"
+        )
+    return model
 
 
 def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
@@ -185,10 +195,6 @@ def _layers_with(suffix: str, weights: Weights) -> dict[int, Any]:
 def _config(model: Path, inferred: Mapping[str, Any]) -> dict[str, Any]:
     path = model.with_name(_CONFIG_FILE)
     if not path.exists():
-        console.warn(
-            f"There is no {path}, so --lr-mlp is assumed to have been {_DEFAULT_LR_MLP}. If it was "
-            "not, the pictures will be wrong: copy that hidden file too, and import again."
-        )
         return {}
     try:
         config = dict(json.loads(path.read_bytes()))

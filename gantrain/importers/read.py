@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gantrain.config.flags import MODEL, TRAINING
@@ -26,9 +27,11 @@ def weights_file(location: str) -> Path:
     return Checkpoints(path).load().path if path.is_dir() else path
 
 
-def read_weights(path: Path, choice: RecipeChoice | None = None) -> Checkpoint:
+def read_weights(
+    path: Path, choice: RecipeChoice | None = None, lr_mlp: float | None = None
+) -> Checkpoint:
     """`read_model`, with the recipe's defaults for the settings that the file does not give."""
-    model = read_model(path)
+    model = read_model(path, lr_mlp)
     recipe = stored_recipe(model.header.settings, choice)
     try:
         settings = stored_settings(recipe, model.header.settings).of_kind(MODEL, TRAINING)
@@ -42,19 +45,19 @@ def read_weights(path: Path, choice: RecipeChoice | None = None) -> Checkpoint:
     return replace(model, header=replace(model.header, settings=settings))
 
 
-def read_model(path: Path) -> Checkpoint:
+def read_model(path: Path, lr_mlp: float | None = None) -> Checkpoint:
     """The networks in `path`, checked, as a checkpoint at step 0 that has seen no data."""
     try:
         if native.is_safetensors(path):
             return native.convert(checkpoint.read(path))
-        return _convert(containers.load(path), path)
+        return _convert(containers.load(path), path, lr_mlp)
     except Unsupported as reason:
         raise UsageError(f"{path} {reason}") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _convert(content: object, path: Path) -> Checkpoint:
+def _convert(content: object, path: Path, lr_mlp: float | None) -> Checkpoint:
     keys = FORMATS.keys() & content.keys() if isinstance(content, dict) else ()
     importer = next((importer for key, importer in FORMATS.items() if key in keys), None)
     if importer is None:
@@ -62,15 +65,18 @@ def _convert(content: object, path: Path) -> Checkpoint:
             "is not a model that gantrain knows.\nIt reads NVIDIA's .pkl, rosinality's .pt, "
             "stylegan2_pytorch's model_N.pt and its own .safetensors."
         )
+    convert = (
+        partial(lucidrains.convert, lr_mlp=lr_mlp) if importer is lucidrains else importer.convert
+    )
     try:
         with _layout_errors(importer.NAME):
-            return importer.convert(content, path)
+            return convert(content, path)
     except NotFinite:
         raise
     except Unsupported as reason:
         # If it converts without its discriminator, that was the only fault.
         with _layout_errors(importer.NAME):
-            model = importer.convert(importer.without_discriminator(content), path)
+            model = convert(importer.without_discriminator(content), path)
         console.warn(f"Leaving out the discriminator, because {path} {reason}")
         return model
 

@@ -1,5 +1,6 @@
 """Making a run from another trainer's model."""
 
+import math
 from pathlib import Path
 
 from gantrain.errors import UsageError, setting
@@ -10,12 +11,16 @@ from gantrain.runs.folder import RunFolder
 from gantrain.runtime.files import write_atomically
 
 
-def import_run(path: Path, folder: RunFolder) -> dict[str, str]:
+def import_run(path: Path, folder: RunFolder, lr_mlp: float | None = None) -> dict[str, str]:
     if not path.is_file():
         raise UsageError(f"There is no file {path}. Pass the model's own file, not its folder.")
     _refuse_existing_run(folder)
     # Anything that can go wrong with the file does so before anything is written.
-    model = read_weights(path)
+    model = read_weights(path, lr_mlp=lr_mlp)
+    own = model.header.settings.get("lr_mlp")
+    if lr_mlp and not (own and math.isclose(own, lr_mlp, rel_tol=1e-3)):
+        said = f"was trained with {setting('lr_mlp', own)}" if own else "has no such rate"
+        raise UsageError(f"{path} {said}. Drop {setting('lr_mlp')}.")
     model.header.events.append({"event": "imported", "step": 0, "source": str(path.absolute())})
     preview = png(Sampler.load(model).preview())
     with folder.claimed():

@@ -91,10 +91,14 @@ def test_what_cl_reg_and_fp16_add_to_its_file_changes_nothing():
     assert differing(read_model(Path("model_1.pt")), read_model(PEER_FILE)) == []
 
 
-def test_its_config_file_is_warned_about_if_missing_and_must_match(gantrain):
+def test_without_its_config_file_lr_mlp_is_asked_for_and_the_file_must_match(gantrain):
     shutil.copy(PEER_FILE, ".")
-    assert "--lr-mlp is assumed to have been 0.1" in gantrain("import", "model_1.pt").err
-    assert saved().header.architecture["generator"]["mapping_rate"] == 0.1
+    assert "never changed: --lr-mlp 0.1" in gantrain("import", "model_1.pt", status=2).err
+    assert not Path("checkpoints").exists()
+    gantrain("import", "model_1.pt", "--lr-mlp", 0.3)
+    assert saved().header.architecture["generator"]["mapping_rate"] == 0.3
+    said = gantrain("import", PEER_FILE, "--lr-mlp", 0.3, "--name", "b", status=2)
+    assert "was trained with --lr-mlp" in said.err
     for config, cause in (
         ('{"image_size": 64}', "has image_size 32"),
         ("{", "cannot be read"),

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import PositiveFloat
+
 from gantrain.config import flags
 from gantrain.config.flags import flag, flags_of
 from gantrain.config.location import RunLocation
@@ -18,6 +20,9 @@ class Options(RunLocation):
     file: str | None = flag(
         None, flags.path, "NVIDIA's .pkl, rosinality's .pt or stylegan2_pytorch's model_N.pt."
     )
+    lr_mlp: PositiveFloat | None = flag(
+        None, help="stylegan2_pytorch: what it was trained with, if its .config.json is lost."
+    )
 
 
 def run(options: Options) -> None:
@@ -26,7 +31,7 @@ def run(options: Options) -> None:
 
     from gantrain.importers.run import import_run
 
-    result = import_run(Path(options.file), RunFolder(options))
+    result = import_run(Path(options.file), RunFolder(options), options.lr_mlp)
     console.info(f"Imported {options.file}: {result['description']}")
     console.info(f"It is saved as {result['checkpoint']}. Its pictures: {result['grid']}")
     location = {
