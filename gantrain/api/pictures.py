@@ -22,7 +22,7 @@ from gantrain.inference.generate import write_pictures
 from gantrain.inference.interpolate import Interpolation
 from gantrain.inference.model import Model, check_shape
 from gantrain.inference.pictures import to_image
-from gantrain.inference.project import Location, Projection, project
+from gantrain.inference.project import Location, Projection, Projector, project
 from gantrain.inference.request import PictureRequest
 from gantrain.inference.sampler import postprocess
 from gantrain.inference.search import Progress
@@ -316,6 +316,8 @@ class TrainedGenerator(nn.Module):
 
         `progress(step, steps, pixels)` gets the best picture so far, and may raise to cancel.
         """
+        if not isinstance(picture, Image.Image) and Path(picture).is_dir():
+            raise UsageError(f"{picture} is a folder. Give it to `project_folder`.")
         return project(
             self._model,
             picture,
@@ -325,6 +327,19 @@ class TrainedGenerator(nn.Module):
             backbone=backbone,
             progress=progress,
         )
+
+    @renaming(**_KEYWORDS, picture="folder")
+    def project_folder(
+        self, folder: Location, out: Location | None = None, **options: Any
+    ) -> dict[str, Projection]:
+        """`project` each picture of a folder or an archive, with its keywords. Keyed by name.
+
+        With `out`, each is saved there as it is found, and those already there are left out.
+        """
+        found = Projector(self._model, **options).folder(
+            folder, Path(out).expanduser() if out else None
+        )
+        return {projection.latent.name: projection for projection in found}
 
     @renaming(**_KEYWORDS)
     def frames(self, seeds: Seeds, **options: Any) -> Iterator[Image.Image]:

@@ -2,8 +2,11 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,12 +15,19 @@ from torch import Tensor
 from gantrain.config.method import DEFAULT_BACKBONE
 from gantrain.data.conditions import UNPAIRED, pair
 from gantrain.errors import UsageError, setting
-from gantrain.inference.latent_file import encode_latent
+from gantrain.inference.latent_file import encode_latent, stored_metadata
 from gantrain.inference.model import Model, NamedLatent
-from gantrain.inference.outputs import Metadata, as_text, output_names, write_new
+from gantrain.inference.outputs import (
+    Metadata,
+    as_text,
+    output_names,
+    refuse_existing,
+    write_new,
+    write_picture,
+)
 from gantrain.inference.perceptual import PerceptualLoss, psnr
 from gantrain.inference.pictures import grid, png, to_array, to_image
-from gantrain.inference.reading import read_picture
+from gantrain.inference.reading import GuideMap, list_pictures, read_picture
 from gantrain.inference.sampler import from_uint8
 from gantrain.inference.search import Progress, search
 from gantrain.networks.backbone.features import Backbone
@@ -46,42 +56,119 @@ class Projection:
         write_new(Path(path), encode_latent(self.latent.latent, self.metadata))
 
     def _repr_png_(self) -> bytes:
-        return self.comparison_png()
+        return png(self.comparison())
 
-    def comparison_png(self) -> bytes:
+    def comparison(self) -> np.ndarray:
         """The target and the picture, side by side."""
-        return png(grid([to_array(self.target), to_array(self.picture)], 2), self.metadata)
+        return grid([to_array(self.target), to_array(self.picture)], 2)
 
 
-def project(
-    model: Model,
-    picture: Location | Image.Image,
-    *,
-    steps: int = 400,
-    class_name: str | None = None,
-    guide: Location | Tensor | None = None,
-    backbone: Location | None = None,
-    progress: Progress | None = None,
-) -> Projection:
-    """`progress` is called after every step. An exception from it cancels the search."""
-    if not isinstance(steps, int) or steps < 1:
-        raise UsageError(f"{setting('steps')} must be a whole number of 1 or more, not {steps!r}.")
-    path, target = _read_target(picture, model)
-    class_index, guide = model.class_index(class_name), _guide_for(path, guide, model)
-    loss = PerceptualLoss(from_uint8(target, model.sampler.device), _backbone(backbone, model))
-    with console.progress_bar("Projecting", steps, " steps", leave=False) as bar:
+class Projector:
+    """Projects pictures on one model, and loads the backbone and the maps only once."""
 
-        def report(step: int, total: int, best: np.ndarray) -> None:
-            bar.update(step - bar.n)
-            if progress:
-                progress(step, total, best)
+    def __init__(
+        self,
+        model: Model,
+        *,
+        steps: int = 400,
+        class_name: str | None = None,
+        guide: Location | Tensor | None = None,
+        backbone: Location | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """`progress` is called after every step. An exception from it cancels the search."""
+        if not isinstance(steps, int) or steps < 1:
+            raise UsageError(
+                f"{setting('steps')} must be a whole number of 1 or more, not {steps!r}."
+            )
+        self._model, self._steps, self._progress = model, steps, progress
+        self._class_index, self._backbone_name = model.class_index(class_name), backbone
+        self._maps = model.guide_maps(os.fspath(guide) if isinstance(guide, os.PathLike) else guide)
 
-        latent = search(model.sampler, loss, steps, class_index, guide, report)
-    (generated,) = model.synthesize([latent])
-    match = psnr(target, generated)
-    metadata = {**model.metadata, "picture": as_text(path.name), "psnr": f"{match:.2f}"}
-    named = NamedLatent(output_names([path.name])[0], latent)
-    return Projection(named, to_image(target), to_image(generated), match, metadata)
+    def picture(self, picture: Location | Image.Image) -> Projection:
+        path, target = _read_target(picture, self._model)
+        (guide,) = self._guides([path.absolute().as_posix()])
+        metadata = {**self._model.metadata, "picture": as_text(path.name)}
+        return self._search(output_names([path.name])[0], target, guide, metadata)
+
+    def folder(self, location: Location, out: Path | None = None) -> Iterator[Projection]:
+        """With `out`, each is written there as it is found, and those already there are skipped."""
+        pictures = list_pictures(os.fspath(location), self._model.preprocessing, "picture")
+        if out and out.resolve().is_relative_to(Path(location).resolve()):
+            raise UsageError(
+                f"The results would join the pictures. Choose another {setting('out')}."
+            )
+        waiting = []
+        for picture, guide in zip(pictures, self._guides([p.path for p in pictures]), strict=True):
+            asked = [picture.digest, guide and guide.digest, self._steps, self._class_index]
+            metadata = {
+                **self._model.metadata,
+                "picture": as_text(picture.path),
+                "search": str(asked),
+            }
+            path = out and out / f"{picture.name}.safetensors"
+            stored = stored_metadata(path) if path else {}
+            if any(stored.get(key) != metadata[key] for key in ("weights", "search")):
+                refuse_existing(*[path] if path else [])
+                waiting.append((picture, guide, metadata, path))
+        if done := len(pictures) - len(waiting):
+            console.info(f"Skipping {console.pluralize(done, 'picture')} that {out} has already.")
+        for picture, guide, metadata, path in waiting:
+            projection = self._search(picture.name, picture.pixels(), guide, metadata)
+            if path:
+                write_projection(projection, path)
+            yield projection
+
+    def _search(
+        self, name: str, target: np.ndarray, guide: GuideMap | None, metadata: Metadata
+    ) -> Projection:
+        model, device = self._model, self._model.sampler.device
+        loss = PerceptualLoss(from_uint8(target, device), self._backbone)
+        with console.progress_bar("Projecting", self._steps, " steps", leave=False) as bar:
+
+            def report(step: int, total: int, best: np.ndarray) -> None:
+                bar.update(step - bar.n)
+                if self._progress:
+                    self._progress(step, total, best)
+
+            tensor = guide.tensor().to(device) if guide else None
+            latent = search(model.sampler, loss, self._steps, self._class_index, tensor, report)
+        (generated,) = model.synthesize([latent])
+        match = psnr(target, generated)
+        metadata = {**metadata, "psnr": f"{match:.2f}"}
+        return Projection(
+            NamedLatent(name, latent), to_image(target), to_image(generated), match, metadata
+        )
+
+    def _guides(self, paths: list[str]) -> list[GuideMap | None]:
+        """One map serves all the pictures. Of several, each takes the one of its name."""
+        if len(self._maps) < 2:
+            return [next(iter(self._maps), None)] * len(paths)
+        indices = pair(paths, [each.path for each in self._maps])
+        if UNPAIRED in indices:
+            raise UsageError(
+                f"No single map in {setting('attn_data')} has the name of "
+                f"{paths[indices.index(UNPAIRED)]}. Add one, or give one map's file."
+            )
+        return [self._maps[index] for index in indices]
+
+    @cached_property
+    def _backbone(self) -> Backbone | None:
+        return _load_backbone(self._backbone_name, self._model)
+
+
+def project(model: Model, picture: Location | Image.Image, **options: Any) -> Projection:
+    return Projector(model, **options).picture(picture)
+
+
+def comparison_path(latent: Path) -> Path:
+    return latent.with_name(f"{latent.stem}_compared.png")
+
+
+def write_projection(projection: Projection, path: Path) -> None:
+    """The latent comes last, so that a picture which has one is done."""
+    write_picture(comparison_path(path), projection.comparison(), projection.metadata)
+    projection.save(path)
 
 
 def _read_target(picture: Location | Image.Image, model: Model) -> tuple[Path, np.ndarray]:
@@ -95,18 +182,7 @@ def _read_target(picture: Location | Image.Image, model: Model) -> tuple[Path, n
         return path, read_picture(path, model.preprocessing)
 
 
-def _guide_for(picture: Path, guide: Location | Tensor | None, model: Model) -> Tensor | None:
-    maps, index = model.guide_maps(os.fspath(guide) if isinstance(guide, os.PathLike) else guide), 0
-    if len(maps) > 1:
-        (index,) = pair([picture.absolute().as_posix()], [each.path for each in maps])
-    if index == UNPAIRED:
-        raise UsageError(
-            f"No single map in {guide} has the name of {picture}. Give that map's file."
-        )
-    return maps[index].tensor().to(model.sampler.device) if maps else None
-
-
-def _backbone(name: Location | None, model: Model) -> Backbone | None:
+def _load_backbone(name: Location | None, model: Model) -> Backbone | None:
     if name is None:
         # A run that was trained from a weights file is likely to be on an offline machine.
         own = str(model.header.settings.get("backbone"))

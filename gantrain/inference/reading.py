@@ -21,11 +21,18 @@ from gantrain.runtime import console
 _MAX_WARNINGS = 5
 
 
-class GuideMap(NamedTuple):
+class Listed(NamedTuple):
     name: str  # safe to write under, and unique
     path: str  # within its folder or archive
     digest: str
-    tensor: Callable[[], Tensor]  # [1, height, width]. It is read on demand: there may be many.
+    pixels: Callable[[], np.ndarray]  # read on demand, as there may be very many
+
+
+class GuideMap(NamedTuple):
+    name: str
+    path: str
+    digest: str
+    tensor: Callable[[], Tensor]  # [1, height, width]
 
     @classmethod
     def of(cls, tensor: Tensor) -> "GuideMap":
@@ -46,14 +53,21 @@ def read_picture(path: Path, preprocessing: Preprocessing) -> np.ndarray:
 
 
 def guide_maps(location: str, preprocessing: Preprocessing) -> list[GuideMap]:
-    """The maps in a folder, an archive or a file, sorted by name."""
-    source = open_source(location, setting("attn_data"))
-    preprocessing, maps = preprocessing.of_guides(), {}
+    def tensor(found: Listed) -> Tensor:
+        return from_uint8(found.pixels())
+
+    maps = list_pictures(location, preprocessing.of_guides(), "attn_data")
+    return [GuideMap(each.name, each.path, each.digest, partial(tensor, each)) for each in maps]
+
+
+def list_pictures(location: str, preprocessing: Preprocessing, given_as: str) -> list[Listed]:
+    """Those in a folder, an archive or a file that can be read, sorted by name."""
+    source, found = open_source(location, setting(given_as)), {}
     skipped: list[str] = []
     entries = source.listing(skipped)
-    for entry in console.progress_bar("Reading", None, " maps", iterable=entries, delay=1):
+    for entry in console.progress_bar("Reading", None, " pictures", iterable=entries, delay=1):
         try:
-            maps[entry.name] = entry, _digest(read.read_picture(source, entry, preprocessing))
+            found[entry.name] = entry, _digest(read.read_picture(source, entry, preprocessing))
         except Unusable as reason:
             if str(reason) != NOT_A_PICTURE:
                 skipped.append(f"{source.describe(entry.name)}: {reason}.")
@@ -61,17 +75,15 @@ def guide_maps(location: str, preprocessing: Preprocessing) -> list[GuideMap]:
         console.warn(f"Skipping {line}")
     if len(skipped) > _MAX_WARNINGS:
         console.warn(f"Skipping {len(skipped) - _MAX_WARNINGS:,} more that cannot be read.")
-    if not maps:
-        raise UsageError(
-            f"{setting('attn_data')}: {location} has no picture that can be read. Give grey maps."
-        )
+    if not found:
+        raise UsageError(f"{setting(given_as)}: {location} has no picture that can be read.")
 
     @lru_cache(1)  # Many seeds in a row share a map.
-    def tensor(name: str) -> Tensor:
+    def pixels(path: str) -> np.ndarray:
         try:
-            return from_uint8(read.read_picture(source, maps[name][0], preprocessing))
+            return read.read_picture(source, found[path][0], preprocessing)
         except Unusable as reason:
-            raise UsageError(f"Cannot use {source.describe(name)}: {reason}.") from None
+            raise UsageError(f"Cannot use {source.describe(path)}: {reason}.") from None
 
-    names = zip(sorted(maps), output_names(sorted(maps)), strict=True)
-    return [GuideMap(safe, name, maps[name][1], partial(tensor, name)) for name, safe in names]
+    names = zip(output_names(sorted(found)), sorted(found), strict=True)
+    return [Listed(name, path, found[path][1], partial(pixels, path)) for name, path in names]

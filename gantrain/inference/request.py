@@ -107,7 +107,7 @@ class PictureRequest(Flags):
 
     seeds: tuple[Seeds, ...] = flag((), _seeds_or_latents, "Which pictures: 1,5,10-20.")
     latents: tuple[str, ...] = flag(
-        (), data_sources, "Files from `gantrain project`, or NVIDIA's projected .npz: a,b."
+        (), data_sources, "Files from `gantrain project`, .npy or .npz of z or w, or folders: a,b."
     )
     class_: str | None = flag(None, help="The seeds' class. Default: each in turn.")
     attn_data: Any = flag(None, _path_or_tensor, "Guide maps: a folder, archive or picture.")

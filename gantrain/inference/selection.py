@@ -41,11 +41,13 @@ class Selection(Sequence[Picture]):
         self.model, self.request = model, request
         self.maps = model.guide_maps(request.attn_data)
         self.maps_take_turns = False  # one map for each seed, in place of every map for every seed
-        self.sources = _Chain(read_latents([*request.latents, *request.seeds], model))
+        self.sources = _Chain(
+            read_latents([*request.latents, *request.seeds], model, request.class_)
+        )
         self.mix_seeds = _Chain(request.mix_seeds)
         self.around: Source | None = None
         if request.around is not None:
-            (found,) = read_latents([request.around], model)
+            (found,) = read_latents([request.around], model, request.class_)
             if len(found) > 1 or self.latents:
                 raise UsageError(
                     f"{setting('around')} varies one picture. Give it one seed or latent, and "

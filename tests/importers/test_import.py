@@ -97,7 +97,7 @@ def test_without_its_config_file_lr_mlp_is_asked_for_and_the_file_must_match(gan
     assert not Path("checkpoints").exists()
     gantrain("import", "model_1.pt", "--lr-mlp", 0.3)
     assert saved().header.architecture["generator"]["mapping_rate"] == 0.3
-    said = gantrain("import", PEER_FILE, "--lr-mlp", 0.3, "--name", "b", status=2)
+    said = gantrain("import", PEER_FILE, "--lr-mlp", 0.2, "--name", "b", status=2)
     assert "was trained with --lr-mlp" in said.err
     for config, cause in (
         ('{"image_size": 64}', "has image_size 32"),

@@ -5,11 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
 
 from gantrain import UsageError, load_generator
-from tests.inference.stubs import model_of, select
+from gantrain.inference import latent_file
+from gantrain.networks.stylegan2.generator import StyleGenerator
+from tests.inference.stubs import model_around, model_of, select, stub_model
 from tests.models import both_recipes, gap, pixels, tiles
-from tests.support import draw_picture, files_under
+from tests.support import draw_picture, draw_pictures, files_under
 
 
 @pytest.fixture
@@ -90,10 +93,103 @@ def test_nvidias_npz_gives_a_picture_for_each_latent_and_is_never_unpickled(gant
         ({"w": styles[:, :3]}, "has the shape [2, 3, "),
         ({"w": styles * np.nan}, "is corrupt"),
         ({"w": styles.astype(object)}, "is corrupt"),
-        ({"z": styles}, "is not a latent"),
+        ({"z": styles}, "has the shape"),
+        ({"styles": styles}, "is not a latent"),
     ):
         np.savez("bad.npz", **arrays)
         assert cause in gantrain("generate", *source, "--latents", "bad.npz", status=2).err
+
+
+@pytest.mark.parametrize("kind", ["fast", "stylegan2"])
+def test_an_npy_of_z_is_like_seeds_and_one_of_w_has_its_class_in_it(model, kind):
+    path = model(kind, "conditional", "guided")
+    generator, loaded = load_generator(path), model_of(path)
+    np.save("z.npy", generator.latents(range(3)).double())
+    for options in ({}, {"class_name": "roses", "truncation": 0.5}):
+        assert (
+            gap(generator.pictures("z.npy", **options), generator.pictures(range(3), **options))
+            <= 1
+        )
+    w = np.stack([loaded.latent(each).styles for each in select(loaded, range(3))])
+    for array, count in ((w, 3), (w[:, :1], 3), (w[:, 0], 3), (w[0], 1), (w[0, 0], 1)):
+        np.save("w.npy", array)
+        np.savez("w.npz", w=array)
+        # So narrow a mapping network cannot tell rows of w from z.
+        file = "w.npz" if kind == "stylegan2" and array.ndim < 3 else "w.npy"
+        assert gap(generator.pictures(file), generator.pictures(range(count))) <= 1
+
+
+def test_rows_as_wide_as_z_and_w_are_told_apart_by_the_mean_w_or_else_asked_about():
+    torch.manual_seed(0)
+    widths = {"latent_dim": 256, "style_dim": 256, "widths": [4] * 3, "channels": 3}
+    network = StyleGenerator(**widths, mapping_layers=2, mapping_rate=0.01, clamp=None)
+    loaded = model_around(network)
+    z = loaded.sampler.latents(range(2))
+    w = loaded.generator.styles(z)[:, 0]
+    for rows in (z, w):
+        np.save("rows.npy", rows)
+        assert (
+            gap(list(select(loaded, "rows.npy").pictures()), list(select(loaded, "0-1").pictures()))
+            <= 1
+        )
+    np.save("rows.npy", -w)
+    with pytest.raises(UsageError, match="could hold z or w"):
+        select(loaded, "rows.npy")
+    np.savez("rows.npz", z=w)
+    assert (
+        gap(list(select(loaded, "rows.npz").pictures()), list(select(loaded, "0-1").pictures())) > 1
+    )
+
+
+def test_a_latent_file_past_a_limit_is_refused_unread(monkeypatch):
+    loaded = stub_model()
+    with Path("large.safetensors").open("wb") as file:
+        file.truncate(latent_file.MAX_BYTES + 1)
+    with pytest.raises(UsageError, match="may hold 256"):
+        select(loaded, "large.safetensors")
+    monkeypatch.setattr(latent_file, "MAX_BYTES", 2000)
+    monkeypatch.setattr(latent_file, "MAX_LATENTS", 2)
+    np.savez_compressed("packed.npz", z=np.zeros((1000, 8)))
+    np.save("many.npy", np.ones((3, 8)))
+    Path("cut.npy").write_bytes(Path("many.npy").read_bytes()[:-1])
+    for name, cause in (
+        ("packed.npz", "holds 64 kB"),
+        ("many.npy", "limit is 2"),
+        ("cut.npy", "corrupt"),
+    ):
+        with pytest.raises(UsageError, match=cause):
+            select(loaded, name)
+
+
+def test_a_folder_is_projected_once_with_its_own_maps_and_gives_its_pictures_back(gantrain, model):
+    path = model("fast", "conditional", "guided")
+    for folder, mode in (("photos", "RGB"), ("maps", "L")):
+        draw_pictures(Path(folder, "a"), [1], mode=mode)
+        draw_pictures(Path(folder, "b"), [2], mode=mode)
+    Path("photos/notes.txt").write_text("no picture")
+    words = "project", "photos", "--load-from", path, "--steps", 1, "--backbone", "none"
+    words += "--attn-data", "maps", "--out"
+    gantrain(*words, "found")
+    Path("found/b/2.safetensors").unlink()  # as if it was stopped
+    said = gantrain(*words, "found").out
+    assert "Skipping 1 picture" in said and "b/2 matches" in said and "a/1 matches" not in said
+    assert "another --out" in gantrain(*words, "found", "--steps", 2, status=2).err
+    assert "join the pictures" in gantrain(*words, "photos/found", status=2).err
+
+    gantrain("generate", "--load-from", path, "--latents", "found", "--out", "again")
+    generator = load_generator(path)
+    found = generator.project_folder("photos", steps=1, backbone="none", guide="maps")
+    assert list(found) == ["a/1", "b/2"]
+    for name in found:
+        alone = generator.project(
+            f"photos/{name}.png", steps=1, backbone="none", guide=f"maps/{name}.png"
+        )
+        shown = (
+            pixels(f"again/{name}.png"),
+            tiles(f"found/{name}_compared.png")[0, 1],
+            found[name].picture,
+        )
+        assert gap(shown, [alone.picture] * 3) <= 1
 
 
 def test_a_second_projection_takes_another_name(project, model):

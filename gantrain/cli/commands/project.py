@@ -1,4 +1,4 @@
-"""`gantrain project PICTURE`."""
+"""`gantrain project PICTURE`, or a folder of them."""
 
 import itertools
 import os
@@ -21,11 +21,13 @@ POSITIONAL = ("picture",)
 
 @dataclass(frozen=True, kw_only=True)
 class Options(OutputOptions):
-    picture: str | None = flag(None, flags.path, "The picture to project.")
+    picture: str | None = flag(None, flags.path, "The picture to project, or a folder of them.")
     out: str | None = flag(None, flags.path, "A .safetensors file or a folder, for the latent.")
     steps: Annotated[int, Field(ge=1, le=100_000)] = flag(400, help="The length of the search.")
     class_: str | None = flag(None, help="Search in this class. Default: in all.")
-    attn_data: str | None = flag(None, flags.path, "The picture's guide map.")
+    attn_data: str | None = flag(
+        None, flags.path, "The picture's guide map, or a folder of maps by name."
+    )
     backbone: str | None = flag(
         None, flags.path, "Compares the pictures: a timm name, a weights file or none."
     )
@@ -35,41 +37,47 @@ class Options(OutputOptions):
 def run(options: Options) -> None:
     if not options.picture:
         raise UsageError("Say which picture to project, as in: gantrain project photo.jpg")
-    if not Path(options.picture).is_file():
-        raise UsageError(f"{options.picture} is not a file. Give the path of one picture.")
-    loaded, samples = options.load(), RunFolder(options).samples
-    latent_path, picture_path = _outputs(options.out, samples, Path(options.picture).stem)
+    source = Path(options.picture)
+    if not (source.is_file() or source.is_dir()):
+        raise UsageError(f"{source} is not a file or a folder. Give the path of a picture.")
+    loaded = options.load()
 
     from gantrain.inference.model import Model
-    from gantrain.inference.outputs import write_new
-    from gantrain.inference.project import project
+    from gantrain.inference.project import Projector, comparison_path, write_projection
 
-    projection = project(
+    out = _out(options, source)
+    projector = Projector(
         Model(loaded, options.device, recipe=options.recipe),
-        options.picture,
         steps=options.steps,
         class_name=options.class_,
         guide=options.attn_data,
         backbone=options.backbone,
     )
-    projection.save(latent_path)
-    write_new(picture_path, projection.comparison_png())
-    console.info(f"The latent is {latent_path}")
-    console.info(f"It matches at {projection.psnr:.1f} dB. The two side by side: {picture_path}")
+    if source.is_dir():
+        for projection in projector.folder(source, out):
+            console.info(f"{projection.latent.name} matches at {projection.psnr:.1f} dB.")
+        console.info(f"The latents, and each picture beside its match, are in {out}")
+        return
+    write_projection(projection := projector.picture(source), out)
+    console.info(f"The latent is {out}")
+    console.info(
+        f"It matches at {projection.psnr:.1f} dB. The two side by side: {comparison_path(out)}"
+    )
 
 
-def _outputs(out: str | None, samples: Path, stem: str) -> tuple[Path, Path]:
+def _out(options: Options, source: Path) -> Path:
+    """The latent's file, or for a folder of pictures, the latents' folder."""
     from gantrain.inference.outputs import refuse_existing
+    from gantrain.inference.project import comparison_path
 
-    def pair(latent: Path) -> tuple[Path, Path]:
-        return latent, latent.with_name(f"{latent.stem}_compared.png")
-
-    folder = Path(out or samples)
-    if out and folder.suffix.lower() == ".safetensors":
-        refuse_existing(*pair(folder))
-        return pair(folder)
+    out, folder = options.out, Path(options.out or RunFolder(options).samples)
+    if out and source.is_file() and folder.suffix.lower() == ".safetensors":
+        refuse_existing(folder, comparison_path(folder))
+        return folder
     if out and not folder.is_dir() and (folder.suffix[1:].isalpha() or os.path.lexists(folder)):
-        raise UsageError("--out must be a folder, or end in .safetensors.")
+        raise UsageError("--out must be a folder, or for one picture end in .safetensors.")
+    if source.is_dir():
+        return options.out_or(f"projected_{source.resolve().name}")
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    pairs = (pair(folder / f"projected_{stem}{ending}.safetensors") for ending in endings)
-    return next(paths for paths in pairs if not any(map(os.path.lexists, paths)))
+    paths = (folder / f"projected_{source.stem}{ending}.safetensors" for ending in endings)
+    return next(x for x in paths if not any(map(os.path.lexists, (x, comparison_path(x)))))
