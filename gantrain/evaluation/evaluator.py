@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gantrain.config.schedule import ScheduleSettings
 from gantrain.data.catalog import Catalog
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.evaluation.datasets import data_settings, open_pictures
 from gantrain.evaluation.distances import COPY_RATIO, Neighbours, knn_radii, nearest_reals
 from gantrain.evaluation.extractors import Extractor
@@ -22,7 +22,9 @@ from gantrain.evaluation.real_features import RealFeatures, clear_features
 from gantrain.evaluation.results import Evaluation
 from gantrain.evaluation.variety import VARIETY_PICTURES, variety
 from gantrain.inference.sampler import Sampler
+from gantrain.recipes.registry import RecipeChoice
 from gantrain.runs.checkpoint import Header
+from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runtime import devices
 
 
@@ -63,8 +65,8 @@ class Evaluator:
         extractor.check_independent_of(self._backbone)
         if self._protocol and not extractor.is_standard_inception:
             raise UsageError(
-                f"--protocol {self._protocol} needs the standard Inception, and {self._extractor} "
-                "holds other weights. Drop --extractor."
+                f"{setting('protocol', self._protocol)} needs the standard Inception, and "
+                f"{self._extractor} holds other weights. Drop {setting('extractor')}."
             )
         return RealFeatures(self.catalog, extractor, self._cache_dir, self._protocol or "")
 
@@ -137,6 +139,18 @@ class Evaluator:
         return counts if len(set(counts)) > 1 else None
 
 
+def load_sampler(
+    loaded: LoadedCheckpoint, device: torch.device, recipe: RecipeChoice | None
+) -> Sampler:
+    sampler = Sampler.load(loaded.checkpoint, device, recipe)
+    if not sampler.has_training_maps:
+        raise UsageError(
+            f"{loaded.path} is an export, which holds none of the guide maps that it needs here. "
+            "Load the run's checkpoint."
+        )
+    return sampler
+
+
 def stored_extractor(stored: Mapping[str, Any]) -> str:
     """A run's extractor. `none` only turns scores off while it trains."""
     choice = stored.get("extractor", "none")
@@ -155,7 +169,7 @@ def open_evaluator(
     """For a checkpoint's own data and extractor. `overrides` replace its data settings."""
     settings = data_settings(header.settings, overrides)
     if not settings.data:
-        raise UsageError("The checkpoint names no real pictures. Give some as --data.")
+        raise UsageError(f"The checkpoint names no real pictures. Give some as {setting('data')}.")
     with open_pictures(settings) as catalog:
         yield Evaluator(
             catalog,

@@ -11,7 +11,7 @@ import safetensors
 import torch
 from torch import Tensor
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, command, setting
 from gantrain.evaluation import dinov2, inception
 from gantrain.evaluation.picture_sets import to_rgb
 from gantrain.networks.backbone import pretrained
@@ -19,27 +19,33 @@ from gantrain.runtime import console, downloads
 from gantrain.runtime.seeding import seeded
 
 _DINOV2 = "facebook/dinov2-small", "the scoring network dinov2-small"
-_CURES = (
-    "  on another machine, run `gantrain fetch --extractor {} --extractor-out FILE`, "
-    "copy FILE here, and pass --extractor FILE."
-)
 
 
 def check_available(choice: str) -> None:
-    """Raise unless the weights are cached or can be downloaded."""
+    """Raise if the weights are neither here nor within reach. Nothing is downloaded."""
     if choice == "dinov2":
-        downloads.cached_or_reachable(*_DINOV2, _CURES.format(choice))
+        downloads.cached_or_reachable(*_DINOV2, _cures(choice))
     elif choice == "inception":
-        inception.locate(_CURES.format(choice))
+        inception.locate(_cures(choice))
     elif not Path(choice).is_file():
-        raise UsageError(f"--extractor {choice} is not dinov2, inception or an existing file.")
+        raise UsageError(
+            f"{setting('extractor', choice)} is not dinov2, inception or an existing file."
+        )
+
+
+def _cures(choice: str) -> str:
+    fetch = command("fetch", extractor=choice, extractor_out="FILE")
+    return (
+        f"  on another machine, run `{fetch}`, copy FILE here, and pass "
+        f"{setting('extractor', 'FILE')}."
+    )
 
 
 def weights_file(choice: str) -> Path:
     if choice == "dinov2":
-        return downloads.from_hub(*_DINOV2, _CURES.format(choice))
+        return downloads.from_hub(*_DINOV2, _cures(choice))
     if choice == "inception":
-        return inception.standard_weights(_CURES.format(choice))
+        return inception.standard_weights(_cures(choice))
     check_available(choice)
     return Path(choice)
 
@@ -89,19 +95,19 @@ class Extractor:
         if own in model.lower():
             raise UsageError(
                 f"The discriminator trains on {model}, so scores from {own} would overrate this "
-                f"run. Pass --extractor {other}."
+                f"run. Pass {setting('extractor', other)}."
             )
 
 
 def _load_network(path: Path, longest_side: int) -> dinov2.Dinov2 | inception.Inception:
-    weights, _ = pretrained.read_weights(path, "--extractor")
+    weights, _ = pretrained.read_weights(path, setting("extractor"))
     with suppress(AssertionError, KeyError, RuntimeError, ValueError, ZeroDivisionError):
         if dinov2.IDENTIFYING_KEY in weights:
             return dinov2.Dinov2(weights, longest_side)
         if inception.IDENTIFYING_KEY in weights:
             return inception.Inception(weights)
     raise UsageError(
-        f"--extractor: {path} holds neither a DINOv2 in Hugging Face's format, nor the Inception "
-        "of FID (which is not torchvision's).\n"
-        "`gantrain fetch --extractor-out FILE` writes a valid file."
+        f"{setting('extractor')}: {path} holds neither a DINOv2 in Hugging Face's format, nor the "
+        "Inception of FID (which is not torchvision's).\n"
+        f"`{command('fetch', extractor_out='FILE')}` writes a valid file."
     )

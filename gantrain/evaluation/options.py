@@ -2,16 +2,18 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat
 
 from gantrain.config import flags
 from gantrain.config.data import DataSettings, Size, data_sources
-from gantrain.config.flags import Overrides, choice, flag, flag_name, integer, switch
+from gantrain.config.flags import flag
 from gantrain.config.location import checkpoint_choice
 from gantrain.config.machine import device_choice
 from gantrain.config.method import recipe_choice
 from gantrain.data.sources import open_source
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.evaluation.run_list import RunList
 from gantrain.runs.folder import RunFolder
 
@@ -19,6 +21,7 @@ DEFAULT_SAMPLES = 1000
 PROTOCOL_SAMPLES = 50_000
 MAX_DEFAULT_REALS = 5000
 
+_Count = Annotated[int, Field(ge=2)]
 _CONFLICTS = {
     "fake": ("all", "load_from", "name", "recipe"),
     "all": ("load_from", "nearest"),
@@ -30,7 +33,8 @@ def any_size(value: Any) -> int | str:
     """Unlike a model, a folder of pictures may be scored at sides down to 8."""
     parts = value if isinstance(value, tuple | list) else str(value).lower().split("x")
     try:
-        width, height = map(integer(8, 2048), [*parts, *parts] if len(parts) == 1 else parts)
+        sides = [flags.validate(Annotated[int, Field(ge=8, le=2048)], part) for part in parts]
+        width, height = sides * 2 if len(sides) == 1 else sides
     except ValueError:
         raise ValueError("a side from 8 to 2048, or WIDTHxHEIGHT such as 160x90") from None
     return Size(width, height).stored
@@ -41,63 +45,70 @@ class ScoreOptions(RunList):
     load_from: int | str | None = flag(
         None, checkpoint_choice, "A checkpoint's number or path, or best. Default: the newest."
     )
-    all: bool = flag(False, switch, "Score every checkpoint of the run.")
+    all: bool = flag(False, help="Score every checkpoint of the run.")
     recipe: str | type | None = flag(
         None, recipe_choice, "module:Class, for a run whose recipe is not installed."
     )
     data: tuple[str, ...] = flag((), data_sources, "The real pictures. Default: the run's.")
-    fake: tuple[str, ...] = flag((), data_sources, "Score these pictures, with no run.")
-    protocol: str | None = flag(
-        None, choice("fid50k"), "fid50k: FID as papers report it, on 50,000 samples."
+    fake: tuple[str, ...] = flag(
+        (), data_sources, "Score these pictures, with no run.", needs="data"
     )
-    num_images: int | None = flag(
-        None, integer(2), "How many samples. Default: 1000, or all of --fake."
+    protocol: Literal["fid50k"] | None = flag(
+        None, help="fid50k: FID as papers report it (NVIDIA's fid50k_full)."
     )
-    num_reals: int | None = flag(
-        None, integer(2), "How many reals. Default: 5 per sample, up to 5,000; or one each."
+    num_images: _Count | None = flag(
+        None, help="How many samples. Default: 1000, or all of --fake."
+    )
+    num_reals: _Count | None = flag(
+        None, help="How many reals. Default: 5 per sample, up to 5,000; or one each."
     )
     extractor: str | None = flag(
         None, flags.path, "dinov2, inception or a weights file. Default: the run's, or dinov2."
     )
     image_size: int | str | None = flag(
-        None, any_size, "With --fake: resize both to this, such as 64 or 160x90. Default: theirs."
+        None,
+        any_size,
+        "With --fake: resize both to this, such as 64 or 160x90. Default: theirs.",
+        needs="fake",
     )
     nearest: str | None = flag(
         None, flags.path, "A new .png file, for samples above their nearest real pictures."
     )
     out: str | None = flag(None, flags.path, "A new .json or .csv file, for the scores.")
     device: str = flag("auto", device_choice, "cpu, mps, cuda or cuda:1.")
-    num_workers: int | None = flag(None, integer(0, 1024), "Processes that decode pictures.")
+    num_workers: Annotated[int, Field(ge=0, le=1024)] | None = flag(
+        None, help="Processes that decode pictures."
+    )
     cache_dir: str | None = flag(None, flags.path, "Holds decoded pictures and real features.")
-    cache_gb: float = flag(DataSettings.cache_gb, flags.not_negative, "Disk for decoded pictures.")
-    clear_fid_cache: bool = flag(False, switch, "Recompute the cached real features.")
+    cache_gb: NonNegativeFloat = flag(DataSettings.cache_gb, help="Disk for decoded pictures.")
+    clear_fid_cache: bool = flag(False, help="Recompute the cached real features.")
 
     @property
     def data_overrides(self) -> dict[str, Any]:
         names = ("data", "num_workers", "cache_dir", "cache_gb")
         return {name: value for name in names if (value := getattr(self, name)) not in (None, ())}
 
-    def check(self, overrides: Overrides) -> None:
+    def __post_init__(self) -> None:
         """Refuse what can be refused before torch is imported."""
-        if self.fake and not self.data:
-            raise UsageError("--fake needs real pictures to compare with. Give them as --data.")
-        if self.image_size and not self.fake:
-            raise UsageError("--image-size needs --fake: a run is scored at its own size. Drop it.")
-        given = {n for n, value in overrides.items() if value is not None and value is not False}
+        given = {name for name in self.given if getattr(self, name) is not False}
         for name, others in _CONFLICTS.items():
             if name in given and (other := min(given.intersection(others), default=None)):
                 raise UsageError(
-                    f"{flag_name(name)} and {flag_name(other)} don't go together. Drop one."
+                    f"{setting(name)} and {setting(other)} don't go together. Drop one."
                 )
         if self.extractor == "none":
-            raise UsageError("Scores need a network. Pass --extractor dinov2, inception or a file.")
+            raise UsageError(
+                f"Scores need a network. Set {setting('extractor')} to dinov2, inception or a file."
+            )
         if self.protocol and self.extractor == "dinov2":
-            raise UsageError(f"--protocol {self.protocol} uses Inception. Drop --extractor.")
+            raise UsageError(
+                f"{setting('protocol', self.protocol)} uses Inception. Drop {setting('extractor')}."
+            )
         if self.nearest and os.path.lexists(self.nearest):
-            raise UsageError(f"{self.nearest} exists. Choose another --nearest.")
+            raise UsageError(f"{self.nearest} exists. Choose another {setting('nearest')}.")
         for name in ("data", "fake"):
             for location in getattr(self, name):
-                open_source(location, flag_name(name))
+                open_source(location, setting(name))
         if not self.fake:
             self._check_runs()
 
@@ -105,7 +116,7 @@ class ScoreOptions(RunList):
         locations = self.locations()
         is_file = isinstance(self.load_from, str) and self.load_from != "best"
         if len(locations) > 1 and (self.nearest or is_file):
-            flag = "--nearest" if self.nearest else "A path as --load-from"
-            raise UsageError(f"{flag} is for one run, and --name gives several. Drop it.")
+            what = setting("nearest") if self.nearest else f"A path as {setting('load_from')}"
+            raise UsageError(f"{what} is for one run, and {setting('name')} gives several.")
         for location in () if is_file else locations:
             RunFolder(location).checkpoints.require_some()

@@ -12,15 +12,14 @@ from gantrain.config.data import DataSettings, Size
 from gantrain.config.location import RunLocation
 from gantrain.data.catalog import Catalog
 from gantrain.data.read import typical_size
-from gantrain.errors import GantrainError, UsageError
+from gantrain.errors import GantrainError, UsageError, setting
 from gantrain.evaluation import options as limits
 from gantrain.evaluation.datasets import data_settings, open_pictures
 from gantrain.evaluation.distances import MIN_PICTURES
-from gantrain.evaluation.evaluator import Evaluator, open_evaluator, stored_extractor
+from gantrain.evaluation.evaluator import Evaluator, load_sampler, open_evaluator, stored_extractor
 from gantrain.evaluation.options import ScoreOptions
 from gantrain.evaluation.picture_sets import pictures_of
 from gantrain.evaluation.results import Evaluation
-from gantrain.inference.sampler import GeneratorFactory, Sampler
 from gantrain.runs.checkpoint import Checkpoint, Header
 from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint
 from gantrain.runs.folder import RunFolder
@@ -45,14 +44,16 @@ def score_folder(options: ScoreOptions) -> Iterator[tuple[Evaluation, int | str]
     uncached = dataclasses.replace(settings, data=options.fake, cache_gb=0)
     with (
         _precision(options),
-        open_pictures(uncached, "--fake") as samples,
+        open_pictures(uncached, "fake") as samples,
         open_pictures(settings) as reals,
     ):
         total = len(samples)
         needed = limits.PROTOCOL_SAMPLES if options.protocol else MIN_PICTURES
         if total < needed:
             pictures = console.pluralize(total, "picture")
-            raise UsageError(f"--fake holds {pictures}, and this score needs at least {needed:,}.")
+            raise UsageError(
+                f"{setting('fake')} holds {pictures}, and this score needs at least {needed:,}."
+            )
         # Shuffled, because the catalog puts duplicates side by side.
         indices = np.random.RandomState(0).permutation(total)
         fakes = pictures_of(samples.picture, indices[: _sample_count(options, total)].tolist())
@@ -71,7 +72,7 @@ def score_folder(options: ScoreOptions) -> Iterator[tuple[Evaluation, int | str]
 
 def _common_size(options: ScoreOptions) -> int | str:
     """The samples' own size, reduced in proportion if the real pictures are smaller."""
-    size = typical_size(options.fake, "--fake") or Size.of(_MAX_USEFUL_SIDE)
+    size = typical_size(options.fake, setting("fake")) or Size.of(_MAX_USEFUL_SIDE)
     real = typical_size(options.data) or size
     scale = min(1, real.width / size.width, real.height / size.height)
     if not options.protocol:  # The published protocol leaves all resizing to Inception.
@@ -80,9 +81,7 @@ def _common_size(options: ScoreOptions) -> int | str:
 
 
 @contextmanager
-def score_checkpoints(
-    options: ScoreOptions, build: GeneratorFactory
-) -> Iterator[Iterator[ScoredCheckpoint]]:
+def score_checkpoints(options: ScoreOptions) -> Iterator[Iterator[ScoredCheckpoint]]:
     """Scores them one at a time, all against the same reals, and records each in its run."""
     headers = {
         location: RunFolder(location).checkpoints.load(options.load_from).checkpoint.header
@@ -103,7 +102,7 @@ def score_checkpoints(
         for header in headers.values():
             evaluator.reals.extractor.check_independent_of(header.settings.get("backbone", "none"))
         yield (
-            _score(options, evaluator, build, location, loaded)
+            _score(options, evaluator, location, loaded)
             for location in headers
             for loaded in _chosen(options, RunFolder(location).checkpoints)
         )
@@ -116,7 +115,9 @@ def _reference(options: ScoreOptions, headers: dict[RunLocation, Header]) -> Hea
         for location, header in headers.items()
     }
     if len({own.data for own in settings.values()} - {()}) > 1:
-        raise UsageError("These runs have different data. Give the reals for all as --data.")
+        raise UsageError(
+            f"These runs have different data. Give the reals for all as {setting('data')}."
+        )
     largest = max(settings, key=lambda at: (bool(settings[at].data), settings[at].size.area))
     if len(set(settings.values())) > 1:
         console.warn(
@@ -136,18 +137,17 @@ def _chosen(options: ScoreOptions, checkpoints: Checkpoints) -> Iterator[LoadedC
         try:
             yield checkpoints.load(str(checkpoints.path(number)))
         except UsageError as error:  # It is corrupt, or a run in progress has just pruned it.
-            console.warn(f"{error} Skipping it.")
+            console.warn(f"{error.message} Skipping it.")
 
 
 def _score(
     options: ScoreOptions,
     evaluator: Evaluator,
-    build: GeneratorFactory,
     location: RunLocation,
     loaded: LoadedCheckpoint,
 ) -> ScoredCheckpoint:
     header, count = loaded.checkpoint.header, _sample_count(options, limits.DEFAULT_SAMPLES)
-    sampler = Sampler.of(loaded.checkpoint, build, evaluator.reals.extractor.device)
+    sampler = load_sampler(loaded, evaluator.reals.extractor.device, options.recipe)
     sampler.generator.fresh_noise = bool(options.protocol)
     real_count = _real_count(options, evaluator, count)
     labels = _labels(evaluator.catalog, loaded.checkpoint) if sampler.generator.classes else None
@@ -157,7 +157,7 @@ def _score(
         try:
             evaluation.record(RunFolder(location), loaded.number, header.step)
         except GantrainError as error:  # The run may be read-only.
-            console.warn("The score is not saved. " + str(error).partition("\n")[0])
+            console.warn("The score is not saved. " + error.message.partition("\n")[0])
     return ScoredCheckpoint(location, loaded, evaluation)
 
 

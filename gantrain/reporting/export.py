@@ -29,7 +29,8 @@ class ReportOptions(RunList):
     )
 
 
-def export(runs: Sequence[RunSummary], options: ReportOptions) -> dict[str, Any]:
+def export(options: ReportOptions) -> dict[str, Any]:
+    runs = list(map(RunSummary, options.locations()))
     path = Path(options.out) if options.out else _default_path(runs, options.results_dir)
     comparison = RunComparison(runs)
     result = {

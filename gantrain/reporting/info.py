@@ -1,18 +1,29 @@
 """What `gantrain info` shows of a run."""
 
+from dataclasses import dataclass
 from typing import Any
 
+from gantrain.config.flags import flag
+from gantrain.config.location import RunLocation, checkpoint_choice
 from gantrain.errors import flag_name, format_value
-from gantrain.reporting.run_summary import SettingsFilter
-from gantrain.runs.checkpoints import Checkpoints
+from gantrain.reporting.run_summary import applicable_settings
+from gantrain.runs.folder import RunFolder
 from gantrain.runs.scores import Scoreboard
 from gantrain.runtime.console import format_duration, pluralize
 
 
-def run_info(
-    checkpoints: Checkpoints, choice: int | str | None, applicable: SettingsFilter
-) -> dict[str, Any]:
-    loaded = checkpoints.load(choice)
+@dataclass(frozen=True, kw_only=True)
+class InfoOptions(RunLocation):
+    load_from: int | str | None = flag(
+        None,
+        checkpoint_choice,
+        "A checkpoint's number or path, best, or hf://user/repo. Default: the newest.",
+    )
+
+
+def run_info(options: InfoOptions) -> dict[str, Any]:
+    checkpoints = RunFolder(options).checkpoints
+    loaded = checkpoints.load(options.load_from)
     header, links = loaded.checkpoint.header, checkpoints.lineage()
     steps = {number: link.step for number, link in links.items()}
     entries = checkpoints.scores.entries() if loaded.number is not None else []
@@ -34,7 +45,7 @@ def run_info(
         "seconds": header.seconds,
         "pictures": header.data_fingerprint.get("pictures", 0),
         "classes": header.classes,
-        "settings": applicable(header.settings),
+        "settings": applicable_settings(header.settings),
         "events": header.events,
         "best": board.best,
         "winner": board.winner,

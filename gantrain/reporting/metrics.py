@@ -10,10 +10,9 @@ from gantrain.errors import GantrainError
 from gantrain.evaluation.options import ScoreOptions
 from gantrain.evaluation.results import Evaluation
 from gantrain.evaluation.scoring import score_checkpoints, score_folder
-from gantrain.inference.sampler import GeneratorFactory
 from gantrain.reporting import advice, scorecard, tables
 from gantrain.reporting.report import write_report
-from gantrain.reporting.run_summary import RunSummary, SettingsFilter
+from gantrain.reporting.run_summary import RunSummary, applicable_settings
 from gantrain.runs.checkpoint import Header
 from gantrain.runtime import console
 
@@ -28,12 +27,11 @@ class _ScoredRun:
 
 
 def measure(
-    options: ScoreOptions,
-    build: GeneratorFactory,
-    applicable: SettingsFilter,
-    on_score: Callable[[Row], object],
+    options: ScoreOptions, on_score: Callable[[Row], object] = lambda row: None
 ) -> dict[str, Any]:
     """`on_score` gets each row as soon as it is known, as scoring many can take hours."""
+    if options.out:
+        tables.check_table_path(Path(options.out))
     if options.fake:
         with score_folder(options) as (evaluation, image_size):
             rows = [evaluation.score.as_dict() | {"image_size": image_size}]
@@ -42,7 +40,7 @@ def measure(
         result["warnings"] = [problem.as_dict() for problem in _sample_problems(rows[0], True)]
     else:
         runs: dict[RunLocation, _ScoredRun] = {}
-        with score_checkpoints(options, build) as scored:
+        with score_checkpoints(options) as scored:
             for location, loaded, evaluation in scored:
                 header = loaded.checkpoint.header
                 row = evaluation.score.as_dict() | {
@@ -57,7 +55,7 @@ def measure(
                 runs[location] = _ScoredRun(location, header, [*earlier, row])
             context = _context(options, evaluation)
         rows = [row for run in runs.values() for row in run.rows]
-        result = _result(options, list(runs.values()), applicable) | context
+        result = _result(options, list(runs.values())) | context
     if options.out:
         tables.write_table(Path(options.out), result, rows)
     return result
@@ -72,23 +70,24 @@ def _context(options: ScoreOptions, evaluation: Evaluation) -> Row:
     }
 
 
-def _result(options: ScoreOptions, runs: list[_ScoredRun], applicable: SettingsFilter) -> Row:
-    results = [_run_result(options, run, applicable) for run in runs]
+def _result(options: ScoreOptions, runs: list[_ScoredRun]) -> Row:
+    results = [_run_result(options, run) for run in runs]
     if len(runs) == 1:
         return results[0]
     best_rows = [
-        (applicable(run.header.settings), min(run.rows, key=lambda row: row["fd"])) for run in runs
+        (applicable_settings(run.header.settings), min(run.rows, key=lambda row: row["fd"]))
+        for run in runs
     ]
     return {"runs": results, "groups": tables.seed_groups(best_rows)}
 
 
-def _run_result(options: ScoreOptions, scored: _ScoredRun, applicable: SettingsFilter) -> Row:
+def _run_result(options: ScoreOptions, scored: _ScoredRun) -> Row:
     row = scored.rows[-1]
     own = _sample_problems(row, scored.header.images_seen >= advice.WARMUP_IMAGES)
     if row["checkpoint"] is None:  # a file from outside the run
         return row | {"warnings": [problem.as_dict() for problem in own]}
 
-    run = RunSummary(scored.location, applicable=applicable)
+    run = RunSummary(scored.location)
     problems = advice.find_problems(run)
     if options.all:
         result = {"name": run.name, "best": run.best, "checkpoints": scored.rows}
@@ -111,6 +110,6 @@ def _update_report(run: RunSummary) -> str | None:
     try:
         write_report([run], run.history.report_path)
     except GantrainError as error:
-        console.warn("The report is not up to date. " + str(error).partition("\n")[0])
+        console.warn("The report is not up to date. " + error.message.partition("\n")[0])
         return None
     return str(run.history.report_path)

@@ -1,22 +1,27 @@
 """A run's current branch as its folders describe it, read without torch."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gantrain.config.flags import flags_of
 from gantrain.config.location import RunLocation
 from gantrain.config.settings import Settings
 from gantrain.errors import as_flags, command, spell
+from gantrain.recipes.registry import RECIPES
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoint import DamagedCheckpoint, Header
 from gantrain.runs.folder import RunFolder
 from gantrain.runs.scores import Scoreboard, Series
 
-# From a checkpoint's stored settings to those that apply to its recipe.
-SettingsFilter = Callable[[dict[str, Any]], dict[str, Any]]
+
+def applicable_settings(stored: dict[str, Any]) -> dict[str, Any]:
+    """Without the other recipes' settings, which early checkpoints also stored."""
+    recipe = RECIPES.get(stored.get("recipe", ""))
+    declared = flags_of(recipe.Settings) if recipe else stored
+    return {name: value for name, value in stored.items() if name in declared}
 
 
 class RunSummary:
@@ -25,7 +30,6 @@ class RunSummary:
         location: RunLocation,
         events: list[dict[str, Any]] | None = None,
         *,
-        applicable: SettingsFilter = dict,
         is_training: bool | None = None,
     ) -> None:
         """A run in progress passes its `events`, as the newest are in no checkpoint yet."""
@@ -33,7 +37,7 @@ class RunSummary:
         self.name, self._location = location.name, location
         self.checkpoints, self.history = folder.checkpoints, folder.history
         self.header = self._newest_header()
-        self.settings = applicable(self.header.settings)
+        self.settings = applicable_settings(self.header.settings)
         self.events = self.header.events if events is None else events
         self.steps = {number: link.step for number, link in self.checkpoints.lineage().items()}
         self.branch = [number for number in self.checkpoints.branch() if number in self.steps]

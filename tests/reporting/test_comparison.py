@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 
 import gantrain as package
-from gantrain.api.operations import open_run
 from gantrain.config.location import RunLocation
 from gantrain.reporting import advice
+from gantrain.reporting.run_summary import RunSummary
 from tests.foreign import PEER_FILE
 from tests.models import TINY
 from tests.released.cases import HERE as RELEASED
@@ -132,7 +132,7 @@ def test_only_the_recipes_own_settings_are_listed_or_advised(name, own, foreign,
     assert own in text and foreign not in text
     assert foreign in json.loads(gantrain("info", "--name", name, "--json").out)["settings"]
 
-    run = open_run(RunLocation(name=name))
+    run = RunSummary(RunLocation(name=name))
     run.log = [{"images": 1e6, "discriminator_loss": 0.01, "real_sign": 1, "aug_prob": 0}]
     (problem,) = advice.find_problems(run)
     assert ("--r1-gamma" in problem.suggestion) == (own == "r1_gamma")

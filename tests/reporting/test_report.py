@@ -178,7 +178,8 @@ def test_pixel_art_is_shown_lossless_and_with_hard_edges(short_run):
     sprites = colours[np.random.default_rng(0).integers(0, 2, (64, 128))]
     large = Image.fromarray(sprites).resize((2560, 1280), Image.Resampling.NEAREST)
     large.save(REPORT.with_name("model_0.png"), compress_level=1)
-    run = RunSummary(RunLocation(), applicable=lambda stored: stored | {"pixel_art": True})
+    run = RunSummary(RunLocation())
+    run.settings["pixel_art"] = True
     write_report([run], REPORT)
 
     text = REPORT.read_text("utf-8")

@@ -6,8 +6,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
-from gantrain.api import operations
-from gantrain.config.flags import Overrides, flag, switch
+from gantrain.config.flags import flag
 from gantrain.evaluation.options import ScoreOptions
 from gantrain.reporting import scorecard
 from gantrain.runs.scores import Score
@@ -16,11 +15,12 @@ from gantrain.runtime import console
 
 @dataclass(frozen=True, kw_only=True)
 class Options(ScoreOptions):
-    json: bool = flag(False, switch, "Print JSON, for programs.")
+    json: bool = flag(False, help="Print JSON, for programs.")
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
+    from gantrain.reporting.metrics import measure
+
     is_comparison, scores = len(options.locations()) > 1, list[Score]()
 
     def print_row(row: dict[str, Any]) -> None:
@@ -34,7 +34,7 @@ def run(overrides: Overrides) -> None:
 
     # With --json, stdout holds nothing else.
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
-        result = operations.score({n: v for n, v in overrides.items() if n != "json"}, print_row)
+        result = measure(options, print_row)
         _print_notes(options, result, scores[0])
     if options.json:
         console.info(json.dumps(result, indent=2))

@@ -1,14 +1,13 @@
 """`gantrain report`."""
 
-from gantrain.api import operations
-from gantrain.config.flags import Overrides
 from gantrain.reporting.export import ReportOptions as Options
+from gantrain.reporting.export import export
 from gantrain.runs.scores import format_score
 from gantrain.runtime import console
 
 
-def run(overrides: Overrides) -> None:
-    result = operations.report(Options(**overrides))
+def run(options: Options) -> None:
+    result = export(options)
     for run in result["runs"]:
         prefix = f"{run['name']}: " if len(result["runs"]) > 1 else ""
         console.info(prefix + run["headline"])

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-from gantrain.errors import GantrainError, UsageError
+from gantrain.errors import GantrainError, UsageError, command, setting
 from gantrain.evaluation import extractors
 from gantrain.evaluation.evaluator import Evaluator
 from gantrain.inference.sampler import Sampler
@@ -48,7 +48,8 @@ class Scorer(Callback):
             backbone=getattr(settings, "backbone", "none"),
         )
         if settings.calculate_fid_every and not self._is_enabled:
-            console.warn("--calculate-fid-every gives no scores under --extractor none.")
+            off = setting("extractor", "none")
+            console.warn(f"{setting('calculate_fid_every')} gives no scores under {off}.")
         if settings.clear_fid_cache:
             self._evaluator.clear_cache()
         if self._is_required(run):
@@ -133,9 +134,9 @@ class Scorer(Callback):
         except (GantrainError, MemoryError, RuntimeError) as error:
             if not (isinstance(error, GantrainError) or is_out_of_memory(error)):
                 raise
-            reason = str(error) if isinstance(error, GantrainError) else "Memory ran out."
+            reason = error.message if isinstance(error, GantrainError) else "Memory ran out."
             if not isinstance(error, UsageError):
-                reason = reason.partition("\n")[0] + "\n`gantrain metrics` can score it later."
+                reason = reason.partition("\n")[0] + f"\n`{command('metrics')}` can score it later."
             if self._is_enabled:
                 so = ", so no score can stop it" * self._every_checkpoint
                 console.warn(f"This run goes on without scores{so}. {reason}")
