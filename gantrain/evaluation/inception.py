@@ -1,7 +1,6 @@
 """The Inception network that FID and KID are defined on, through torch-fidelity."""
 
 import io
-import urllib.request
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 
 from gantrain.errors import UsageError, install_command
 from gantrain.runtime import console
-from gantrain.runtime.downloads import fetching, with_short_timeout
+from gantrain.runtime.downloads import fetching, probe
 
 IDENTIFYING_KEY = "Mixed_7c.branch_pool.conv.weight"
 STANDARD_HASH = "6726825d"  # the start of the published file's SHA-256, as its name gives it
@@ -45,8 +44,7 @@ def locate(cures: str) -> Path | None:
     if (path := _cached_path()).is_file():
         return path
     with fetching(_DESCRIPTION, cures):
-        request = urllib.request.Request(_library().URL_INCEPTION_V3, method="HEAD")
-        with_short_timeout(lambda: urllib.request.urlopen(request).close())
+        probe(_library().URL_INCEPTION_V3)
     return None
 
 
@@ -57,7 +55,10 @@ def standard_weights(cures: str) -> Path:
         with fetching(_DESCRIPTION, cures):
             path.parent.mkdir(parents=True, exist_ok=True)
             torch.hub.download_url_to_file(
-                _library().URL_INCEPTION_V3, str(path), progress=console.is_interactive()
+                _library().URL_INCEPTION_V3,
+                str(path),
+                STANDARD_HASH,
+                progress=console.is_interactive(),
             )
     return path
 

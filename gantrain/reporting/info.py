@@ -6,9 +6,7 @@ from typing import Any
 from gantrain.config.flags import flag
 from gantrain.config.location import RunLocation, checkpoint_choice
 from gantrain.errors import flag_name, format_value
-from gantrain.reporting.run_summary import applicable_settings
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.scores import Scoreboard
 from gantrain.runtime.console import format_duration, pluralize
 
 
@@ -25,17 +23,15 @@ def run_info(options: InfoOptions) -> dict[str, Any]:
     checkpoints = RunFolder(options).checkpoints
     loaded = checkpoints.load(options.load_from)
     header, links = loaded.checkpoint.header, checkpoints.lineage()
-    steps = {number: link.step for number, link in links.items()}
-    entries = checkpoints.scores.entries() if loaded.number is not None else []
-    board = Scoreboard(entries, steps, checkpoints.branch(), checkpoints.numbers())
-    series = board.series
+    board = checkpoints.scoreboard()
+    series, is_own = board.series, loaded.number is not None
     listed = [
         {"number": number, **links[number]._asdict(), "path": str(checkpoints.path(number))}
         | ({"score": series[number].as_dict()} if number in series else {})
         for number in checkpoints.numbers()
         if number in links
     ]
-    if loaded.number is None:
+    if not is_own:
         listed = [{"number": None, "step": header.step, "parent": None, "path": str(loaded.path)}]
     return {
         "checkpoint": str(loaded.path),
@@ -45,10 +41,10 @@ def run_info(options: InfoOptions) -> dict[str, Any]:
         "seconds": header.seconds,
         "pictures": header.data_fingerprint.get("pictures", 0),
         "classes": header.classes,
-        "settings": applicable_settings(header.settings),
+        "settings": header.settings,
         "events": header.events,
-        "best": board.best,
-        "winner": board.winner,
+        "best": board.best if is_own else None,
+        "winner": board.winner if is_own else None,
         "runoff_note": board.runoff_note,
         "checkpoints": listed,
     }

@@ -12,7 +12,7 @@ from gantrain.evaluation.results import Evaluation
 from gantrain.evaluation.scoring import score_checkpoints, score_folder
 from gantrain.reporting import advice, scorecard, tables
 from gantrain.reporting.report import write_report
-from gantrain.reporting.run_summary import RunSummary, applicable_settings
+from gantrain.reporting.run_summary import RunSummary
 from gantrain.runs.checkpoint import Header
 from gantrain.runtime import console
 
@@ -74,10 +74,7 @@ def _result(options: ScoreOptions, runs: list[_ScoredRun]) -> Row:
     results = [_run_result(options, run) for run in runs]
     if len(runs) == 1:
         return results[0]
-    best_rows = [
-        (applicable_settings(run.header.settings), min(run.rows, key=lambda row: row["fd"]))
-        for run in runs
-    ]
+    best_rows = [(run.header.settings, min(run.rows, key=lambda row: row["fd"])) for run in runs]
     return {"runs": results, "groups": tables.seed_groups(best_rows)}
 
 

@@ -6,22 +6,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.flags import flags_of
 from gantrain.config.location import RunLocation
 from gantrain.config.settings import Settings
 from gantrain.errors import as_flags, command, spell
-from gantrain.recipes.registry import RECIPES
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoint import DamagedCheckpoint, Header
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.scores import Scoreboard, Series
-
-
-def applicable_settings(stored: dict[str, Any]) -> dict[str, Any]:
-    """Without the other recipes' settings, which early checkpoints also stored."""
-    recipe = RECIPES.get(stored.get("recipe", ""))
-    declared = flags_of(recipe.Settings) if recipe else stored
-    return {name: value for name, value in stored.items() if name in declared}
+from gantrain.runs.scores import Series
 
 
 class RunSummary:
@@ -37,14 +28,13 @@ class RunSummary:
         self.name, self._location = location.name, location
         self.checkpoints, self.history = folder.checkpoints, folder.history
         self.header = self._newest_header()
-        self.settings = applicable_settings(self.header.settings)
+        self.settings = self.header.settings
         self.events = self.header.events if events is None else events
         self.steps = {number: link.step for number, link in self.checkpoints.lineage().items()}
         self.branch = [number for number in self.checkpoints.branch() if number in self.steps]
-        entries = self.checkpoints.scores.entries()
-        self.board = Scoreboard(entries, self.steps, self.branch, self.checkpoints.numbers())
+        self.board = self.checkpoints.scoreboard()
         self.series, self.best = self.board.series, self.board.best
-        self.is_training = folder.status() is not None if is_training is None else is_training
+        self.is_training = _is_training(folder) if is_training is None else is_training
 
     def _newest_header(self) -> Header:
         for number in reversed(self.checkpoints.branch()):
@@ -93,6 +83,10 @@ class RunSummary:
             if (folder := getattr(self._location, name)) != getattr(RunLocation, name)
         }
         return spell(command(verb, **location, **flags), as_flags)
+
+
+def _is_training(folder: RunFolder) -> bool:
+    return (status := folder.last_status()) is not None and status.state == "training"
 
 
 def _relative(folder: str) -> str:
