@@ -1,7 +1,6 @@
 """Distances between two sets of features [N, dim], computed in blocks to bound memory."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,31 +8,16 @@ from torch import Tensor
 from gantrain.runtime import console
 
 MIN_PICTURES = 2
-# A new picture is about as far from its nearest real as that is from the next real: a ratio of 1.
-COPY_RATIO = 0.8
 _BLOCK_PAIRS = 1 << 23
 _PRECISION_NEIGHBOURS = 3  # Kynkäänniemi et al., 2019
 _DENSITY_NEIGHBOURS = 5  # Naeem et al., 2020
 
 
-class Neighbours(NamedTuple):
-    """For each fake, its nearest real."""
-
-    indices: Tensor
-    distances: Tensor
-    ratios: Tensor  # that distance, divided by the real's distance from the next real
-
-
-class Comparison(NamedTuple):
-    metrics: dict[str, float]
-    nearest: Neighbours
-
-
-def compare(reals: Tensor, fakes: Tensor) -> Comparison:
-    first_radii, precision_radii, density_radii = knn_radii(reals)
+def compare(reals: Tensor, fakes: Tensor) -> dict[str, float]:
+    _, precision_radii, density_radii = knn_radii(reals)
     recall_radii = knn_radii(fakes)[1]
     recalled, covered = torch.zeros(2, len(reals), dtype=torch.bool, device=reals.device)
-    precise, in_balls, minima = 0, 0, []
+    precise = in_balls = 0
     for rows in _blocks(fakes, reals):
         distances = torch.cdist(fakes[rows], reals)  # [fakes, reals]
         precise += int((distances <= precision_radii).any(1).sum())
@@ -41,8 +25,7 @@ def compare(reals: Tensor, fakes: Tensor) -> Comparison:
         inside = distances < density_radii
         in_balls += int(inside.count_nonzero())
         covered |= inside.any(0)
-        minima.append(distances.min(1))
-    metrics = {
+    return {
         "fd": frechet_distance(reals, fakes),
         "kd": kernel_distance(reals, fakes),
         "precision": precise / len(fakes),
@@ -50,24 +33,20 @@ def compare(reals: Tensor, fakes: Tensor) -> Comparison:
         "density": in_balls / (min(_DENSITY_NEIGHBOURS, len(reals) - 1) * len(fakes)),
         "coverage": int(covered.sum()) / len(reals),
     }
-    return Comparison(metrics, _neighbours(minima, first_radii))
 
 
-def nearest_reals(reals: Tensor, first_radii: Tensor, fakes: Tensor) -> Neighbours:
-    """`first_radii` is `knn_radii(reals)[0]`, which a caller with many queries computes once."""
+def nearest(reals: Tensor, fakes: Tensor) -> tuple[Tensor, Tensor]:
+    """Each fake's distance from its nearest real, and that real's row. Both are on the CPU."""
+    fakes = fakes.to(reals.device)
     minima = [torch.cdist(fakes[rows], reals).min(1) for rows in _blocks(fakes, reals)]
-    return _neighbours(minima, first_radii)
-
-
-def _neighbours(minima: list[torch.return_types.min], first_radii: Tensor) -> Neighbours:
-    distances, indices = (torch.cat(parts).cpu() for parts in zip(*minima, strict=True))
-    # Anything is nearer to an outlier than the other reals are, so radii stop at the median.
-    spacing = first_radii.clamp_max(first_radii.median()).clamp_min(1e-12).cpu()
-    return Neighbours(indices, distances, distances / spacing[indices])
+    distances, rows = (torch.cat(parts).cpu() for parts in zip(*minima, strict=True))
+    return distances, rows
 
 
 def frechet_distance(reals: Tensor, fakes: Tensor) -> float:
     """|m1 - m2|² + tr(C1 + C2 - 2 (C1 C2)^½), of the sets' means and covariances."""
+    if len(reals) * len(fakes) <= reals.shape[1] ** 2:
+        return _frechet_distance_of_few(reals.cpu().double(), fakes.cpu().double())
     (real_mean, real_cov), (fake_mean, fake_cov) = _moments(reals), _moments(fakes)
     # C1^½ C2 C1^½ has the eigenvalues of C1 C2 and is symmetric, so they stay real when there
     # are fewer pictures than features.
@@ -76,6 +55,14 @@ def frechet_distance(reals: Tensor, fakes: Tensor) -> float:
     cross = torch.linalg.eigvalsh(root.T @ fake_cov @ root).clamp_min(0).sqrt().sum()
     shift = (real_mean - fake_mean).square().sum()
     return max(0.0, float(shift + real_cov.trace() + fake_cov.trace() - 2 * cross))
+
+
+def _frechet_distance_of_few(reals: Tensor, fakes: Tensor) -> float:
+    """Sooner, for small sets: if C1 = AᵀA and C2 = BᵀB, tr (C1 C2)^½ sums ABᵀ's singular values."""
+    a, b = ((x - x.mean(0)) / (len(x) - 1) ** 0.5 for x in (reals, fakes))
+    shift = (reals.mean(0) - fakes.mean(0)).square().sum()
+    cross = torch.linalg.svdvals(a @ b.T).sum()
+    return max(0.0, float(shift + a.square().sum() + b.square().sum() - 2 * cross))
 
 
 def kernel_distance(reals: Tensor, fakes: Tensor) -> float:

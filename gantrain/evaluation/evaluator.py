@@ -2,29 +2,30 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from gantrain.config.schedule import ScheduleSettings
 from gantrain.data.catalog import Catalog
+from gantrain.data.opening import open_held_out
 from gantrain.errors import UsageError, setting
+from gantrain.evaluation.copies import CopyCheck, OpenHeldOut
 from gantrain.evaluation.datasets import data_settings, open_pictures
-from gantrain.evaluation.distances import COPY_RATIO, Neighbours, knn_radii, nearest_reals
 from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.options import MAX_DEFAULT_REALS
 from gantrain.evaluation.picture_sets import PictureSet, reals_of, samples_of
 from gantrain.evaluation.real_features import RealFeatures, clear_features
-from gantrain.evaluation.results import Evaluation
+from gantrain.evaluation.results import Evaluation, Labels
 from gantrain.evaluation.variety import VARIETY_PICTURES, variety
 from gantrain.inference.sampler import Sampler
 from gantrain.recipes.registry import RecipeChoice
-from gantrain.runs.checkpoint import Header
+from gantrain.runs.checkpoint import Checkpoint, Header
 from gantrain.runs.checkpoints import LoadedCheckpoint
+from gantrain.runs.scores import Score
 from gantrain.runtime import devices
 
 
@@ -32,16 +33,13 @@ class Neighbour(NamedTuple):
     """The real picture that is nearest to a sample."""
 
     picture: np.ndarray
-    distance_ratio: float  # its distance from the sample, divided by that from the next real
+    distance_ratio: float  # its distance from the sample, where 1 is usual for a new picture
     is_copy: bool
     name: str  # its path within the data
 
 
 class Evaluator:
-    """The extractor is loaded on first use.
-
-    `labels` holds the model's class of each picture, and `backbone` is the discriminator's.
-    """
+    """The extractor is loaded on first use. `backbone` is the discriminator's."""
 
     def __init__(
         self,
@@ -49,12 +47,14 @@ class Evaluator:
         device: torch.device,
         *,
         extractor: str,
-        labels: np.ndarray | None = None,
         cache_dir: str | None = None,
         backbone: str = "none",
         protocol: str | None = None,
+        open_held_out: OpenHeldOut = nullcontext,
+        search_pixels: bool = True,
     ) -> None:
-        self.catalog, self._labels, self._device = catalog, labels, device
+        self.catalog, self._device = catalog, device
+        self._open_held_out, self._search_pixels = open_held_out, search_pixels
         self._extractor, self._backbone = extractor, backbone
         self._cache_dir, self._protocol = cache_dir, protocol
 
@@ -68,43 +68,59 @@ class Evaluator:
                 f"{setting('protocol', self._protocol)} needs the standard Inception, and "
                 f"{self._extractor} holds other weights. Drop {setting('extractor')}."
             )
-        return RealFeatures(self.catalog, extractor, self._cache_dir, self._protocol or "")
+        return RealFeatures(self.catalog, extractor, self._cache_dir, self._protocol)
+
+    @cached_property
+    def copies(self) -> CopyCheck:
+        search = self._search_pixels
+        return CopyCheck(self.catalog, self.reals, self._open_held_out, search_pixels=search)
+
+    def labels_of(self, checkpoint: Checkpoint) -> Labels | None:
+        """None unless the model has classes, and the data has them too."""
+        names = checkpoint.header.classes
+        if checkpoint.header.settings.get("conditional"):
+            with suppress(UsageError):
+                numbers = self.catalog.class_numbers(names, checkpoint.arrays)
+                return Labels(names, numbers) if numbers.max() >= 0 else None
+        return None
 
     def evaluate(
-        self,
-        sampler: Sampler,
-        count: int,
-        real_count: int | None = None,
-        labels: np.ndarray | None = None,
+        self, sampler: Sampler, labels: Labels | None, count: int, real_count: int | None = None
     ) -> Evaluation:
-        """`count` samples, by default against as many reals. Another model passes its `labels`."""
-        class_counts = self._class_counts(sampler, self._labels if labels is None else labels)
-        samples = samples_of(sampler, count, class_counts)
+        """`count` samples, by default against as many reals."""
+        class_counts = _class_counts(labels, self.reals.positions)
         return Evaluation(
             self.reals,
+            self.copies,
             real_count or count,
-            samples,
+            samples_of(sampler, count, class_counts),
             self._protocol,
+            labels,
             class_frequencies=class_counts is not None,
             pixel_art=sampler.generator.pixel_art,
         )
 
     def evaluate_pictures(self, pictures: PictureSet, real_count: int) -> Evaluation:
-        return Evaluation(self.reals, real_count, pictures, self._protocol)
+        return Evaluation(self.reals, self.copies, real_count, pictures, self._protocol)
 
-    def variety(self, sampler: Sampler) -> float | None:
+    def could_give(self, score: Score) -> bool:
+        """Whether a score is of these real pictures, by this extractor."""
+        own = self.reals.extractor.name, self.reals.fingerprint(score.real_count), self._protocol
+        is_complete = score.real_count == min(score.fake_count, self.reals.pictures.size)
+        return is_complete and own == (score.extractor, score.data, score.protocol)
+
+    def variety(self, sampler: Sampler, labels: Labels | None) -> float | None:
         """A check for mode collapse that needs no extractor."""
-        samples = samples_of(sampler, VARIETY_PICTURES, self._class_counts(sampler, self._labels))
-        return variety(reals_of(self.catalog.references()), samples)
+        references = self.catalog.references()
+        samples = samples_of(sampler, VARIETY_PICTURES, _class_counts(labels, references.indices))
+        return variety(reals_of(references), samples)
 
     def nearest(self, picture: np.ndarray) -> Neighbour:
-        found = self.neighbours(self.reals.extractor.all_features([picture]))
-        (real,) = self.reals.pictures.take(found.indices.tolist())
-        name = self.catalog.names()[self.catalog.references().indices[int(found.indices)]]
-        return Neighbour(real, float(found.ratios), float(found.ratios) < COPY_RATIO, name)
-
-    def neighbours(self, features: Tensor) -> Neighbours:
-        return nearest_reals(*self._search_index, features.to(self._device))
+        found = self.copies.match(self.copies.examine([picture]), MAX_DEFAULT_REALS)
+        name = self.catalog.names()[self.copies.position(found, 0)]
+        return Neighbour(
+            self.copies.picture(found, 0), float(found.ratios), bool(found.is_copy), name
+        )
 
     def uncached(self, count: int) -> int:
         """How many of the first `count` real pictures have no features yet."""
@@ -122,21 +138,17 @@ class Evaluator:
 
     def unload(self) -> None:
         """Free the extractor's memory."""
-        for name in ("reals", "_search_index"):
+        for name in ("reals", "copies"):
             self.__dict__.pop(name, None)
 
-    @cached_property
-    def _search_index(self) -> tuple[Tensor, Tensor]:
-        features = self.reals.first(MAX_DEFAULT_REALS)
-        return features, knn_radii(features)[0]
 
-    def _class_counts(self, sampler: Sampler, labels: np.ndarray | None) -> list[int] | None:
-        """The real pictures in each of the model's classes. None means uniform, or no classes."""
-        if labels is None:
-            return None
-        labels = labels[self.catalog.references().indices]
-        counts = np.bincount(labels[labels >= 0], minlength=sampler.generator.classes).tolist()
-        return counts if len(set(counts)) > 1 else None
+def _class_counts(labels: Labels | None, positions: np.ndarray) -> list[int] | None:
+    """How many of these pictures each class has. None means as many each, or no classes."""
+    if labels is None:
+        return None
+    numbers = labels.numbers[positions]
+    counts = np.bincount(numbers[numbers >= 0], minlength=len(labels.names)).tolist()
+    return counts if len(set(counts)) > 1 else None
 
 
 def load_sampler(
@@ -170,11 +182,12 @@ def open_evaluator(
     settings = data_settings(header.settings, overrides)
     if not settings.data:
         raise UsageError(f"The checkpoint names no real pictures. Give some as {setting('data')}.")
-    with open_pictures(settings) as catalog:
+    with open_pictures(settings, header.classes) as catalog:
         yield Evaluator(
             catalog,
             devices.usable_devices(device)[0],
             extractor=extractor or stored_extractor(header.settings),
             cache_dir=settings.cache_dir,
             protocol=protocol,
+            open_held_out=partial(open_held_out, settings, header.classes),
         )

@@ -84,12 +84,7 @@ class Extractor:
 
     def check_independent_of(self, backbone: str) -> None:
         """A generator learns to fool its discriminator's backbone, which would overrate it."""
-        model = Path(backbone).name
-        with (
-            suppress(OSError, safetensors.SafetensorError),
-            safetensors.safe_open(backbone, "np") as opened,
-        ):
-            model = (opened.metadata() or {}).get("timm_model", model)
+        model = "+".join(backbone_models(backbone))
         is_dinov2 = isinstance(self._network, dinov2.Dinov2)
         own, other = ("dinov2", "inception") if is_dinov2 else ("inception", "dinov2")
         if own in model.lower():
@@ -97,6 +92,17 @@ class Extractor:
                 f"The discriminator trains on {model}, so scores from {own} would overrate this "
                 f"run. Pass {setting('extractor', other)}."
             )
+
+
+def backbone_models(backbone: str) -> list[str]:
+    """The names of the networks that a discriminator's `backbone` setting stands for."""
+    models = Path(backbone).name
+    with (
+        suppress(OSError, safetensors.SafetensorError),
+        safetensors.safe_open(backbone, "np") as opened,
+    ):
+        models = (opened.metadata() or {}).get("timm_model", models)
+    return models.split("+")
 
 
 def _load_network(path: Path, longest_side: int) -> dinov2.Dinov2 | inception.Inception:

@@ -21,6 +21,7 @@ class PictureSet(NamedTuple):
 
     size: int
     take: Callable[[Iterable[int]], Iterator[np.ndarray]]  # indices to uint8 [H, W, C]
+    classes: Sequence[int] = ()  # of each sample of a conditional model
 
     def first(self, count: int) -> Iterator[np.ndarray]:
         return self.take(range(min(count, self.size)))
@@ -36,7 +37,8 @@ def reals_of(references: References) -> PictureSet:
 
 def samples_of(sampler: Sampler, count: int, class_counts: Sequence[int] | None) -> PictureSet:
     """Untruncated samples of the seeds 0 to `count` - 1, with classes in these proportions."""
-    classes = class_sequence(class_counts, count) if class_counts else None
+    class_counts = class_counts or [1] * sampler.generator.classes
+    classes = class_sequence(class_counts, count) if class_counts else []
 
     def take(seeds: Iterable[int]) -> Iterator[np.ndarray]:
         for batch in sampler.batches(seeds):
@@ -47,7 +49,7 @@ def samples_of(sampler: Sampler, count: int, class_counts: Sequence[int] | None)
                 images = sampler.generator(*inputs)
             yield from to_uint8(images)
 
-    return PictureSet(count, take)
+    return PictureSet(count, take, classes)
 
 
 @contextmanager

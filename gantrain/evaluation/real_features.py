@@ -17,33 +17,40 @@ import torch
 from torch import Tensor
 
 from gantrain.data.cache import default_folder
-from gantrain.data.catalog import Catalog
+from gantrain.data.catalog import Catalog, References
 from gantrain.errors import UsageError
 from gantrain.evaluation.distances import MIN_PICTURES, compare
 from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.picture_sets import reals_of
 from gantrain.runtime import console
 
-_VERSION = 1  # Increase it whenever the same picture would give other features.
+_VERSION = 2  # Increase it whenever the same picture would give other features.
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (digest INTEGER PRIMARY KEY, floats BLOB, crc)"
 
 
 class RealFeatures:
     def __init__(
-        self, catalog: Catalog, extractor: Extractor, cache_dir: str | None, variant: str = ""
+        self, catalog: Catalog, extractor: Extractor, cache_dir: str | None, protocol: str | None
     ) -> None:
-        """Each `variant` has a cache of its own, for features that are computed another way."""
+        """A `protocol` has a cache of its own, as it computes in another precision."""
         references = catalog.references()
+        if protocol and not catalog.preprocessing.crop_size:  # It counts duplicates too.
+            references = References(np.arange(len(catalog)), catalog.digests, catalog.picture)
+        self.positions = references.indices  # each row's picture in the catalog
         self.pictures, self._digests = reals_of(references), references.digests
         if self.pictures.size < MIN_PICTURES:
             raise UsageError(f"A score needs at least {MIN_PICTURES} different real pictures.")
-        self.extractor = extractor
+        self.extractor, self._cache_dir, self._protocol = extractor, cache_dir, protocol
         self._preprocessing = dataclasses.replace(catalog.preprocessing, random_crops=False).key
-        key = ascii((_VERSION, PIL.__version__, extractor.name, self._preprocessing, variant))
+        key = ascii((_VERSION, PIL.__version__, extractor.name, self._preprocessing, protocol))
         name = hashlib.sha256(key.encode()).hexdigest()[:24]
         self._path = _folder(cache_dir) / f"{name}.sqlite"
         self._loaded: dict[int, bytes] = {}  # by index; the only cache where the disk fails
         self._yardsticks: dict[tuple[int, int], dict[str, float]] = {}
+
+    def of(self, catalog: Catalog) -> "RealFeatures":
+        """Other pictures' features, computed alike."""
+        return RealFeatures(catalog, self.extractor, self._cache_dir, self._protocol)
 
     def fingerprint(self, count: int) -> str:
         """A hash of the first `count` pictures and their preprocessing."""
@@ -80,7 +87,7 @@ class RealFeatures:
         counts = {"real_count": total - others, "fake_count": others}
         if others >= MIN_PICTURES and (total, others) not in self._yardsticks:
             reals, rest = self.first(total).split(list(counts.values()))
-            self._yardsticks[total, others] = compare(reals, rest).metrics | counts
+            self._yardsticks[total, others] = compare(reals, rest) | counts
         return self._yardsticks.get((total, others))
 
     def _store(self, indices: list[int], features: np.ndarray) -> None:

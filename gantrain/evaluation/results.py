@@ -1,27 +1,37 @@
 """One set of samples compared with real pictures: its score, and its nearest real pictures."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
-from torch import Tensor
 
-from gantrain.evaluation.distances import COPY_RATIO, Comparison, compare
+from gantrain.evaluation.copies import CopyCheck, Examined, Matches
+from gantrain.evaluation.distances import compare
+from gantrain.evaluation.per_class import Labelled, class_scores
 from gantrain.evaluation.picture_sets import PictureSet, to_rgb
 from gantrain.evaluation.real_features import RealFeatures
 from gantrain.evaluation.variety import variety
 from gantrain.inference.pictures import png
+from gantrain.runs import scores
 from gantrain.runs.folder import RunFolder
-from gantrain.runs.scores import QUICK_SAMPLES, RUNOFF_SAMPLES, Score
+from gantrain.runs.scores import Score
 from gantrain.runtime.files import write_atomically
 
-QUICK_COUNTS = (QUICK_SAMPLES, RUNOFF_SAMPLES)  # of the scores that are taken while training
 _PAIRS = 12
 _MAX_PAIR_SIDE = 192
 _PIXEL_ART_PAIR_SIDE = 96
+
+
+class Labels(NamedTuple):
+    """A model's classes, and which of them each picture of a catalog has (-1 for none)."""
+
+    names: Sequence[str]
+    numbers: np.ndarray
 
 
 @dataclass
@@ -29,9 +39,11 @@ class Evaluation:
     """All `fakes` against the first `real_count` of `reals`, computed on first use."""
 
     reals: RealFeatures
+    copies: CopyCheck
     real_count: int
     fakes: PictureSet
     protocol: str | None = None
+    labels: Labels | None = None
     class_frequencies: bool = False
     pixel_art: bool = False
 
@@ -39,33 +51,35 @@ class Evaluation:
         self.real_count = min(self.real_count, self.reals.pictures.size)
 
     @cached_property
-    def score(self) -> Score:
-        return self._score(self._comparison, self.real_count)
+    def brief_score(self) -> Score:
+        """Enough to rank by."""
+        return self._score(self.real_count, self.fakes.size)
 
-    def record(self, folder: RunFolder, number: int, step: int) -> list[Score]:
+    @cached_property
+    def score(self) -> Score:
+        return replace(self._with_yardstick(self.brief_score), classes=self._class_scores())
+
+    def record(self, folder: RunFolder, number: int, step: int) -> None:
         """Store the scores and the nearest pairs as those of the run's checkpoint `number`."""
-        scores = [*self._nested_quick_scores(), self.score]
-        for score in scores:
+        for score in [*self._nested_scores(), self.score]:
             folder.checkpoints.scores.add(number, step, score)
         self.write_nearest_pairs(folder.history.nearest_path(number))
-        return scores
 
-    def _nested_quick_scores(self) -> Iterator[Score]:
-        """They cost almost nothing, and rank this checkpoint among those that have no other."""
-        for count in () if self.protocol else QUICK_COUNTS:
+    def _nested_scores(self) -> Iterator[Score]:
+        """They cost almost nothing, and rank this checkpoint among those that training scored."""
+        for count in () if self.protocol else (scores.QUICK_SAMPLES, scores.RUNOFF_SAMPLES):
             real_count = min(count, self.reals.pictures.size)
             is_subset = count <= self.fakes.size and real_count <= self.real_count
             if is_subset and (count, real_count) != (self.fakes.size, self.real_count):
-                yield self._score(self._compare(real_count, count), real_count)
+                yield self._with_yardstick(self._score(real_count, count))
 
     def write_nearest_pairs(self, path: Path) -> None:
         """A row of the samples that are nearest to a real picture, above a row of those."""
-        nearest = self._comparison.nearest
-        order = nearest.ratios.argsort(stable=True).numpy()
+        order = self._matches.ratios.argsort(stable=True).numpy()
         # A real picture is shown a second time only after all the others.
-        _, firsts = np.unique(nearest.indices.numpy()[order], return_index=True)
+        _, firsts = np.unique(self._matches.rows.numpy()[order], return_index=True)
         chosen = np.concatenate([order[np.sort(firsts)], np.delete(order, firsts)])[:_PAIRS]
-        reals = list(self.reals.pictures.take(nearest.indices[chosen].tolist()))
+        reals = [self.copies.picture(self._matches, sample) for sample in chosen.tolist()]
         size = self._tile_size(*reals[0].shape[1::-1])
         resample = Image.Resampling.NEAREST if self.pixel_art else Image.Resampling.BICUBIC
         gap = ((0, 0), (0, min(size) // 16), (0, 0))
@@ -84,33 +98,42 @@ class Evaluation:
         return max(1, round(width * scale)), max(1, round(height * scale))
 
     @cached_property
-    def _comparison(self) -> Comparison:
-        return self._compare(self.real_count, self.fakes.size)
-
-    def _compare(self, real_count: int, fake_count: int) -> Comparison:
-        reals = self.reals.first(real_count)
-        return compare(reals, self._fake_features[:fake_count].to(reals.device))
+    def _samples(self) -> Examined:
+        return self.copies.examine(self.fakes.first(self.fakes.size), self.fakes.size)
 
     @cached_property
-    def _fake_features(self) -> Tensor:
-        return self.reals.extractor.all_features(self.fakes.first(self.fakes.size), self.fakes.size)
+    def _matches(self) -> Matches:
+        return self.copies.match(self._samples, self.real_count)
 
     @cached_property
     def _variety(self) -> float | None:
         return variety(self.reals.pictures, self.fakes)
 
-    def _score(self, comparison: Comparison, real_count: int) -> Score:
-        ratios = comparison.nearest.ratios
+    def _score(self, real_count: int, fake_count: int) -> Score:
+        reals, samples = self.reals.first(real_count), self._samples.first(fake_count)
         return Score(
-            **comparison.metrics,
-            copies=float((ratios < COPY_RATIO).double().mean()),
+            **compare(reals, samples.features.to(reals.device)),  # type: ignore[arg-type]
+            copies=float(self.copies.match(samples, real_count).is_copy.double().mean()),
             variety=self._variety,
             extractor=self.reals.extractor.name,
             is_fid=self.reals.extractor.is_standard_inception,
             real_count=real_count,
-            fake_count=len(ratios),
+            fake_count=fake_count,
             data=self.reals.fingerprint(real_count),
             protocol=self.protocol,
             class_frequencies=self.class_frequencies,
-            real_against_real=self.reals.against_each_other(real_count, len(ratios)),
+            held_out_copies=self.copies.held_out_copies(real_count),
         )
+
+    def _with_yardstick(self, score: Score) -> Score:
+        real = self.reals.against_each_other(score.real_count, score.fake_count)
+        return replace(score, real_against_real=real)
+
+    def _class_scores(self) -> list[dict[str, Any]]:
+        if self.labels is None:
+            return []
+        features = self.reals.first(self.real_count).cpu()
+        labels = self.labels.numbers[self.reals.positions[: self.real_count]]
+        reals = Labelled(features, torch.from_numpy(labels).long())
+        fakes = Labelled(self._samples.features, torch.tensor(self.fakes.classes))
+        return class_scores(self.labels.names, reals, fakes, self._matches.is_copy)

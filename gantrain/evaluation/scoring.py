@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ import torch
 
 from gantrain.config.data import DataSettings, Size
 from gantrain.config.location import RunLocation
-from gantrain.data.catalog import Catalog
 from gantrain.data.read import typical_size
 from gantrain.errors import GantrainError, UsageError, setting
 from gantrain.evaluation import options as limits
@@ -20,7 +20,9 @@ from gantrain.evaluation.evaluator import Evaluator, load_sampler, open_evaluato
 from gantrain.evaluation.options import ScoreOptions
 from gantrain.evaluation.picture_sets import pictures_of
 from gantrain.evaluation.results import Evaluation
-from gantrain.runs.checkpoint import Checkpoint, Header
+from gantrain.evaluation.runoff import hold_runoff
+from gantrain.runs import scores
+from gantrain.runs.checkpoint import Header
 from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console, devices
@@ -39,12 +41,12 @@ class ScoredCheckpoint(NamedTuple):
 def score_folder(options: ScoreOptions) -> Iterator[tuple[Evaluation, int | str]]:
     """The evaluation of `options.fake`, and the image size that it was made at."""
     image_size = options.image_size or _common_size(options)
-    settings = DataSettings(image_size=image_size, **options.data_overrides)
+    settings = DataSettings(image_size=image_size, split="all", **options.data_overrides)
     # Samples are read once, and must not evict a run's pictures from the cache.
     uncached = dataclasses.replace(settings, data=options.fake, cache_gb=0)
     with (
         _precision(options),
-        open_pictures(uncached, "fake") as samples,
+        open_pictures(uncached, name="fake") as samples,
         open_pictures(settings) as reals,
     ):
         total = len(samples)
@@ -146,29 +148,35 @@ def _score(
     location: RunLocation,
     loaded: LoadedCheckpoint,
 ) -> ScoredCheckpoint:
-    header, count = loaded.checkpoint.header, _sample_count(options, limits.DEFAULT_SAMPLES)
-    sampler = load_sampler(loaded, evaluator.reals.extractor.device, options.recipe)
-    sampler.generator.fresh_noise = bool(options.protocol)
-    real_count = _real_count(options, evaluator, count)
-    labels = _labels(evaluator.catalog, loaded.checkpoint) if sampler.generator.classes else None
-    evaluation = evaluator.evaluate(sampler, count, real_count, labels)
+    count = _sample_count(options, limits.DEFAULT_SAMPLES)
+    evaluation = _evaluate(
+        options, evaluator, loaded, count, _real_count(options, evaluator, count)
+    )
     evaluation.score  # noqa: B018 (A failure to compute it is no failure to record it.)
     if loaded.number is not None:
         try:
-            evaluation.record(RunFolder(location), loaded.number, header.step)
+            folder = RunFolder(location)
+            evaluation.record(folder, loaded.number, loaded.checkpoint.header.step)
+            if not options.all and count >= scores.RUNOFF_SAMPLES:
+                hold_runoff(evaluator, folder.checkpoints, partial(_evaluate, options, evaluator))
         except GantrainError as error:  # The run may be read-only.
             console.warn("The score is not saved. " + error.message.partition("\n")[0])
     return ScoredCheckpoint(location, loaded, evaluation)
 
 
-def _labels(catalog: Catalog, checkpoint: Checkpoint) -> np.ndarray | None:
-    """The model's class of each real picture."""
-    with suppress(UsageError):
-        labels = catalog.class_numbers(checkpoint.header.classes, checkpoint.arrays)
-        if labels.max() >= 0:
-            return labels
-    console.warn("The data's classes are not the model's, so classes are sampled uniformly.")
-    return None
+def _evaluate(
+    options: ScoreOptions,
+    evaluator: Evaluator,
+    loaded: LoadedCheckpoint,
+    count: int,
+    real_count: int | None = None,
+) -> Evaluation:
+    sampler = load_sampler(loaded, evaluator.reals.extractor.device, options.recipe)
+    sampler.generator.fresh_noise = bool(options.protocol)
+    labels = evaluator.labels_of(loaded.checkpoint)
+    if sampler.generator.classes and labels is None:
+        console.warn("The data's classes are not the model's, so classes are sampled uniformly.")
+    return evaluator.evaluate(sampler, labels, count, real_count)
 
 
 def _extractor(options: ScoreOptions) -> str | None:

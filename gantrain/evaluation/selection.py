@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from gantrain.config.data import Size
-from gantrain.evaluation.distances import COPY_RATIO, knn_radii
+from gantrain.evaluation.distances import knn_radii
 from gantrain.evaluation.evaluator import open_evaluator, stored_extractor
 from gantrain.evaluation.extractors import Extractor
+from gantrain.evaluation.options import MAX_DEFAULT_REALS
 from gantrain.runs.checkpoint import Header
 from gantrain.runtime import console, devices
 
@@ -52,9 +53,9 @@ def pick_best(
 
     data = tuple(data or stored)
     with open_evaluator(header, device, extractor=extractor, data=data) as evaluator:
-        features = evaluator.reals.extractor.all_features(pictures)
-        nearest = evaluator.neighbours(features)
-    originals = (nearest.ratios >= COPY_RATIO).nonzero()[:, 0]
+        samples = evaluator.copies.examine(pictures)
+        nearest = evaluator.copies.match(samples, MAX_DEFAULT_REALS)
+    features, originals = samples.features, (~nearest.is_copy).nonzero()[:, 0]
     chosen = best_and_varied(features[originals], nearest.distances[originals], count)
     return Picked(originals[chosen].tolist(), len(features) - len(originals))
 

@@ -1,9 +1,12 @@
 """From a run's numbers to plain words: how it is going, what is wrong, and what to try."""
 
+import math
+from collections.abc import Mapping
+from functools import partial
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gantrain.errors import Spelling, setting, spell
+from gantrain.errors import Spelling, setting, short_list, spell
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.runs.scores import format_score, ranked
 
@@ -11,6 +14,8 @@ WARMUP_IMAGES = 3000  # Before this, even a healthy run's statistics look bad.
 _RECENT_IMAGES = 1500
 _MIN_VARIETY, _MIN_WARMUP_VARIETY = 0.25, 0.01
 _MAX_COPIES = 0.25
+_MIN_RECOGNISED = 0.7  # of the share of real pictures that are
+_MIN_CLASS_PICTURES = 5
 _WON_LOSS = {"hinge": 0.4, "logistic": 0.28, "relativistic": 0.14}  # a fifth of the loss at chance
 _MEMORISING_SIGN = 0.8  # ADA aims at 0.6.
 _MEMORISING_EPOCHS = 20
@@ -44,14 +49,14 @@ class Status(NamedTuple):
 
 
 def find_problems(run: RunSummary) -> list[Problem]:
-    variety, copies = (
-        run.checkpoints.scores.latest(name, run.branch) for name in ("variety", "copies")
-    )
+    latest = partial(run.checkpoints.scores.latest, numbers=run.branch)
+    variety, copies, classes = latest("variety"), latest("copies"), latest("classes")
     problems = [
         variety and collapse(variety["variety"], _is_past_warmup(run, variety["step"])),
         _discriminator_too_strong(run),
         _decline(run),
-        copies and copying(copies["copies"]),
+        copies and copying(copies),
+        classes and unlearnt_classes(classes),
     ]
     return [problem for problem in problems if isinstance(problem, Problem)]
 
@@ -71,16 +76,42 @@ def collapse(variety: float | None, is_past_warmup: bool = True) -> Problem | No
     )
 
 
-def copying(copies: float) -> Problem | None:
-    if copies <= _MAX_COPIES:
+def copying(score: Mapping[str, Any]) -> Problem | None:
+    usual = score.get("held_out_copies")
+    if score["copies"] <= _MAX_COPIES + (usual or 0):
         return None
+    yardstick = "" if usual is None else f", against {usual:.0%} of the held-out pictures"
     return Problem(
         "copying",
-        f"The samples copy the data: {copies:.0%} of them are nearer to a training picture than "
-        "the training pictures are to each other.",
+        f"The samples copy the data: {score['copies']:.0%} of them are near copies of a training "
+        f"picture{yardstick}.",
         f"Try {_MORE_DATA}, or an earlier checkpoint. "
         "Don't share this model if its data is private.",
     )
+
+
+def unlearnt_classes(score: Mapping[str, Any]) -> Problem | None:
+    failing = sorted(filter(is_unlearnt, score["classes"]), key=lambda row: row["recognised"])
+    if not failing:
+        return None
+    shares = [
+        f"{row['name']} {row['recognised']:.0%} (real ones {row['real_recognised']:.0%})"
+        for row in failing
+    ]
+    return Problem(
+        "classes",
+        f"{'A class is' if len(failing) == 1 else f'{len(failing):,} classes are'} not learnt. "
+        f"The share of samples that look like their class: {short_list(shares, 6)}.",
+        "Don't trust those labels yet. Train longer, or add pictures of those classes.",
+    )
+
+
+def is_unlearnt(row: Mapping[str, Any]) -> bool:
+    """Whether a class's samples are recognised less often than real ones, and not by chance."""
+    count, needed = row["fake_count"], _MIN_RECOGNISED * row["real_recognised"]
+    noise = math.sqrt(needed * (1 - needed) / count)
+    is_enough = min(count, row["real_count"]) >= _MIN_CLASS_PICTURES
+    return is_enough and row["recognised"] < needed - 2 * noise
 
 
 def _discriminator_too_strong(run: RunSummary) -> Problem | None:

@@ -15,6 +15,7 @@ from gantrain.reporting.report import write_report
 from gantrain.reporting.run_summary import RunSummary
 from gantrain.runs.checkpoint import Header
 from gantrain.runtime import console
+from gantrain.synthetic.utility import measure_utility
 
 Row = dict[str, Any]
 
@@ -32,6 +33,11 @@ def measure(
     """`on_score` gets each row as soon as it is known, as scoring many can take hours."""
     if options.out:
         tables.check_table_path(Path(options.out))
+    if options.utility:
+        result = measure_utility(options)
+        if options.out:
+            tables.write_utility(Path(options.out), result)
+        return result
     if options.fake:
         with score_folder(options) as (evaluation, image_size):
             rows = [evaluation.score.as_dict() | {"image_size": image_size}]
@@ -65,7 +71,6 @@ def _context(options: ScoreOptions, evaluation: Evaluation) -> Row:
     if options.nearest:
         evaluation.write_nearest_pairs(Path(options.nearest))
     return {
-        "real_against_real": evaluation.score.real_against_real,
         "caveat": scorecard.caveat(evaluation.score),
     }
 
@@ -75,7 +80,8 @@ def _result(options: ScoreOptions, runs: list[_ScoredRun]) -> Row:
     if len(runs) == 1:
         return results[0]
     best_rows = [(run.header.settings, min(run.rows, key=lambda row: row["fd"])) for run in runs]
-    return {"runs": results, "groups": tables.seed_groups(best_rows)}
+    yardstick = {"real_against_real": runs[-1].rows[-1]["real_against_real"]}
+    return {"runs": results, "groups": tables.seed_groups(best_rows)} | yardstick
 
 
 def _run_result(options: ScoreOptions, scored: _ScoredRun) -> Row:
@@ -88,9 +94,10 @@ def _run_result(options: ScoreOptions, scored: _ScoredRun) -> Row:
     problems = advice.find_problems(run)
     if options.all:
         result = {"name": run.name, "best": run.best, "checkpoints": scored.rows}
+        result["real_against_real"] = row["real_against_real"]
     else:  # The run's own findings about samples are of its newest checkpoint.
         result = row
-        problems = [p for p in problems if p.kind not in ("collapse", "copying")] + own
+        problems = [p for p in problems if p.kind not in ("collapse", "copying", "classes")] + own
     return result | {
         "warnings": [problem.as_dict() for problem in problems],
         "headline": advice.status(run).headline,
@@ -99,7 +106,8 @@ def _run_result(options: ScoreOptions, scored: _ScoredRun) -> Row:
 
 
 def _sample_problems(row: Row, is_past_warmup: bool) -> list[advice.Problem]:
-    problems = advice.collapse(row["variety"], is_past_warmup), advice.copying(row["copies"])
+    collapse = advice.collapse(row["variety"], is_past_warmup)
+    problems = collapse, advice.copying(row), advice.unlearnt_classes(row)
     return [problem for problem in problems if problem]
 
 

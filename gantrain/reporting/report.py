@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from gantrain.errors import GantrainError, as_flags, flag_name, format_value
-from gantrain.reporting import advice
+from gantrain.reporting import advice, scorecard
 from gantrain.reporting.charts import COLOURS, Line, Mark, chart
 from gantrain.reporting.comparison import RunComparison
 from gantrain.reporting.run_summary import RunSummary
@@ -57,6 +57,8 @@ def write_report(runs: Sequence[RunSummary], path: Path) -> None:
         version=__version__,
         now=datetime.now().astimezone(),
         metrics=NUMBERS,
+        class_note=scorecard.CLASS_NOTE,
+        is_unlearnt=advice.is_unlearnt,
         format_metric=format_metric,
         groups=comparison.groups,
         runs=[
@@ -100,6 +102,7 @@ def _section(run: RunSummary, colour: str, run_count: int) -> dict[str, Any]:
         "score": None if run.best is None else run.series[run.best],
         "frames": _frames(run, pixels, _FRAMES_BYTES // run_count // min(2, run_count)),
         "reals": _picture(run, run.history.reals_path, pixels),
+        "by_class": run.checkpoints.scores.latest("classes", run.branch),
         "paired": paired,
         "pairs": paired is not None and _picture(run, run.history.nearest_path(paired), pixels),
         "listed": listed[::-1],

@@ -1,15 +1,14 @@
 """Scores for other programs: JSON and CSV files, and statistics over seeds."""
 
-import csv
-import io
 import json
 import os
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gantrain.errors import UsageError, setting
+from gantrain.evaluation.spreadsheet import csv_lines
 from gantrain.runs.scores import NUMBERS
 from gantrain.runtime.files import write_atomically
 
@@ -56,28 +55,22 @@ def check_table_path(path: Path) -> None:
 
 def write_table(path: Path, result: Row, rows: Sequence[Row]) -> None:
     """`result` as JSON; or as CSV, the `rows` and then the statistics of its "groups"."""
+    summaries = [
+        {**group, **group[statistic], "name": ",".join(group["names"]), "statistic": statistic}
+        for group in result.get("groups", ())
+        for statistic in ("mean", "std")
+    ]
+    _write(path, result, [_COLUMNS, *(map(row.get, _COLUMNS) for row in [*rows, *summaries])])
+
+
+def write_utility(path: Path, result: Row) -> None:
+    sets = result["utility"]["training_sets"].items()
+    rows = [(title, own["pictures"], own["accuracy"], *own["interval"]) for title, own in sets]
+    _write(path, result, [("trained_on", "pictures", "accuracy", "low", "high"), *rows])
+
+
+def _write(path: Path, result: Row, rows: Iterable[Iterable[Any]]) -> None:
     check_table_path(path)
-    if path.suffix.lower() == ".json":
-        text = json.dumps(result, indent=2) + "\n"
-    else:
-        summaries = [
-            {**group, **group[statistic], "name": ",".join(group["names"]), "statistic": statistic}
-            for group in result.get("groups", ())
-            for statistic in ("mean", "std")
-        ]
-        text = _csv([*rows, *summaries])
-    write_atomically(path, text.encode(errors="backslashreplace"))
-
-
-def _csv(rows: Sequence[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(_COLUMNS)
-    writer.writerows([_cell(row.get(name)) for name in _COLUMNS] for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula, even if it is quoted."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
+    is_json = path.suffix.lower() == ".json"
+    text = json.dumps(result, indent=2) + "\n" if is_json else csv_lines(rows)
+    write_atomically(path, text.encode(errors="backslashreplace"), overwrite=False)

@@ -144,7 +144,7 @@ class Scores:
     def latest(self, name: str, numbers: Collection[int]) -> dict[str, Any] | None:
         """Of the newest checkpoint that has a value for `name`, the row with the most reals."""
         wanted = set(numbers)
-        rows = [r for r in self._rows() if r["checkpoint"] in wanted and r.get(name) is not None]
+        rows = [r for r in self._rows() if r["checkpoint"] in wanted and _has_value(r.get(name))]
         return max(
             rows[::-1], key=lambda r: (r["checkpoint"], r.get("real_count", 0)), default=None
         )
@@ -199,7 +199,12 @@ class Scoreboard:
     @property
     def since_best(self) -> int:
         """How many scores have followed the best one. A tie is no new best."""
-        if self.best is None:
+        newest = max(self.series, default=None)
+        is_pending = newest in self.finalists and not any(
+            number == newest and score.fake_count >= RUNOFF_SAMPLES
+            for number, score, _ in self._entries
+        )
+        if self.best is None or is_pending:
             return 0
         deciding = self.runoff or self.series
         first = min(n for n, score in deciding.items() if score.fd == deciding[self.best].fd)
@@ -283,6 +288,10 @@ def shared_series(boards: Sequence[Scoreboard], *, any_branch: bool = False) -> 
 def ranked(series: Series) -> list[int]:
     """The checkpoints, the best first."""
     return sorted(series, key=lambda number: (series[number].fd, -number))
+
+
+def _has_value(value: object) -> bool:
+    return isinstance(value, float) or (isinstance(value, list) and bool(value))
 
 
 def _by_method(entries: Iterable[Entry], numbers: Collection[int]) -> dict[object, Series]:

@@ -35,7 +35,7 @@ def test_distances_agree_with_torch_fidelity(count, width):
         "precision": precision,
         "recall": recall,
     }
-    ours = distances.compare(reals, fakes).metrics
+    ours = distances.compare(reals, fakes)
     assert precision != recall
     assert {name: ours[name] for name in theirs} == pytest.approx(theirs, rel=1e-3)
 
@@ -47,12 +47,11 @@ def test_density_coverage_and_neighbours_follow_their_definitions():
     among = np.sort(np.linalg.norm(reals.numpy()[:, None] - reals.numpy(), axis=2))
     inside = between < among[:, 5]
 
-    metrics, (nearest, _, ratios) = distances.compare(reals, fakes)
+    metrics, (gaps, nearest) = distances.compare(reals, fakes), distances.nearest(reals, fakes)
     assert metrics["density"] == pytest.approx(inside.sum() / (5 * 70))
     assert metrics["coverage"] == pytest.approx(inside.any(0).mean())
     assert nearest.tolist() == between.argmin(1).tolist()
-    spacing = np.minimum(among[:, 1], np.sort(among[:, 1])[59])
-    assert ratios.numpy() == pytest.approx(between.min(1) / spacing[nearest], rel=1e-3)
+    assert gaps.numpy() == pytest.approx(between.min(1), rel=1e-3)
 
 
 def test_no_more_than_a_block_of_pairs_is_ever_held(monkeypatch):

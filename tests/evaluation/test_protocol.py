@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -87,7 +88,10 @@ def test_scores_of_uniform_classes_are_not_ranked_with_those_at_frequencies(trai
 
 
 def test_the_fid50k_protocol(train, metrics, gantrain, generated, extractor, monkeypatch):
-    train(1, *draw_unbalanced_classes(), "--recipe", "stylegan2", "--extractor", "none")
+    data = draw_unbalanced_classes()
+    for seed in range(4):  # The protocol counts duplicates.
+        shutil.copy(f"unbalanced/rare/{9 + seed % 3}.png", f"unbalanced/rare/again_{seed}.png")
+    train(1, *data, "--recipe", "stylegan2", "--extractor", "none")
     assert "standard Inception" in metrics("--protocol", "fid50k", status=2).err
 
     assert options.PROTOCOL_SAMPLES == 50_000
@@ -100,9 +104,10 @@ def test_the_fid50k_protocol(train, metrics, gantrain, generated, extractor, mon
 
     outcome = gantrain("metrics", "--protocol", "fid50k", "--num-workers", 0, "--json")
     result = json.loads(outcome.out)
-    assert (result["fake_count"], result["real_count"], result["protocol"]) == (8, 12, "fid50k")
+    assert (result["fake_count"], result["real_count"], result["protocol"]) == (8, 16, "fid50k")
+    assert "fid50k_full" in result["description"]
     assert result["label"] == "FID-50k" and "FID-50k" in outcome.err
-    assert Counter(record.pop("class") for record in generated) == {0: 6, 1: 2}
+    assert Counter(record.pop("class") for record in generated) == {0: 5, 1: 3}
     assert generated == [{"fresh_noise": True, "truncation": 1.0, "fp32": True}] * 8
     assert torch.backends.cudnn.conv.fp32_precision == before[0]
     assert torch.equal(torch.get_rng_state(), before[1])

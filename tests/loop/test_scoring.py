@@ -18,6 +18,7 @@ from gantrain.loop.callbacks import scoring
 from gantrain.loop.callbacks.time_budget import TimeBudget
 from gantrain.networks.base import Generator
 from gantrain.reporting import advice
+from gantrain.runs import scores
 from gantrain.training.trainer import Trainer
 from tests.scoring_support import give_scores, score_rows
 from tests.support import differing, draw_pictures, needs_posix, saved
@@ -58,7 +59,8 @@ def test_speed_decides_which_checkpoints_are_scored_but_not_the_count(
 ):
     monkeypatch.setattr(TimeBudget, "earn", lambda self, _: setattr(self, "seconds", seconds))
     monkeypatch.setattr(Evaluator, "seconds_per_picture", lambda *_: 1.0)
-    monkeypatch.setattr(scoring, "QUICK_SAMPLES", 12)
+    monkeypatch.setattr(scores, "QUICK_SAMPLES", 12)
+    monkeypatch.setattr(scoring, "hold_runoff", lambda *_: False)
     train(2, "--save-every", 1, "--extractor", extractor)
     assert [(row["step"], row["fake_count"]) for row in score_rows()] == [(s, 12) for s in steps]
 

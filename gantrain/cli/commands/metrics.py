@@ -35,19 +35,28 @@ def run(options: Options) -> None:
     # With --json, stdout holds nothing else.
     with redirect_stdout(sys.stderr if options.json else sys.stdout):
         result = measure(options, print_row)
-        _print_notes(options, result, scores[0])
+        if options.utility:
+            console.info(scorecard.utility_table(result["utility"]))
+        else:
+            _print_notes(options, result, scores[-1])
+        if options.out:
+            console.info(f"The scores: {options.out}")
     if options.json:
         console.info(json.dumps(result, indent=2))
 
 
 def _print_notes(options: Options, result: dict[str, Any], score: Score) -> None:
-    if baseline := result["real_against_real"]:
+    if baseline := score.real_against_real:
         console.info(scorecard.row("real against real", baseline))
     for group in result.get("groups", ()):
         console.info(scorecard.seed_group(group))
     console.info("\n".join(["", *filter(None, (scorecard.legend(score), result["caveat"]))]))
     for run in result.get("runs", [result]):
         prefix = f"{run['name']}: " if "runs" in result else ""
+        last = run.get("checkpoints", [run])[-1]
+        if last["classes"]:
+            console.info(f"\n{prefix}step {last['step']:,}, by class")
+            console.info(scorecard.class_table(Score.from_row(last)) + "\n")
         for warning in run["warnings"]:
             suggestion = "" if options.fake else f"\n{warning['suggestion']}"
             console.warn(f"{prefix}{warning['message']}{suggestion}")
@@ -59,5 +68,3 @@ def _print_notes(options: Options, result: dict[str, Any], score: Score) -> None
         console.info(f"Samples above their nearest real pictures: {options.nearest}")
     elif options.fake:
         console.info("To see samples beside their nearest real pictures, add --nearest pairs.png")
-    if options.out:
-        console.info(f"The scores: {options.out}")

@@ -4,23 +4,30 @@ import signal
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
+from gantrain.data.opening import open_held_out
 from gantrain.errors import GantrainError, UsageError, command, setting
 from gantrain.evaluation import extractors
 from gantrain.evaluation.evaluator import Evaluator
+from gantrain.evaluation.results import Evaluation, Labels
+from gantrain.evaluation.runoff import hold_runoff
 from gantrain.inference.sampler import Sampler
 from gantrain.loop.active_run import Run
 from gantrain.loop.callbacks.base import Callback
 from gantrain.loop.callbacks.time_budget import TimeBudget
 from gantrain.reporting.advice import WARMUP_IMAGES
-from gantrain.runs.scores import QUICK_SAMPLES, Score
+from gantrain.runs import scores
+from gantrain.runs.checkpoints import LoadedCheckpoint
+from gantrain.runs.scores import Score
 from gantrain.runtime import console
-from gantrain.runtime.devices import is_out_of_memory
+from gantrain.runtime.memory import is_out_of_memory
 from gantrain.runtime.threads import in_background
 
 _TIME_FRACTION = 0.045
 _SECONDS_TO_LOAD = 2.0  # roughly, to load the extractor and time it
+_MAX_SEARCHED_CROPS = 4000  # Searching more for copies would take longer than the score.
 
 
 class Scorer(Callback):
@@ -42,11 +49,14 @@ class Scorer(Callback):
         self._evaluator = Evaluator(
             run.loader.catalog,
             run.trainer.device,
-            labels=run.loader.labels,
             extractor=settings.extractor,
             cache_dir=settings.cache_dir,
             backbone=getattr(settings, "backbone", "none"),
+            open_held_out=partial(open_held_out, settings, run.loader.classes),
+            search_pixels=not settings.crop_size or run.loader.epoch_length <= _MAX_SEARCHED_CROPS,
         )
+        numbers = run.loader.labels
+        self._labels = None if numbers is None else Labels(run.loader.classes, numbers)
         if settings.calculate_fid_every and not self._is_enabled:
             off = setting("extractor", "none")
             console.warn(f"{setting('calculate_fid_every')} gives no scores under {off}.")
@@ -104,28 +114,34 @@ class Scorer(Callback):
         if not self._is_enabled or run.step == 0 or self._attempted == number:
             return
         self._attempted = number
-        if _has_score(run, count):
-            return
-        scores: list[Score] = []
+        is_news = False
         with run.interruptible(), self._disabling_on_failure():
-            if self._availability:
-                self._availability.result()
-            if run.is_ending:
-                console.info(f"Scoring checkpoint {number}. Ctrl-C skips that.")
-            evaluation = self._evaluator.evaluate(_sampler(run), count)
-            scores = evaluation.record(run.folder, number, run.step)
-        if scores:
-            _announce(run, scores[-1])
-            run.notify("on_score", scores[-1].as_row(number, run.step))
+            if not _stored_score(run, count):
+                if self._availability:
+                    self._availability.result()
+                if run.is_ending:
+                    console.info(f"Scoring checkpoint {number}. Ctrl-C skips that.")
+                evaluation = self._evaluator.evaluate(_sampler(run), self._labels, count)
+                evaluation.record(run.folder, number, run.step)
+                is_news = True
+            checkpoints = run.folder.checkpoints
+            is_news |= hold_runoff(self._evaluator, checkpoints, partial(self._evaluate, run))
+        if is_news and (score := _stored_score(run, count)):
+            _announce(run, score)
+            run.notify("on_score", score.as_row(number, run.step))
+
+    def _evaluate(self, run: Run, loaded: LoadedCheckpoint, count: int) -> Evaluation:
+        sampler = Sampler.load(loaded.checkpoint, run.trainer.device, type(run.checkpointer.recipe))
+        return self._evaluator.evaluate(sampler, self._labels, count)
 
     def _measure_variety(self, run: Run) -> None:
         """Without a score, this cheap measure in pixels still detects mode collapse."""
-        scores, number = run.folder.checkpoints.scores, run.checkpoint_number
+        stored, number = run.folder.checkpoints.scores, run.checkpoint_number
         is_due = run.images_seen >= WARMUP_IMAGES and self._budget.seconds > 0
-        if is_due and not run.signal_number and not scores.latest("variety", [number]):
+        if is_due and not run.signal_number and not stored.latest("variety", [number]):
             with run.interruptible(), self._disabling_on_failure(), self._budget.spending():
-                if (variety := self._evaluator.variety(_sampler(run))) is not None:
-                    scores.add(number, run.step, {"variety": variety})
+                if (variety := self._evaluator.variety(_sampler(run), self._labels)) is not None:
+                    stored.add(number, run.step, {"variety": variety})
 
     @contextmanager
     def _disabling_on_failure(self) -> Iterator[None]:
@@ -155,21 +171,21 @@ def _is_full_score_step(run: Run) -> bool:
 
 def _sample_count(run: Run) -> int:
     full = run.settings.calculate_fid_num_images
-    return full if _is_full_score_step(run) else min(full, QUICK_SAMPLES)
+    return full if _is_full_score_step(run) else min(full, scores.QUICK_SAMPLES)
 
 
-def _has_score(run: Run, count: int) -> bool:
-    """An ancestor at the same step has the same generator, so its score counts too."""
+def _stored_score(run: Run, count: int) -> Score | None:
+    """Of at least `count` samples. An ancestor at the same step has the same generator."""
     checkpoints = run.folder.checkpoints
     steps = {number: link.step for number, link in checkpoints.lineage().items()}
     same = [n for n in checkpoints.ancestry(run.checkpoint_number) if steps.get(n) == run.step]
-    all_series = checkpoints.scores.all_series(same)
-    return any(score.fake_count >= count for series in all_series for score in series.values())
+    found = [entry.score for entry in checkpoints.scores.entries() if entry.number in same]
+    enough = [score for score in reversed(found) if score.fake_count >= count]
+    return min(enough, key=lambda score: score.fake_count, default=None)
 
 
 def _announce(run: Run, score: Score) -> None:
-    ranking = run.folder.checkpoints.ranking()
-    is_best = len(run.scores) > 1 and ranking[:1] == [run.checkpoint_number]
+    is_best = run.folder.checkpoints.scoreboard().winner == run.checkpoint_number
     console.info(
         f"Checkpoint {run.checkpoint_number}: {score.summary}, coverage {score.coverage:.2f}"
         f"{', the best so far' * is_best}."

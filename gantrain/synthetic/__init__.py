@@ -1,0 +1,1 @@
+"""Labelled synthetic data: screening samples, writing them, and testing whether they help."""
