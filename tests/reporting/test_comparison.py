@@ -28,6 +28,7 @@ FORMULA = "=1+1"
 def trained(tmp_path_factory, pictures):
     root = tmp_path_factory.mktemp("comparison")
     common = TINY | {"num_train_steps": 0, "num_image_tiles": 1, "cache_dir": root / "cache"}
+    common |= {"init_from": "none"}  # Else the seed would not matter yet.
     common |= {"models_dir": root / "runs/checkpoints", "results_dir": root / "runs/samples"}
     for name, own in {"a": {"seed": 1}, FORMULA: {"seed": 2}, "c": {"image_size": 64}}.items():
         package.train(pictures, name=name, **common | own)
@@ -108,7 +109,7 @@ def test_scores_of_different_methods_get_no_common_mean(runs):
     give_scores({0: 100.0}, "a")
     give_scores({0: 300.0}, FORMULA, fake_count=9)
     result = package.report(["a", FORMULA], out="cmp.csv")
-    assert result["groups"] == [] and [row["fd"] for row in read_csv("cmp.csv")] == ["100.0", ""]
+    assert result["groups"] == [] and [row["fd"] for row in read_csv("cmp.csv")] == ["", "300.0"]
 
 
 def test_every_view_says_that_a_quick_fid_is_not_the_published_one(runs, gantrain):
@@ -135,7 +136,7 @@ def test_only_the_recipes_own_settings_are_listed_or_advised(name, own, foreign,
     run = RunSummary(RunLocation(name=name))
     run.log = [{"images": 1e6, "discriminator_loss": 0.01, "real_sign": 1, "aug_prob": 0}]
     (problem,) = advice.find_problems(run)
-    assert ("--r1-gamma" in problem.suggestion) == (own == "r1_gamma")
+    assert ("`r1_gamma`" in problem.as_dict()["suggestion"]) == (own == "r1_gamma")
 
 
 def test_import_model_and_fetch_return_what_they_made(extractor, monkeypatch):
