@@ -13,7 +13,6 @@ import numpy as np
 
 from gantrain.errors import Stopped
 from gantrain.inference.sampler import Sampler
-from gantrain.loop.callbacks.base import Callback
 from gantrain.loop.checkpointer import Checkpointer
 from gantrain.runtime import signals
 
@@ -27,7 +26,7 @@ class Run:
     """
 
     def __init__(
-        self, checkpointer: Checkpointer, callbacks: Sequence[Callback], *, is_new: bool
+        self, checkpointer: Checkpointer, callbacks: Sequence[object], *, is_new: bool
     ) -> None:
         self.settings = checkpointer.recipe.settings
         self.trainer = checkpointer.trainer
@@ -38,6 +37,8 @@ class Run:
 
         # The rest is the loop's own.
         self.checkpointer = checkpointer
+        self.writer = checkpointer.writer
+        self.data_seconds = 0.0  # spent waiting for batches, in this invocation
         self.signal_handler = signals.StopRequest()
         self.save_requested = self.stop_requested = False
         self.stop_reason = ""
@@ -55,7 +56,11 @@ class Run:
 
     def pictures(self, seeds: Iterable[int], truncation: float = 1.0) -> np.ndarray:
         """Samples of the EMA generator, as uint8 [N, H, W, C]. Training is not affected."""
-        return np.stack(list(Sampler(self.trainer.generator_ema).pictures(seeds, truncation)))
+        return np.stack(list(self.sampler().pictures(seeds, truncation)))
+
+    def sampler(self) -> Sampler:
+        """Of the EMA generator as it is now."""
+        return Sampler(self.trainer.generator_ema, self.checkpointer.statistics)
 
     @property
     def step(self) -> int:
@@ -72,6 +77,7 @@ class Run:
 
     @property
     def checkpoint_number(self) -> int:
+        self.writer.flush()
         assert self.checkpointer.number is not None
         return self.checkpointer.number
 
@@ -140,15 +146,27 @@ class Run:
         self.trainer.progress.seconds += seconds
 
     def notify(self, hook: str, *arguments: Any) -> None:
-        """Call a hook of every callback. A failure is kept in `error`, so that the run is saved."""
+        """Call a hook of every callback."""
         for callback in self._callbacks[::-1] if hook == "on_end" else self._callbacks:
             copies = (dict(value) if isinstance(value, dict) else value for value in arguments)
-            try:
+            with self.keeping_failure():
                 getattr(callback, hook)(self, *copies)
-            except Stopped:
-                raise
-            except BaseException as error:
-                self.error = self.error or error
+
+    def flush(self) -> None:
+        """Wait for the files that are being written."""
+        while not self.writer.is_idle:
+            with self.keeping_failure():
+                self.writer.flush()
+
+    @contextmanager
+    def keeping_failure(self) -> Iterator[None]:
+        """A failure is kept in `error`, which ends the run after one more save."""
+        try:
+            yield
+        except Stopped:
+            raise
+        except BaseException as error:
+            self.error = self.error or error
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

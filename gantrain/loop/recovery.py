@@ -22,7 +22,7 @@ class Recovery:
         self._last_failed_step = max(self._last_failed_step, run.step)
         if self._rollbacks == MAX_ROLLBACKS:
             raise GantrainError(
-                f"Training diverges: {failure}, even after {MAX_ROLLBACKS} rollbacks. "
+                f"Training diverges: {failure.message}, even after {MAX_ROLLBACKS} rollbacks. "
                 "The checkpoints are intact.\n"
                 f"Lower {setting('learning_rate')} (now {run.settings.learning_rate:g}), "
                 f"pass {setting('precision', 'fp32')}, or go further back with "
@@ -31,6 +31,7 @@ class Recovery:
         self._rollbacks += 1
         with group.synchronized("the rollback"):
             if group.is_main:
+                run.flush()
                 run.checkpointer.roll_back(str(failure))
                 console.warn(
                     f"Rolled back to {run.checkpoint}, at step {run.step:,} "

@@ -5,7 +5,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from retry.api import retry_call
@@ -14,17 +14,18 @@ from gantrain.config.flags import Overrides, select
 from gantrain.config.invocation import Invocation
 from gantrain.data.loader import Batch
 from gantrain.data.order import share_of_step
-from gantrain.errors import GantrainError, NanException, OutOfMemory, PeerLost, Stopped
+from gantrain.errors import GantrainError, NanException, OutOfMemory, PeerLost, Stopped, setting
 from gantrain.loop import restart
 from gantrain.loop.active_run import Run
 from gantrain.loop.caller import COMMAND_LINE, Caller
 from gantrain.loop.recovery import Recovery
 from gantrain.loop.setup import set_up
 from gantrain.reporting.progress import describe_progress, training_bar
-from gantrain.runtime import console, devices, distributed, signals
+from gantrain.runtime import console, distributed, signals
 from gantrain.runtime.cluster import RankInfo
+from gantrain.runtime.configure import configured
 from gantrain.runtime.distributed import ProcessGroup
-from gantrain.training.trainer import Trainer
+from gantrain.runtime.memory import out_of_memory_explained
 
 TRIES = 3
 
@@ -39,78 +40,107 @@ def run_training(
         _started(run, caller.how_to_resume(overrides)),
         training_bar(run.settings, run.step) as bar,
     ):
-        recovery = Recovery(run)
-        while True:
-            started = time.monotonic()
-            batch = _next_batch(run)
-            must_stop, must_save = _sync_stop_and_save(run)
-            if (must_stop or must_save) and run.step != run.checkpointer.saved_step:
-                _save(run)
-                continue  # A callback or a signal may have asked to stop meanwhile.
-            if must_stop:
-                break
-
+        recovery, batches = Recovery(run), Batches(run)
+        while _pause(run, batches):
             try:
-                metrics = retry_call(
-                    _train_step, [run.trainer, batch], exceptions=NanException, tries=TRIES
-                )
+                while metrics := _step(run, batches):
+                    if group.is_main:
+                        text = describe_progress(metrics, run.images_per_second, run.seconds_left)
+                        bar.set_postfix_str(text, refresh=False)
+                        bar.update(run.step - bar.n)
+                        run.notify("on_step", metrics)
+                    if run.is_finished or run.step % run.settings.save_every == 0:
+                        break  # Every rank can tell this by itself.
             except NanException as failure:
                 recovery.roll_back(failure)
-                continue
             except OutOfMemory as failure:
                 recovery.split_batch(failure)
-                continue
-            run.add_step_time(time.monotonic() - started)
-
-            if group.is_main:
-                progress = describe_progress(metrics, run.images_per_second, run.seconds_left)
-                bar.set_postfix_str(progress, refresh=False)
-                bar.update(run.step - bar.n)
-                run.notify("on_step", metrics)
 
 
-def _train_step(trainer: Trainer, batch: Batch) -> dict[str, float]:
-    try:
-        return trainer.train(batch)
-    except NanException as failure:
-        console.warn(f"{failure}; undone (try {trainer.progress.retries} of {TRIES}).")
-        raise
+class Batches:
+    """This rank's share of each step. The next is fetched while the device works on this one."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._position: int | None = None
+        self.latest: Batch
+
+    def fetch(self, position: int) -> None:
+        if position == self._position:
+            return
+        run, group, started = self._run, self._run.trainer.group, time.monotonic()
+        share = share_of_step(position, run.settings.images_per_step, group.rank, group.size)
+        self.latest, self._position = run.loader.batch(share), position
+        run.data_seconds += time.monotonic() - started
+        run.trainer.stage(self.latest)
+
+    def fetch_due(self) -> None:
+        if not self._run.is_ending:
+            with self._run.keeping_failure():  # It may come from a user's data set.
+                self.fetch(self._run.images_seen)
+
+    def fetch_ahead(self) -> None:
+        run = self._run
+        if run.step + 1 < run.settings.num_train_steps and not run.is_ending:
+            with suppress(Exception):  # It comes up again when that step is due.
+                self.fetch(run.images_seen + run.settings.images_per_step)
 
 
-def _next_batch(run: Run) -> Batch | None:
-    """This rank's share of the next step. None if there will be no such step."""
-    if run.is_ending:
+def _step(run: Run, batches: Batches) -> dict[str, float] | None:
+    """The next step's metrics, or None if any rank wants a pause first.
+
+    A rank can tell the others only in the step's own all-reduce, so that step is then undone.
+    """
+    started = time.monotonic()
+    with run.keeping_failure():
+        run.writer.check()
+    batches.fetch_due()
+    veto, batch = run.is_ending or run.save_requested, batches.latest
+    if veto and run.trainer.group.size == 1:
         return None
-    group, per_step = run.trainer.group, run.settings.images_per_step
-    try:
-        return run.loader.batch(share_of_step(run.images_seen, per_step, group.rank, group.size))
-    except Exception as error:  # It may come from a user's data set.
-        run.error = error
-        return None
+
+    def train() -> dict[str, float] | None:
+        try:
+            return run.trainer.train(batch, veto=veto, meanwhile=batches.fetch_ahead)
+        except NanException as failure:
+            tried = run.trainer.progress.retries
+            console.warn(f"{failure.message}; undone (try {tried} of {TRIES}).")
+            raise
+
+    if metrics := retry_call(train, exceptions=NanException, tries=TRIES):
+        run.add_step_time(time.monotonic() - started)
+    return metrics
 
 
-def _sync_stop_and_save(run: Run) -> tuple[bool, bool]:
-    """Whether to stop, and whether to save. Signals and callbacks reach only some ranks."""
-    signal_number, must_stop, must_save = run.trainer.group.all_reduce_max(
-        [run.signal_number, int(run.is_ending), int(run.save_requested)],
-        "the other processes to end the step",
-    )
-    run.save_requested = False
-    if signal_number and not run.signal_number:
-        run.signal_handler(signal_number)
-    if must_stop:
-        run.stop()
-    return bool(must_stop), bool(must_save)
+def _pause(run: Run, batches: Batches) -> bool:
+    """Save if any rank asks for it. Returns whether to go on, which all ranks agree on."""
+    group = run.trainer.group
+    while True:
+        batches.fetch_due()
+        signal_number, must_stop, must_save = group.all_reduce_max(
+            [run.signal_number, int(run.is_ending), int(run.save_requested)],
+            "the other processes to end the step",
+        )
+        run.save_requested = False
+        if signal_number and not run.signal_number:
+            run.signal_handler(signal_number)
+        if must_stop:
+            run.stop()
+            run.writer.in_background = False
+        if must_stop or must_save:
+            _save(run)
+        if not must_save or must_stop:  # After a save, a callback or a signal may ask to stop.
+            return not must_stop
 
 
 def _save(run: Run) -> None:
-    group = run.trainer.group
-    run.checkpointer.require_equal_ranks()
+    group, checkpointer = run.trainer.group, run.checkpointer
+    checkpointer.require_equal_ranks()
     with group.synchronized("rank 0 to save and score"):
-        if group.is_main:
-            run.checkpointer.write()
-            run.notify("on_checkpoint", run.checkpoint)
-    run.checkpointer.saved_step = run.step
+        run.flush()
+        if group.is_main and run.step != checkpointer.saved_step:
+            checkpointer.write(in_haste=bool(run.signal_number))
+            run.notify("on_checkpoint", run.folder.checkpoints.path(checkpointer.announced_number))
 
 
 @contextmanager
@@ -121,6 +151,8 @@ def _started(run: Run, how_to_resume: str) -> Iterator[None]:
         try:
             _announce_start(run)
             with group.synchronized("rank 0 to start"):
+                if group.is_main:
+                    run.checkpointer.make_room()
                 run.notify("on_start")
             yield
         except BaseException as error:
@@ -147,6 +179,8 @@ def _started(run: Run, how_to_resume: str) -> Iterator[None]:
 def _end(run: Run) -> None:
     if not run.trainer.group.is_main:
         return
+    run.writer.in_background = False
+    run.flush()
     run.notify("on_end")
     # After a scheduler's signal, or an error that says to try again, the same command continues.
     was_interrupted = run.signal_number or isinstance(run.error, GantrainError)
@@ -169,7 +203,8 @@ def _announce_end(run: Run, how_to_resume: str) -> None:
     if not run.checkpointer.has_written:
         console.info("Nothing ran, so the run and its settings are unchanged.")
     if run.is_finished:
-        console.info("The run is finished. To train it further, raise --num-train-steps.")
+        steps = setting("num_train_steps")
+        console.info(f"The run is finished. To train it further, raise {steps}.")
     elif not run.error:
         console.info(run.stop_reason or f"To continue: {how_to_resume}")
     console.info(f"Step {run.step:,} is saved as {run.checkpoint}.")
@@ -180,8 +215,11 @@ def _joined(
     machine: Invocation, rank_info: RankInfo, device: torch.device
 ) -> Iterator[ProcessGroup]:
     """Join the other processes. From here on, only rank 0 prints."""
-    devices.configure_torch(device, deterministic=machine.deterministic)
-    with signals.handled_by(signals.stop_now), devices.out_of_memory_explained(device):
+    with (
+        configured(device, deterministic=machine.deterministic),
+        signals.handled_by(signals.stop_now),
+        out_of_memory_explained(device),
+    ):
         signals.hold(False)  # Spawned processes start with signals blocked.
         backend, timeout = machine.dist_backend, machine.dist_timeout
         with distributed.joined(rank_info, device, backend, timeout) as group:

@@ -25,6 +25,7 @@ _OF_A_RUN = {
     "label_column": None,
     "patience": None,
     "target_fd": None,
+    "map_colours": [],
     "split": "all",
     "balance_classes": False,
 }

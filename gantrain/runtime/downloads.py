@@ -3,7 +3,7 @@
 import textwrap
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -75,8 +75,3 @@ def fetching(what: str, cures: str) -> Iterator[None]:
             f"Cannot fetch {what} ({reason}).\n"
             f"Any of these will do:\n  connect, and run the command again;\n{cures}"
         ) from None
-
-
-def with_short_timeout(request: Callable[[], object]) -> None:
-    """Raise unless `request` returns within seconds. Offline, a client retries for minutes."""
-    call_with_timeout(request, _ANSWER_SECONDS)

@@ -1,7 +1,9 @@
 """`gantrain.train` with callbacks, data sets and recipes of one's own."""
 
 import runpy
+import signal
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 from gantrain import Callback, UsageError, train
 from gantrain.inference.sampler import Sampler
 from gantrain.recipes.fast import Fast
+from gantrain.runtime.distributed import ProcessGroup
 from gantrain.training.trainer import Trainer
 from tests.models import TINY, pixels
 from tests.support import differing, log_rows, needs_posix, saved, steps_saved
@@ -107,13 +110,57 @@ def test_a_rollback_is_announced_to_callbacks(pictures, monkeypatch):
     assert recorder.calls[1:4] == [("on_step", 1), ("on_rollback", 0), ("on_step", 1)]
 
 
-def test_the_status_is_readable_only_while_training(pictures):
+@pytest.mark.parametrize(
+    ("ending", "settings", "state", "progress"),
+    [
+        (None, {"num_train_steps": 1}, "finished", 1),
+        (None, {"max_minutes": 1e-9}, "finished", 1),
+        (lambda run: run.stop(), {"save_every": 1}, "finished", 0.25),
+        (lambda run: run.signal_handler(signal.SIGINT), {}, "stopped", 0.25),
+        (lambda run: 1 / 0, {}, "failed", 0.25),
+    ],
+)
+def test_however_a_run_ends_the_status_and_the_log_have_its_last_step(
+    pictures, ending, settings, state, progress
+):
+    settings = SMALL | {"num_train_steps": 4} | settings
+
     class Watcher(Callback):
         def on_step(self, run, metrics):
-            self.folder, self.status = run.folder, run.folder.status()
+            self.folder, self.status = run.folder, run.folder.last_status()
+            return ending and ending(run)
 
-    train(pictures, callbacks=[watcher := Watcher()], num_train_steps=1, **SMALL)
-    assert watcher.status.total_steps == 1 and watcher.folder.status() is None
+    with suppress(KeyboardInterrupt, ZeroDivisionError):
+        train(pictures, callbacks=[watcher := Watcher()], **settings)
+    status, [row] = watcher.folder.last_status(), log_rows()
+    assert watcher.status.state == "training"
+    assert (status.state, status.progress, status.saved_step) == (state, progress, 1)
+    assert row["step"] == 1 and row["data_wait_seconds"] > 0
+
+
+def test_the_next_batch_is_staged_early_and_only_pauses_ask_the_ranks(pictures, monkeypatch):
+    calls, stage, all_reduce = [], Trainer.stage, ProcessGroup.all_reduce_max
+
+    def staging(trainer, batch):
+        calls.append(f"stage at {trainer.progress.step}")
+        stage(trainer, batch)
+
+    monkeypatch.setattr(Trainer, "stage", staging)
+    monkeypatch.setattr(
+        ProcessGroup, "all_reduce_max", lambda *given: calls.append("ask") or all_reduce(*given)
+    )
+    train(pictures, num_train_steps=3, **SMALL)
+    assert calls == ["stage at 0", "ask", "stage at 0", "stage at 1", "ask", "ask"]
+
+
+def test_a_checkpoint_holds_the_calibration_of_its_own_weights(pictures):
+    class Saver(Callback):
+        def on_checkpoint(self, run, path):
+            self.statistics = Sampler(run.trainer.generator_ema).statistics
+
+    train(pictures, callbacks=[saver := Saver()], num_train_steps=1, **SMALL)
+    stored = {name: saved().arrays[name] for name in saver.statistics}
+    assert differing(stored, saver.statistics) == []
 
 
 def test_running_out_of_memory_in_a_preview_saves_the_run(gantrain, tiny, monkeypatch):

@@ -106,7 +106,8 @@ def test_a_newer_format_is_refused_naming_both_versions(train, gantrain, monkeyp
 
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.safetensors")), ids=lambda p: p.stem)
 def test_every_format_still_generates_its_pictures_and_trains_on(gantrain, pictures, path):
-    gantrain("generate", "--load-from", path, "--num-image-tiles", 2, "--out", "now.png")
+    grid = ("--num-image-tiles", 2, "--trunc-psi", 1, "--out", "now.png")
+    gantrain("generate", "--load-from", path, *grid)
     now, then = (np.asarray(Image.open(p), int) for p in ("now.png", path.with_suffix(".png")))
     assert np.abs(now - then).max() <= 1
     before = checkpoint.read(path)

@@ -113,12 +113,12 @@ def test_a_latent_draws_its_picture_from_the_run_and_from_the_export(name):
 def test_stored_scores_stay_comparable_with_new_ones(gantrain, extractor):
     copy_run(2, "stylegan2")
     checkpoints = checkpoints_of("stylegan2")
-    stored = checkpoints.scores.series([0, 1])
+    stored = checkpoints.scoreboard().series
     assert checkpoints.ranking() == [0, 1]
     cases.write_inputs()
     gantrain(*cases.train_command(2, "stylegan2", 3))
     package.score("stylegan2", num_images=16, extractor=extractor, num_workers=0)
-    series = checkpoints.scores.series([0, 1, 2])
+    series = checkpoints.scoreboard().series
     assert list(series) == [0, 1, 2] and series[1] == stored[1]
 
 

@@ -1,18 +1,16 @@
 """`gantrain fetch`."""
 
-import shlex
-
 from gantrain.api.fetching import FetchOptions, fetch
-from gantrain.config.flags import Overrides
+from gantrain.errors import setting
 from gantrain.runtime import console
 
 Options = FetchOptions
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
     for network, value in fetch(options).items():
-        name, use = getattr(options, network), "train" if network == "backbone" else "score"
+        name = getattr(options, network) or "Every preset's backbone"
+        use = "train" if network == "backbone" else "score"
         console.info(f"{name} is on this machine, which can now {use} offline.")
-        if value != name:
-            console.info(f"On another machine, pass --{network} {shlex.quote(value)}")
+        if value in (options.out, options.extractor_out):
+            console.info(f"On another machine, pass {setting(network, value)}")

@@ -1,10 +1,11 @@
 """Grids of samples: previews, and one for each checkpoint. Also the grid of real pictures."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from gantrain.data.stats import SKIPPED_FILE
 from gantrain.inference.pictures import for_display, grid, grid_side, png
-from gantrain.inference.sampler import Sampler
 from gantrain.loop.active_run import Run
 from gantrain.loop.callbacks.base import Callback
 from gantrain.reporting.forecast import MAX_PREVIEW_SECONDS
@@ -16,7 +17,8 @@ _FIRST_PREVIEW_SECONDS = 30.0
 
 class Previews(Callback):
     def __init__(self) -> None:
-        self._cached: tuple[int, bytes] | None = None  # A preview and a save may share a step.
+        # A step and its PNG, since a preview and a save may share a step.
+        self._cached: tuple[int, Callable[[], bytes]] | None = None
         self._due_at = 0.0  # in seconds of training
 
     def on_start(self, run: Run) -> None:
@@ -31,7 +33,8 @@ class Previews(Callback):
             run.notify("on_preview", path)
 
     def on_checkpoint(self, run: Run, path: Path) -> None:
-        self._write_samples(run, grid_path := _checkpoint_grid(run))
+        grid_path = run.folder.history.grid_path(run.checkpointer.announced_number)
+        self._write_samples(run, grid_path, only_if_saved=True)
         run.notify("on_preview", grid_path)
 
     def on_rollback(self, run: Run) -> None:
@@ -47,13 +50,18 @@ class Previews(Callback):
         gap = min(max(run.seconds, _FIRST_PREVIEW_SECONDS), MAX_PREVIEW_SECONDS)
         self._due_at = run.seconds + gap
 
-    def _write_samples(self, run: Run, path: Path) -> None:
+    def _write_samples(self, run: Run, path: Path, *, only_if_saved: bool = False) -> None:
         if not self._cached or self._cached[0] != run.step:
-            settings, sampler = run.settings, Sampler(run.trainer.generator_ema)
-            preview = sampler.preview(settings.num_image_tiles, settings.trunc_psi)
-            self._cached = run.step, png(preview)
-        run.folder.mark()  # The user may have deleted the folder.
-        write_atomically(path, self._cached[1], durable=False)
+            preview = run.sampler().preview(run.settings.num_image_tiles, run.settings.trunc_psi)
+            self._cached = run.step, cache(lambda: png(preview))
+        step, encode = self._cached
+
+        def write() -> None:
+            if run.checkpointer.saved_step == step or not only_if_saved:
+                run.folder.mark()  # The user may have deleted the folder.
+                write_atomically(path, encode(), durable=False)
+
+        run.writer.submit(write)
         self._schedule_next(run)
 
     def _write_reals(self, run: Run) -> None:

@@ -1,4 +1,4 @@
-"""When to save: every --save-every steps, and at least every --save-minutes."""
+"""When to save, and whether training waits for it."""
 
 from pathlib import Path
 
@@ -22,3 +22,10 @@ class PeriodicSave(Callback):
     def on_checkpoint(self, run: Run, path: Path) -> None:
         self._first_unsaved_at = None
         run.folder.require_unmoved()
+
+
+class WriteInBackground(Callback):
+    """Left out if a user's hook is told of files, because it may expect to find them."""
+
+    def on_start(self, run: Run) -> None:
+        run.writer.in_background = True

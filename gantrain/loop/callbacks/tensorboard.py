@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +25,28 @@ class TensorBoard(Callback):
         self._rewrite(run)
 
     def on_rollback(self, run: Run) -> None:
-        self._rewrite(run)
+        run.writer.submit(partial(self._rewrite, run))
 
     def on_log(self, run: Run, row: dict[str, float]) -> None:
-        self._append(run, lambda: self._events.add_row(row))
+        self._append(run, partial(self._events.add_row, row))
 
     def on_preview(self, run: Run, path: Path) -> None:
-        self._append(run, lambda: self._events.add_samples(run.step, path))
+        self._append(run, partial(self._events.add_samples, run.step, path))
 
     def on_score(self, run: Run, score: dict[str, Any]) -> None:
         all_series = run.folder.checkpoints.scores.all_series([score["checkpoint"]])
         scores = [series[score["checkpoint"]] for series in all_series]
-        self._append(run, lambda: self._events.add_scores(run.step, scores))
+        self._append(run, partial(self._events.add_scores, run.step, scores))
 
     def _append(self, run: Run, write: Callable[[], None]) -> None:
-        with suppress(GantrainError):
-            if self._events.exists():
-                write()
-                return
-        self._rewrite(run)  # The run's own files have everything, including this event.
+        def append() -> None:
+            with suppress(GantrainError, OSError):
+                if self._events.exists():
+                    write()
+                    return
+            self._rewrite(run)  # The run's own files have everything, including this event.
+
+        run.writer.submit(append)
 
     def _rewrite(self, run: Run) -> None:
         try:
