@@ -15,7 +15,8 @@ from gantrain.networks.ops import resample
 from gantrain.networks.ops.attention import MAX_HEADS, Attention
 from gantrain.networks.ops.layers import LEAKY_SLOPE, activate, channels_last
 from gantrain.networks.ops.modulation import modulated_conv
-from gantrain.runtime.devices import full_precision
+from gantrain.networks.ops.shapes import interpolated
+from gantrain.runtime.precision import full_precision
 
 UNIFORM_DEVIATION = 1 / math.sqrt(12)
 _BLUR = resample.outer((1 / 4, 1 / 2, 1 / 4), (1 / 4, 1 / 2, 1 / 4))
@@ -130,7 +131,7 @@ class StyledConv(nn.Module):
 
 
 def _upsampled(x: Tensor) -> Tensor:
-    return F.interpolate(x, scale_factor=2, mode="bilinear")
+    return interpolated(x, (2 * x.shape[2], 2 * x.shape[3]))
 
 
 def blurred(x: Tensor) -> Tensor:
