@@ -17,10 +17,13 @@ from gantrain.evaluation import selection as picking
 from gantrain.importers.run import import_run
 from gantrain.inference import sheets
 from gantrain.inference.arrangement import Layout, Timing
+from gantrain.inference.blend import blended
+from gantrain.inference.blend_request import BlendRequest
 from gantrain.inference.export import export
 from gantrain.inference.generate import write_pictures
 from gantrain.inference.interpolate import Interpolation
 from gantrain.inference.model import Model, check_shape
+from gantrain.inference.outputs import refuse_existing
 from gantrain.inference.pictures import to_image
 from gantrain.inference.project import Location, Projection, Projector, project
 from gantrain.inference.request import PictureRequest
@@ -33,6 +36,7 @@ from gantrain.runs import hub
 from gantrain.runs.checkpoints import Checkpoints, LoadedCheckpoint, run_names
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
+from gantrain.runtime.files import unused_path
 
 Seed = int | Projection | Location  # a path names a latent file
 Seeds = Seed | Iterable[Seed]
@@ -67,6 +71,8 @@ def load_generator(
 
 def _load_checkpoint(location: Location) -> LoadedCheckpoint:
     path = hub.local_path(os.fspath(location)).expanduser()
+    if not path.exists() and (run := Path(RunLocation.models_dir, path)).is_dir():
+        raise UsageError(f"There is no {path}. Give that run's folder: {run}.")
     if not path.is_dir():
         return Checkpoints(path.parent).load(str(path.absolute()))
     if Checkpoints(path).numbers():
@@ -109,6 +115,34 @@ def import_model(
     rate = parse_values(StyleGAN2.Settings, {"lr_mlp": lr_mlp}, skip_none=True).get("lr_mlp")
     location = RunLocation.parse(name=name, models_dir=models_dir, results_dir=results_dir)
     return import_run(Path(file).expanduser(), RunFolder(location), rate)
+
+
+def blend(
+    first: Location,
+    second: Location,
+    out: Location | None = None,
+    *,
+    weight: float | None = None,
+    fine_from: int | None = None,
+    recipe: str | type | None = None,
+) -> Path:
+    """Mix a model with one that was fine-tuned from it, and return the path of that export.
+
+    `weight` is the second's share: by default 0.5. With `fine_from`, only layers of that many
+    pixels or more take from the second, and by default wholly.
+    """
+    asked = BlendRequest.parse(out=out, weight=weight, fine_from=fine_from)
+    path = Path(asked.out or unused_path(Path(RunLocation.results_dir, "blend.safetensors")))
+    if path.suffix.lower() != ".safetensors":
+        raise UsageError(
+            f"{setting('out')} must end in .safetensors. Export that for any other form."
+        )
+    refuse_existing(path)
+    share = (1.0 if asked.fine_from else 0.5) if asked.weight is None else asked.weight
+    both = _load_checkpoint(first), _load_checkpoint(second)
+    model = blended(*both, weight=share, fine_from=asked.fine_from, recipe=recipe)
+    export(model, path, None, PictureRequest())
+    return path
 
 
 def pick_seeds(
