@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 
 from gantrain.config.location import names_a_file
-from gantrain.config.method import BACKBONE_FLAG, backbone_download_hints
-from gantrain.errors import UsageError
+from gantrain.config.method import backbone_download_hints
+from gantrain.errors import UsageError, setting
 from gantrain.runtime.downloads import from_hub
 
+_BACKBONE = setting("backbone")
 _COMMON_MODELS = ("resnet18", "resnet34", "resnet50")
 
 
@@ -89,9 +90,7 @@ def _fits(model: str, weights: dict[str, Tensor]) -> bool:
     return shapes[0] == shapes[1]
 
 
-def read_weights(
-    path: Path, origin: str = BACKBONE_FLAG
-) -> tuple[dict[str, Tensor], dict[str, str]]:
+def read_weights(path: Path, origin: str = _BACKBONE) -> tuple[dict[str, Tensor], dict[str, str]]:
     """A file's tensors and metadata. Errors begin with `origin`: where its path came from."""
     try:
         with path.open("rb") as file:
@@ -126,7 +125,7 @@ def _repository(model: str) -> str:
     if config is None or not config.hf_hub_id:
         close = difflib.get_close_matches(model, timm.list_pretrained(), n=1)
         raise UsageError(
-            f"{BACKBONE_FLAG} {model} must be a pretrained timm model, a weights file or none."
+            f"{_BACKBONE} {model} must be a pretrained timm model, a weights file or none."
             + (f" Did you mean {close[0]}?" if close else "")
         )
     return config.hf_hub_id
