@@ -7,11 +7,15 @@ DATA ?= $(DATA_ROOT)/flowers
 YARDSTICK ?= ../shared/yardstick
 OUT ?= build
 
+# For `make test-lowest`.
+LOWEST ?= build/lowest
+UV := $(BIN)/uv
+
 # The web export's browser test needs this package, and is skipped without it.
 WEB_VERSION := 1.31.1
 WEB_RUNTIME := build/onnxruntime-web-$(WEB_VERSION).tgz
 
-.PHONY: demo test test-avx2 lint bench gpu-prepare gpu-check
+.PHONY: demo test test-avx2 test-lowest lint bench gpu-prepare gpu-check
 
 demo: .venv/base-installed
 	$(BIN)/gantrain demo
@@ -25,6 +29,13 @@ test: .venv/all-installed $(if $(shell command -v npm),$(WEB_RUNTIME))
 test-avx2: .venv/all-installed
 	ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 \
 		$(BIN)/python -m pytest -n 2 tests/networks tests/runtime/test_avx2.py
+
+# With every dependency at its lower bound in pyproject.toml. TESTS= picks some of the tests.
+test-lowest: | .venv/uv-installed
+	$(UV) venv --allow-existing --python $(PYTHON) $(LOWEST)
+	$(UV) pip install --python $(LOWEST) --resolution lowest-direct --upgrade \
+		--requirements pyproject.toml --all-extras --editable .
+	$(LOWEST)/$(notdir $(BIN))/python -m pytest $(or $(TESTS),-n 2 --dist worksteal)
 
 lint: .venv/all-installed
 	$(BIN)/ruff check .
@@ -57,6 +68,10 @@ gpu-check: .venv/weights-fetched
 .venv/all-installed: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install -e ".[all]"
 	touch $@ .venv/base-installed
+
+.venv/uv-installed: | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install uv
+	touch $@
 
 .venv/weights-fetched: .venv/all-installed
 	$(BIN)/gantrain fetch
