@@ -76,7 +76,10 @@ def test_a_run_that_grew_and_gained_classes_blends_with_its_parent(gantrain, mod
     start, end = (load_generator(tuned.checkpoint.with_stem(f"model_{n}")) for n in (0, 1))
     none, mixed = map(load_generator, ("none.safetensors", "samples/blend.safetensors"))
     assert (mixed.image_size, mixed.classes) == (64, end.classes)
-    assert gap(none.pictures(0), start.pictures(0)) <= 1 < gap(mixed.pictures(0), end.pictures(0))
+    assert gap(none.pictures(0), start.pictures(0)) <= 1
+    paths = "none.safetensors", "samples/blend.safetensors", tuned.checkpoint
+    before, blended, after = (weights_of(path)["to_image.weight"] for path in paths)
+    assert not before.any() and after.any() and np.array_equal(blended, after)
 
 
 def test_unrelated_models_and_bad_input_are_refused_with_the_reason(gantrain, model):
