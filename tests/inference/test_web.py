@@ -71,9 +71,10 @@ def test_the_page_gives_pythons_pictures_hosted_and_from_disk(page, export, gene
     name = "a&amp;b {{7}}"
     shutil.copytree(model("fast", "conditional").parent, f"checkpoints/{name}")
     run = "--name", name, "--models-dir", Path("checkpoints").absolute()
-    export(*run, "--trunc-psi", 0.5)
+    export(*run, "--trunc-psi", 0.72)
     page.goto(Path("demo/index.html").absolute().as_uri() + "#seed=4")
-    assert gap(on_canvas(page), generated(*run, "--seeds", 4, "--trunc-psi", 0.5)) <= 2
+    assert gap(on_canvas(page), generated(*run, "--seeds", 4, "--trunc-psi", 0.72)) <= 2
+    assert page.locator("output").first.inner_text() == "0.72"
     assert page.inner_text("h1") == name
 
     page.get_by_label("Seed", exact=True).fill("4294967295")
@@ -98,6 +99,64 @@ def test_the_page_gives_pythons_pictures_hosted_and_from_disk(page, export, gene
     contents = graph + b"".join(path.read_bytes() for path in Path("demo").iterdir())
     for private in (Path.cwd().parent, Path(web.__file__).parents[2], "site-packages"):
         assert str(private).encode() not in contents
+
+
+@pytest.fixture
+def stubbed(page):
+    """The page around a stand-in runtime, whose picture shows its inputs."""
+    shutil.copytree(Path(web.__file__).with_name("page"), "demo")
+    script = b"""
+        export const env = { wasm: {} };
+        export class Tensor { constructor(type, data) { this.data = data; } }
+        const run = async ({ z, truncation, edits }) => ({ images: {
+            data: [Math.tanh(z.data[0]), truncation.data[0] - 1, edits.data[0] / 3],
+            dims: [1, 3, 1, 1],
+        } });
+        export const InferenceSession = { create: async () => ({ run }) };
+    """
+    files = {"script": web._pack(script), "wasm": web._pack(b"")}
+    description = {"latent_dim": 1, "width": 1, "height": 1, "classes": [], "directions": 1}
+    description |= {"truncation": 0.725, "onnx": web._pack(b"")}
+    Path("demo/runtime.js").write_text(f"const RUNTIME = {json.dumps(files)};")
+    Path("demo/model.js").write_text(f"const MODEL = {json.dumps(description)};")
+    return Path("demo/index.html").absolute().as_uri()
+
+
+@pytest.mark.parametrize("width", [1200, 320])
+def test_each_change_is_one_step_back_and_no_number_is_replaced_by_another(page, stubbed, width):
+    def shown():
+        picture = on_canvas(page).tolist()
+        first_tile = page.locator("#gallery button").first.get_attribute("aria-label")
+        return picture, seed.input_value(), page.locator("output").all_inner_texts(), first_tile
+
+    seed, save = page.get_by_label("Seed", exact=True), page.get_by_role("button", name="Download")
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(stubbed + "#seed=4&d0=0.25")
+    steps = [shown()]
+    assert steps[0][1:] == ("4", ["0.725", "0.25"], "Seed 4")
+    for change in (
+        page.get_by_role("button", name="Shuffle").click,
+        page.locator("#gallery button").nth(3).click,
+        lambda: page.get_by_label("Truncation").press("ArrowLeft"),
+        lambda: page.get_by_label("Direction 0").click(position={"x": 30, "y": 5}),
+    ):
+        change()
+        steps.append(shown())
+    assert steps[3][2][0] == "0.71" and re.fullmatch(r"-\d(\.\d)?", steps[4][2][1])
+    for step in reversed(steps[:-1]):
+        page.go_back()
+        expect(page.locator("output")).to_have_text(step[2])
+        expect(seed).to_have_value(step[1])
+        assert shown() == step
+
+    for wrong in ("-1", "1.5", "4294967296", ""):
+        for enter in (seed.fill, lambda text: page.goto(f"{stubbed}#seed={text}")):
+            seed.fill("0")
+            expect(save).to_be_enabled()
+            assert on_canvas(page).any()
+            enter(wrong)
+            expect(page.get_by_role("alert")).to_contain_text("whole number from 0")
+            assert not on_canvas(page).any() and save.is_disabled() and fits_the_width(page)
 
 
 def test_the_pages_latents_and_channels_are_pythons(page):

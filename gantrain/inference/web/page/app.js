@@ -61,8 +61,9 @@ function download(image, seed) {
 }
 
 function addDirectionSlider(index) {
-  const attributes = { type: "range", name: `d${index}`, min: -3, max: 3, step: 0.1, value: 0 };
+  const attributes = { type: "range", name: `d${index}`, min: -3, max: 3, step: "any" };
   const input = Object.assign(document.createElement("input"), attributes);
+  input.dataset.decimals = 1;
   const label = document.createElement("label");
   label.append(`Direction ${index}`, input, document.createElement("output"));
   document.getElementById("directions").append(label);
@@ -87,9 +88,10 @@ function start(generate) {
     return button.appendChild(document.createElement("canvas"));
   });
 
+  /** The seed is null while its field holds anything else. */
   function chosen() {
     return {
-      seed: fields.seed.validity.valid ? fields.seed.valueAsNumber : 0,
+      seed: fields.seed.validity.valid ? fields.seed.valueAsNumber : null,
       label: fields.class.value,
       truncation: fields.truncation.valueAsNumber,
       edits: sliders.map((slider) => slider.valueAsNumber),
@@ -109,16 +111,20 @@ function start(generate) {
   const shown = new Map();
   const nextStale = () =>
     wanted().find(([canvas, spec]) => shown.get(canvas) !== JSON.stringify(spec));
-  let mainImage = null;
+  let main = null; // what the main canvas shows
   async function refresh() {
     for (const output of form.querySelectorAll("output"))
       output.value = output.previousSibling.value;
+    const isSeed = fields.seed.validity.valid;
+    fields.seed.ariaInvalid = fields.download.disabled = !isSeed;
+    document.getElementById("bad-seed").hidden = isSeed;
     if (document.body.ariaBusy === "true") return;
     document.body.ariaBusy = "true";
     for (let stale; (stale = nextStale());) {
       const [canvas, spec] = stale;
-      const image = await generate(spec);
-      if (canvas === mainCanvas) mainImage = image;
+      const image =
+        spec.seed === null ? new ImageData(MODEL.width, MODEL.height) : await generate(spec);
+      if (canvas === mainCanvas) main = { image, seed: spec.seed };
       paint(canvas, image);
       shown.set(canvas, JSON.stringify(spec));
       await new Promise((resolve) => setTimeout(resolve)); // Let the sliders move.
@@ -126,12 +132,14 @@ function start(generate) {
     document.body.ariaBusy = "false";
   }
 
-  // The address holds the picture, so that it can be shared.
+  // The address holds the picture, so that it can be shared. Each change is one step back.
   function commit() {
     const given = [...new FormData(form)].filter(
       ([name, value]) => !(/^d\d/.test(name) && value === "0"),
     );
-    history.replaceState(null, "", `#${new URLSearchParams(given)}`);
+    const hash = `#${new URLSearchParams(given)}`;
+    if (fields.seed.validity.valid && hash !== location.hash)
+      history.pushState({ galleryStart }, "", hash);
     refresh().catch(fail);
   }
   function readAddress() {
@@ -140,12 +148,17 @@ function start(generate) {
     for (const name of [...Object.keys(defaults), ...sliders.map((slider) => slider.name)]) {
       fields[name].value = params.get(name) ?? defaults[name] ?? 0;
     }
-    galleryStart = chosen().seed;
+    galleryStart = history.state?.galleryStart ?? chosen().seed ?? 0;
     refresh().catch(fail);
   }
 
   form.addEventListener("submit", (event) => event.preventDefault());
-  form.addEventListener("input", () => refresh().catch(fail));
+  form.addEventListener("input", ({ target }) => {
+    // A slider takes any value from an address or an export, and is rounded only when moved.
+    const { decimals } = target.dataset;
+    if (decimals) target.value = Number(target.valueAsNumber.toFixed(decimals));
+    refresh().catch(fail);
+  });
   form.addEventListener("change", commit);
   fields.shuffle.addEventListener("click", () => {
     fields.seed.value = galleryStart = Math.floor(Math.random() * 1e6);
@@ -155,8 +168,8 @@ function start(generate) {
     for (const slider of sliders) slider.value = 0;
     commit();
   });
-  fields.download.addEventListener("click", () => download(mainImage, chosen().seed));
-  addEventListener("hashchange", readAddress);
+  fields.download.addEventListener("click", () => download(main.image, main.seed));
+  addEventListener("popstate", readAddress);
   readAddress();
   statusLine.hidden = true;
   document.querySelector("main").hidden = false;
