@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gantrain.data import crops, view
-from gantrain.data.cache.scan import Scan, Scanner
+from gantrain.data.cache.scan import Scan
+from gantrain.data.cache.scanner import Scanner
 from gantrain.data.cache.store import NOT_STORED
 from gantrain.data.labels.classes import Classes, match_classes
 from gantrain.data.labels.labeller import Labeller

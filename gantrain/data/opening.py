@@ -12,7 +12,7 @@ from gantrain.config.data import AUTO, FOLDERS, DataSettings
 from gantrain.config.data_sources import PythonData
 from gantrain.config.size import MIN_SIDE
 from gantrain.data.cache import Cache, default_folder
-from gantrain.data.cache.scan import Scanner
+from gantrain.data.cache.scanner import Scanner
 from gantrain.data.cache.workers import Workers
 from gantrain.data.catalog import Catalog
 from gantrain.data.labels import conditions

@@ -198,8 +198,8 @@ BUILD = """
 import os, sys
 from gantrain.config.settings import Settings
 from gantrain.data import loader
-from gantrain.data.cache import scan, store
-scan._COMMIT_SECONDS = 0
+from gantrain.data.cache import scanner, store
+scanner._COMMIT_SECONDS = 0
 original, added = store.Store.add, []
 def add(*arguments, **options):
     added.append(original(*arguments, **options))

@@ -194,7 +194,7 @@ def test_tar_shards_have_their_labels_and_are_no_classes(sidecar):
 @needs_posix
 @pytest.mark.parametrize("cache_gb", [0, 1])
 def test_many_shards_do_not_exhaust_the_open_files(monkeypatch, cache_gb):
-    monkeypatch.setattr("gantrain.data.cache.scan._MAX_OPEN_STORES", 1)
+    monkeypatch.setattr("gantrain.data.cache.scanner._MAX_OPEN_STORES", 1)
     Path("hub").mkdir()
     for index, pixels in enumerate(STACK):
         write_table(f"hub/{index}.parquet", {"image": [png(pixels)], "animal": [index % 2]})

@@ -70,6 +70,7 @@ def test_an_unusable_dataset_json_is_refused_and_folders_are_a_choice(capsys, co
         "Colours, as of May\n\n" + CSV.replace("\n", "\n,\n") + "4 rows,\n",
         "sep=;\n" + CSV.replace(",", " ; ").replace("file_name", "File Name"),
         CSV.partition("\n")[2],
+        CSV.replace("red", "red\0", 1),
         ",photo,colour\n0,0.png,red\n1,1.png,blue\n2,02.png,blue\n3,3.png,red\n",
         "class,id\nred,0\nblue,1\nblue,2\nred,3.0\n",
         'image;text;label\n0;"a, b\nc";red\n1;a, b;blue\n02;a, b;blue\n3;a, b;red',
@@ -140,6 +141,7 @@ def test_a_parquet_table_and_a_list_of_attributes():
         ("oak|N/A|#N/A|pine", "oak|pine"),
         ("None|?|NaN|Na", "None|Na"),
         ("A|a|C|C++", "A|a|C|C++"),
+        ("1|1E+00|2.0|2", "1|1|2|2"),
         ("+|-|-1|1", "+|-|-1|1"),
     ],
 )

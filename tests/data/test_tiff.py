@@ -110,6 +110,14 @@ def test_every_page_is_a_picture_but_no_thumbnail_or_pyramid_level(dtype, cache_
     assert len(set(loader.catalog.digests)) == 12 and np.array_equal(batch.pixels, batch.guides)
 
 
+def test_a_stack_is_not_parsed_again_for_each_page(monkeypatch):
+    write(noise(12, 32, 32), compression="lzw")
+    opened, original = [], tifffile.TiffFile
+    monkeypatch.setattr(tifffile, "TiffFile", lambda *a, **k: opened.append(1) or original(*a, **k))
+    assert as_set(load("set", greyscale=True)[1].pixels) == as_set(noise(12, 32, 32))
+    assert len(opened) == 2
+
+
 def test_raw_files_are_named_and_their_thumbnails_unused(capsys):
     Path("set").mkdir()
     for name in ("a.NEF", "renamed.tif"):

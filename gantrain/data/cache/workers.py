@@ -13,7 +13,7 @@ import sys
 from contextlib import suppress
 
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.reading.prepare import Prepared, forget_sheet, prepare
+from gantrain.data.reading.prepare import Prepared, forget, prepare
 from gantrain.data.sources.base import Entry, Payload, Unusable
 from gantrain.runtime import console, signals
 
@@ -51,7 +51,7 @@ class Workers:
 
     def stop(self) -> None:
         """End the processes. They start again when they are needed."""
-        forget_sheet()
+        forget()
         for worker in self._workers:
             worker.stop()
 

@@ -1,6 +1,7 @@
 """Class names as people type them: one class in several spellings, and words for "no class"."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
@@ -11,6 +12,8 @@ _PLACEHOLDER = re.compile(r"NA|(?i:#?n/a|n\.a\.?|<na>|nan|null|\\n|#[a-z/0]+[!?]
 def spelling_key(name: str) -> str:
     """The same for "Red oak.", "red_oak" and "RED-OAK", but not for A and a, or C and C++."""
     key = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W_])", " ", name.strip().rstrip(".,;").strip())
+    if key.isdecimal():  # as typed in full width
+        return unicodedata.normalize("NFKC", key)
     return key.casefold() if len(key) > 1 else key or name
 
 

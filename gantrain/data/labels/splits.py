@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 def folder_of(name: str) -> str:
     """A shard's name counts as a folder: test-00001-of-00004.parquet lies in test."""
-    folder, file = posixpath.split(name)
+    folder, _, file = name.rpartition("/")
     if is_shard(file) and _SPLIT.fullmatch(stem := re.split(r"[-_]?[0-9]+[-_.]|\.", file)[0]):
         return posixpath.join(folder, stem)
     return folder

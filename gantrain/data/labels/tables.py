@@ -44,7 +44,7 @@ def read_labels(content: bytes, name: str, column: str | None, is_picture: IsPic
     if content.startswith(b"PAR1"):
         return _labelled_rows(_Table(*read_table(content, name)), name, column, is_picture)
     try:
-        text = content.decode("utf-8-sig")
+        text = content.decode("utf-8-sig").replace("\0", "")
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
     if not name.lower().endswith((".json", ".jsonl", ".ndjson")):
@@ -104,7 +104,8 @@ def _parse_csv(text: str, name: str, column: str | None, is_picture: IsPicture) 
     import clevercsv  # csv.Sniffer gives up on a title or a short row.
 
     dialect = clevercsv.Sniffer().sniff(text[:_SNIFFED_CHARACTERS], list("\t;|,"))
-    delimiter = (dialect.delimiter or " ") if dialect else ","  # Lists such as CelebA's use spaces.
+    # Lists such as CelebA's use spaces.
+    delimiter = (dialect and dialect.delimiter) or ("," if "," in text else " ")
     lines = {}  # rows that are not empty, by line number
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -213,8 +214,12 @@ def _file_column(table: _Table, name: str, wanted: str | None, is_picture: IsPic
 
 
 def _whole_number(cell: Any) -> Any:
-    """Spreadsheets and pandas may write the class 3 as 3.0."""
-    match = re.fullmatch(r"(-?[0-9]+)[.,]0{1,2}", cell) if isinstance(cell, str) else None
+    """Spreadsheets and pandas may write the class 3 as 3.0 or 3E+00."""
+    match = (
+        re.fullmatch(r"(-?[0-9]+)(?:[.,]0{1,2}|(?:\.0+)?E\+00)", cell)
+        if isinstance(cell, str)
+        else None
+    )
     return match[1] if match else cell
 
 

@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, PngImagePlugin
 
 from gantrain.data.reading import arrays, deep, dicom, pillow, tiff
 from gantrain.data.reading.deep import Depth, Range, Samples
-from gantrain.data.reading.picture import MAX_MEGAPIXELS, Picture
+from gantrain.data.reading.picture import MAX_MEGAPIXELS, Page, Picture
 from gantrain.data.reading.pillow import patched
 from gantrain.data.sources import suffixes
 from gantrain.data.sources.base import NOT_A_PICTURE, MissingExtra, Unusable, content_hash
@@ -49,7 +49,7 @@ class Options(NamedTuple):
     min_scale: float = 1.0
     # By kind of sample, with "" for all others. A picture that finds none is scaled by itself.
     ranges: Mapping[str, Range] = {}
-    page: int = 0
+    page: Page | None = None  # if not the first
 
     def side_needed(self, size: tuple[int, int]) -> int:
         return max(self.min_side, math.ceil(self.min_scale * min(size)))
@@ -82,11 +82,11 @@ def _read(content: IO[bytes] | np.ndarray | Image.Image, name: str, options: Opt
     if start.startswith(b"\x93NUMPY") or (start.startswith(b"PK") and name.endswith(".npz")):
         return arrays.read(content, name)
     if start[128:] == b"DICM":
-        return dicom.read(content, options.page)
+        return dicom.read(content, options.page or Page(0, {}))
     if name.endswith(suffixes.RAW):  # What opens of these is a thumbnail.
         raise Unusable(NOT_A_PICTURE)
     if start.startswith(tiff.SIGNATURES):
-        return tiff.read(content, options.page)
+        return tiff.read(content, options.page or Page(0, {}))
     if image := pillow.open_image(content, name):
         return pillow.read(image, _HEADROOM * options.side_needed(image.size), content)
     if start[4:8] == b"ftyp" and start[8:12] in _HEIC_BRANDS and "HEIF" not in pillow.readers():

@@ -7,12 +7,12 @@ from typing import IO, Any
 import numpy as np
 
 from gantrain.data.reading.deep import Samples
-from gantrain.data.reading.picture import Picture, check_bytes, check_size
+from gantrain.data.reading.picture import Page, Picture, check_bytes, check_size
 from gantrain.data.sources.arrays import channels_last
 from gantrain.data.sources.base import NOT_A_PICTURE, MissingExtra, Unusable
 
 
-def read(file: IO[bytes], frame: int) -> Picture:
+def read(file: IO[bytes], page: Page) -> Picture:
     if not importlib.util.find_spec("pydicom"):
         raise MissingExtra("dicom")
     import pydicom
@@ -20,7 +20,9 @@ def read(file: IO[bytes], frame: int) -> Picture:
 
     check_bytes(file.seek(0, 2))
     file.seek(0)
-    dicom = pydicom.dcmread(file, stop_before_pixels=True)
+    if not page.parsed:
+        page.parsed["header"] = pydicom.dcmread(file, stop_before_pixels=True)
+    dicom, frame = page.parsed["header"], page.number
     if "Rows" not in dicom:
         raise Unusable(NOT_A_PICTURE)  # a report, or an index such as DICOMDIR
     check_bytes(4 * dicom.Rows * dicom.Columns * dicom.SamplesPerPixel)

@@ -1,6 +1,6 @@
 """What every reader returns: pixels, and what they mean."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -10,6 +10,13 @@ from gantrain.data.sources.base import MAX_FILE_BYTES, Unusable
 
 MAX_MEGAPIXELS = 250
 MAX_SIDE = 100_000  # Decoders work row by row, so even a thin picture can be slow.
+
+
+class Page(NamedTuple):
+    number: int
+    # What a reader has parsed of the file, kept for its next page. Otherwise each page would
+    # cost as much as all those before it.
+    parsed: dict[str, Any]
 
 
 class Picture(NamedTuple):

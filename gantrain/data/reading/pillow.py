@@ -45,16 +45,13 @@ def readers() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def open_image(file: IO[bytes], name: str = "", page: int = 0) -> Image.Image | None:
+def open_image(file: IO[bytes], name: str = "") -> Image.Image | None:
     by_suffix = ["TGA"] * name.lower().endswith(".tga")  # Much else would pass for one.
     file.seek(0)
     try:
         # Tolerates corrupt metadata. The pixels are loaded later, strictly.
         with patched(ImageFile, "LOAD_TRUNCATED_IMAGES", True):
-            image = Image.open(file, formats=readers() + by_suffix)
-            if page:
-                image.seek(page)
-            return image
+            return Image.open(file, formats=readers() + by_suffix)
     except Image.DecompressionBombError:
         raise Unusable(f"past the limit of {MAX_MEGAPIXELS} megapixels") from None
     except (UnidentifiedImageError, OSError, SyntaxError, ValueError):
@@ -84,7 +81,7 @@ def read(image: Image.Image, side_needed: int, file: IO[bytes] | None = None) ->
     if image.mode.startswith(("I", "F")):
         pixels = _grey_samples(image)
     elif file and re.fullmatch(r"(RGB[AX]?|LA);16[BLN]", stored_as):
-        pixels = _colour_samples(image, open_image(file, page=image.tell()), stored_as)
+        pixels = _colour_samples(image, open_image(file), stored_as)
     return Picture(pixels, size, _orientation(image), image.info.get("icc_profile"))
 
 
@@ -124,6 +121,7 @@ def _grey_samples(image: Image.Image) -> Samples:
 
 def _colour_samples(image: Image.Image, low: Any, stored: str) -> Samples:
     """Pillow keeps only each sample's high byte. In the other byte order it keeps the low one."""
+    low.seek(image.tell())
     is_grey = stored == "LA;16B"  # Read as 8-bit RGBA, its second channel is the low byte.
     swapped = "RGBA" if is_grey else stored[:-1] + _OTHER_BYTE[stored[-1]]
     low.tile = [

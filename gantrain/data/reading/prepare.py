@@ -4,7 +4,7 @@ import hashlib
 import io
 import math
 import struct
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -14,6 +14,7 @@ from gantrain.data.preprocess import Preprocessing
 from gantrain.data.reading import class_maps, pixel_art
 from gantrain.data.reading.decode import Decoded, Options, decode
 from gantrain.data.reading.deep import Depth
+from gantrain.data.reading.picture import Page
 from gantrain.data.reading.sheets import EMPTY_CELL, Sheet
 from gantrain.data.resize import centre_box, centred, largest_crop, on_white, resize
 from gantrain.data.sources.base import Corrected, Entry, File, Payload, Unusable, content_hash
@@ -22,8 +23,9 @@ MIN_CROP_AREA = 0.5  # for --dataset-aug-prob, as a share of the largest crop
 SIZE_HEADER = struct.Struct("<II")
 _MAX_CROPPED_ASPECT = 4  # Random crops of a panorama come from its middle.
 
-# A sheet's cells are prepared one after another, so each process keeps the last sheet.
+# Cells and pages are prepared one after another, so each process keeps the last sheet and stack.
 _last_sheet: dict[tuple, tuple[Sheet, Depth]] = {}
+_last_stack: dict[tuple, tuple[IO[bytes], dict[str, Any]]] = {}
 
 
 class Prepared(NamedTuple):
@@ -72,8 +74,15 @@ def _stored(image: Image.Image, size: tuple[int, int], preprocessing: Preprocess
     return pixels
 
 
-def forget_sheet() -> None:
+def forget() -> None:
     _last_sheet.clear()
+    _close_stack()
+
+
+def _close_stack() -> None:
+    while _last_stack:
+        _, (file, _) = _last_stack.popitem()
+        file.close()
 
 
 def _decode(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> tuple[Decoded, bytes]:
@@ -82,17 +91,29 @@ def _decode(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> tup
     else:  # The same with or without --dataset-aug-prob, so that it leaves the plain picture alone.
         min_side = max(preprocessing.size)
         min_scale = preprocessing.stored_scale if preprocessing.crop_size else 0
-    options = Options(min_side, min_scale, preprocessing.ranges, entry.page)
-    if isinstance(payload, File):
-        with payload.source.open(entry) as file:
-            decoded = decode(file, entry.name, options)
+    options = Options(min_side, min_scale, preprocessing.ranges)
+    if not isinstance(payload, File | bytes):
+        pixels = payload.pixels if isinstance(payload, Corrected) else payload
+        return decode(pixels, "", options), content_hash(payload)
+
+    # The suffix makes unknown bytes count as a damaged picture.
+    name = entry.name if isinstance(payload, File) else ".png"
+    if not entry.page:
+        with _open(payload, entry) as file:
+            decoded = decode(file, name, options)
             file.seek(0)
-            return decoded, decoded.digest or hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
-    if isinstance(payload, bytes):  # The suffix makes unknown bytes count as a damaged picture.
-        decoded = decode(io.BytesIO(payload), ".png", options)
-    else:
-        decoded = decode(payload.pixels if isinstance(payload, Corrected) else payload, "", options)
-    return decoded, decoded.digest or content_hash(payload)
+            return decoded, hashlib.file_digest(file, "sha256").digest()  # type: ignore[arg-type, call-overload]
+    if (key := (payload, entry._replace(page=0, cell=None))) not in _last_stack:
+        _close_stack()
+        _last_stack[key] = _open(payload, entry), {}
+    file, parsed = _last_stack[key]
+    file.seek(0)
+    decoded = decode(file, name, options._replace(page=Page(entry.page, parsed)))
+    return decoded, decoded.digest
+
+
+def _open(payload: File | bytes, entry: Entry) -> IO[bytes]:
+    return payload.source.open(entry) if isinstance(payload, File) else io.BytesIO(payload)
 
 
 def _cell(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Decoded:
@@ -100,7 +121,7 @@ def _cell(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Decod
     origin = payload.source if isinstance(payload, File) else content_hash(payload)
     key = (origin, entry._replace(cell=None), preprocessing)
     if not (known := _last_sheet.get(key)):
-        forget_sheet()
+        _last_sheet.clear()
         (image, _, depth, *_), _ = _decode(payload, entry, preprocessing)
         known = _last_sheet[key] = Sheet(image, Size.of(preprocessing.cut)), depth
     sheet, depth = known

@@ -7,7 +7,7 @@ import numpy as np
 
 from gantrain.data.reading import pillow
 from gantrain.data.reading.deep import Samples
-from gantrain.data.reading.picture import Picture, check_bytes, check_size
+from gantrain.data.reading.picture import Page, Picture, check_bytes, check_size
 from gantrain.data.sources.base import MAX_FILE_BYTES, NOT_A_PICTURE, MissingExtra, Unusable
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -16,31 +16,39 @@ _PREMULTIPLIED, _ALPHA = 1, 2  # kinds of extra sample
 _BUILT_IN_CODECS = (1, 8, 32773, 32946, 34925)  # none, Deflate, PackBits and LZMA
 
 
-def read(file: IO[bytes], page_number: int) -> Picture:
+def read(file: IO[bytes], wanted: Page) -> Picture:
     import tifffile
 
-    file.seek(0)
-    with tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False) as tiff:
-        pages: Any = tiff.pages
-        first, count = pages.first, len(pages)
-        is_thumbnail = first.is_reduced and first.subifds
-        if is_thumbnail or "DNGVersion" in first.tags or first.photometric == _SENSOR_MOSAIC:
-            raise Unusable("a camera's raw file. Export it as JPEG or TIFF")
-        start = next((n for n in range(count) if not pages.get(n).is_reduced), 0)
-        page = pages.get(start + page_number)
-        if page_number and _is_auxiliary(page, pages.get(start)):
-            raise Unusable(NOT_A_PICTURE)
-        check_size(page.imagewidth, page.imagelength)
-        colours, alpha, dropped = _bands(page)
-        if _is_for_pillow(page, dropped) and (image := pillow.open_image(file, "", page.index)):
-            picture = pillow.read(image, max(image.size), file)
-        elif page.photometric > _RGB:
-            raise Unusable("its colour model cannot be read. Save it as RGB")
-        else:
-            picture = _read_bands(page, colours, alpha)
-        if isinstance(picture.pixels, Samples) and (filler := page.tags.valueof("GDAL_NODATA")):
-            picture = picture._replace(pixels=_with_gaps(picture.pixels, filler))
-        return picture._replace(pages=count - start, dropped_bands=dropped)
+    number, parsed = wanted
+    if not parsed:
+        file.seek(0)
+        parsed["tiff"] = tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False)
+    pages = parsed["tiff"].pages
+    is_thumbnail = pages.first.is_reduced and pages.first.subifds
+    if (
+        is_thumbnail
+        or "DNGVersion" in pages.first.tags
+        or pages.first.photometric == _SENSOR_MOSAIC
+    ):
+        raise Unusable("a camera's raw file. Export it as JPEG or TIFF")
+    start = next((index for index in range(len(pages)) if not pages.get(index).is_reduced), 0)
+    page = pages.get(start + number)
+    if number and _is_auxiliary(page, pages.get(start)):
+        raise Unusable(NOT_A_PICTURE)
+    check_size(page.imagewidth, page.imagelength)
+
+    colours, alpha, dropped = _bands(page)
+    if _is_for_pillow(page, dropped) and (image := parsed.get("image") or pillow.open_image(file)):
+        parsed["image"] = image
+        image.seek(start + number)
+        picture = pillow.read(image, max(image.size), file)
+    elif page.photometric > _RGB:
+        raise Unusable("its colour model cannot be read. Save it as RGB")
+    else:
+        picture = _read_bands(page, colours, alpha)
+    if isinstance(picture.pixels, Samples) and (filler := page.tags.valueof("GDAL_NODATA")):
+        picture = picture._replace(pixels=_with_gaps(picture.pixels, filler))
+    return picture._replace(pages=len(pages) - start, dropped_bands=dropped)
 
 
 def _is_auxiliary(page: Any, main: Any) -> bool:

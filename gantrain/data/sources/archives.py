@@ -48,8 +48,6 @@ class Archive(FileSource):
         if entry.size > MAX_FILE_BYTES:
             raise Unusable(f"inflates past the limit of {MAX_FILE_BYTES >> 20} MiB")
         try:
-            if entry.page:
-                return io.BytesIO(_last_stack(self, entry._replace(page=0, cell=None)))
             return io.BytesIO(self._read(entry))
         except NotImplementedError:
             raise Unusable(_UNKNOWN_METHOD) from None
@@ -58,7 +56,6 @@ class Archive(FileSource):
             raise Unusable(f"cannot be unpacked ({reason})") from None
 
     def close(self) -> None:
-        _last_stack.cache_clear()
         _open_zip.cache_clear()
         _open_tar.cache_clear()
 
@@ -118,11 +115,6 @@ def _open_zip(path: Path, stamp: str) -> zipfile.ZipFile:
 @lru_cache(maxsize=4)
 def _open_tar(path: Path, stamp: str) -> tarfile.TarFile:
     return tarfile.open(path)
-
-
-@lru_cache(maxsize=1)
-def _last_stack(archive: Archive, entry: Entry) -> bytes:
-    return archive._read(entry)
 
 
 def _member_name(name: str) -> str:

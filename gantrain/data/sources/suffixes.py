@@ -1,7 +1,5 @@
 """What a file's name suggests. A picture is still told by its content, whatever its name."""
 
-import re
-
 PICTURES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"),
     *(".tif", ".tiff", ".bmp", ".gif", ".jp2", ".dcm", ".tga", ".dds"),
@@ -21,4 +19,7 @@ MAX_ILLUSTRATIONS = 16
 
 def is_shard(name: str) -> bool:
     """A Parquet file or a numbered tar, as the Hub and WebDataset divide a data set."""
-    return bool(re.search(r"((?<!metadata)\.parquet|[0-9]\.(tar|tar\.gz|tgz))$", name.lower()))
+    name = name.lower()
+    if name.endswith((".tar", ".tar.gz", ".tgz")):
+        return name.removesuffix(".gz")[-5:-4].isdecimal()
+    return name.endswith(".parquet") and not name.endswith("metadata.parquet")
