@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gantrain.data.labels.splits import find_places
+from gantrain.data.labels.splits import find_places, folder_of
 from gantrain.data.loader import open_loader
 from gantrain.data.opening import open_held_out, open_other
 from tests.data.helpers import classes_by_name, load, save, settings_of
@@ -30,12 +30,21 @@ def draw(*names):
         ("val/a test/a", "- -"),
         ("bus train", "- -"),
         ("train_station test_tube toy_train crash_test trainers valley", "- - - - - -"),
-        ("a b c d e train test", "- - - - - - -"),
+        ("a b c d e train test", "- - - - - train test"),
+        (" ".join("abcdefghijklmnopqrstuvwxyz") + " train test", "- " * 28),
+        ("chest_xray_train chest_xray_test", "train test"),
     ],
 )
 def test_splits_are_told_by_their_folders(folders, splits):
     places = find_places(f"{folder}/1.png" for folder in folders.split())
     assert [places[folder].split or "-" for folder in folders.split()] == splits.split()
+
+
+@pytest.mark.parametrize("name", ["cifar10-{}-0000.tar", "{}/0000.parquet", "data/{}.parquet"])
+def test_a_shards_name_tells_its_split(name):
+    names = [name.format(split) for split in ("train", "validation")]
+    places = find_places(names)
+    assert [places[folder_of(name)].split for name in names] == ["train", "val"]
 
 
 def test_a_run_takes_the_training_split_and_scores_get_the_others(capsys):

@@ -11,13 +11,14 @@ from gantrain.data.sources.suffixes import is_shard
 TRAIN, VAL, TEST, ALL = "train", "val", "test", "all"
 
 _SPLIT = re.compile(
-    r"(?:(?!train[-_ ]val)(?P<prefix>[a-z0-9]+)[-_ ])?"
+    r"(?:(?!train[-_ ]val)(?P<prefix>.+)[-_ ])?"
     r"(?:(?P<train>train(?:ing|[-_ ]?val)?)|(?P<val>val(?:id(?:ation)?)?|dev|eval(?:uation)?)"
     r"|(?P<test>test(?:ing)?|holdout|pred))"
     r"(?:[-_ ]?(?:set|data(?:set)?|split|images?|imgs?|[0-9]*)"
     r"|(?:[-_ ]|(?-i:(?=[A-Z])))(?P<domain>.+))",
     re.IGNORECASE,
 )
+_MAX_OTHER_FOLDERS = 20  # Among more, train and test are two classes of many.
 
 
 class Place(NamedTuple):
@@ -29,7 +30,7 @@ class Place(NamedTuple):
 def folder_of(name: str) -> str:
     """A shard's name counts as a folder: test-00001-of-00004.parquet lies in test."""
     folder, _, file = name.rpartition("/")
-    if is_shard(file) and _SPLIT.fullmatch(stem := re.split(r"[-_]?[0-9]+[-_.]|\.", file)[0]):
+    if is_shard(file) and _SPLIT.fullmatch(stem := re.split(r"[-_][0-9]+[-_.]|\.", file)[0]):
         return posixpath.join(folder, stem)
     return folder
 
@@ -69,7 +70,8 @@ def _splits_among(folders: set[str]) -> dict[str, Place]:
             domain = tuple(filter(None, [match["prefix"], match["domain"]]))
             places[name] = Place(split, name, domain)
             sets[domain].add(split)
-    if 3 * len(places) < len(folders) or all(len(splits) == 1 for splits in sets.values()):
+    is_vocabulary = len(folders) - len(places) > _MAX_OTHER_FOLDERS
+    if is_vocabulary or all(len(splits) == 1 for splits in sets.values()):
         return {}
     if any(TRAIN in splits for splits in sets.values()):
         return places
