@@ -148,7 +148,7 @@ def idle_cost(page, server, url, folder, seconds):
     time.sleep(3)
     clock = Clock(server)
     for step in range(5000, 5000 + seconds):
-        heartbeat.status = RunStatus(step, 10_000, 10_000 - step, 16.0)
+        heartbeat.status = RunStatus(step, 10_000, 10_000 - step, 16.0, progress=step / 10_000)
         if step % 10 == 0:
             history.log({"step": step, **dict.fromkeys(columns, step)})
         time.sleep(1)

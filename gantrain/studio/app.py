@@ -7,8 +7,10 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
@@ -17,10 +19,13 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.studio import queries
 from gantrain.studio.collection import Collection
 from gantrain.studio.explorer import Explorer
+from gantrain.studio.files import NotFound
 from gantrain.studio.guards import Access, LocalOnly
-from gantrain.studio.jobs import File, Jobs, error_message
-from gantrain.studio.queries import SavedId
-from gantrain.studio.runs import NotFound, Runs
+from gantrain.studio.jobs import File, Jobs
+from gantrain.studio.photos import PhotoProjection
+from gantrain.studio.queries import Download, SavedId
+from gantrain.studio.runs import Runs
+from gantrain.studio.wording import error_message
 
 _MAX_UPLOAD_BYTES = 50_000_000
 # For addresses that carry the version of what they show.
@@ -28,7 +33,7 @@ _CACHED = {"Cache-Control": "private, max-age=3600"}
 
 ModelQuery = Annotated[queries.ModelQuery, Query()]
 PictureQuery = Annotated[queries.PictureQuery, Query()]
-GroupQuery = Annotated[queries.GroupQuery, Query()]
+PhotoQuery = Annotated[queries.PhotoQuery, Query()]
 
 
 def create_app(explorer: Explorer, access: Access) -> FastAPI:
@@ -68,6 +73,10 @@ def _run_routes(runs: Runs) -> APIRouter:
     def details(run: str) -> Response:
         return _json(runs.details(run))
 
+    @router.get("/comparison")
+    def comparison(a: str, b: str) -> Response:
+        return _json(runs.comparison(a, b))
+
     @router.get("/grid")
     def grid(run: str, step: int) -> Response:
         return _png(runs.grid(run, step), _CACHED)
@@ -91,10 +100,9 @@ def _explore_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
         return _json({"count": explorer.direction_count(query)})
 
     @router.get("/picture")
-    def picture(query: PictureQuery, request: Request) -> Response:
+    def picture(query: PictureQuery) -> Response:
         name, content = explorer.picture(query)
-        headers = {"Content-Disposition": f'inline; filename="{name}"'}
-        return _png(content, headers | (_CACHED if "v" in request.query_params else {}))
+        return _png(content, _named("inline", name) | (_CACHED if query.weights else {}))
 
     @router.get("/tile")
     def tile(query: PictureQuery) -> Response:
@@ -102,7 +110,7 @@ def _explore_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
 
     @router.get("/command")
     def command(query: Annotated[queries.CommandQuery, Query()]) -> Response:
-        return _json({"command": explorer.command(query)})
+        return _json({"command": explorer.command(query), "class": explorer.class_of(query)})
 
     @router.get("/nearest")
     def nearest(query: PictureQuery) -> Response:
@@ -110,12 +118,14 @@ def _explore_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
 
     @router.post("/latents")
     def save_latent(query: PictureQuery) -> Response:
-        return _json({"id": explorer.save_latent(query)})
+        return _json({"id": explorer.save(query, "starting point")})
 
     @router.post("/projections")
-    async def project(query: ModelQuery, request: Request) -> Response:
+    async def project(query: PhotoQuery, request: Request) -> Response:
         photo = await _read_upload(request)
-        return _json({"id": jobs.start(partial(explorer.project, query, photo)).id})
+        projection = await run_in_threadpool(PhotoProjection, explorer, query, photo)
+        job = jobs.start(f"Projection of {query.name}", (query, hash(photo)), projection.run)
+        return _json({"id": job.id})
 
     @router.get("/saved/{stem}")
     def saved_picture(stem: SavedId, run: str) -> Response:
@@ -140,17 +150,22 @@ def _collect_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
         collection.set_starred(run, stem, starred)
         return _json({})
 
-    @router.get("/pngs")
-    def pngs(query: GroupQuery) -> Response:
-        return _download(collection.pngs(query))
+    @router.post("/download/commands")
+    def commands(query: Download) -> Response:
+        return _json(collection.commands(query))
 
-    @router.get("/sheet")
-    def sheet(query: GroupQuery) -> Response:
+    @router.post("/download/pictures")
+    def pictures(query: Download) -> Response:
+        return _download(collection.pictures(query))
+
+    @router.post("/download/sheet")
+    def sheet(query: Download) -> Response:
         return _download(collection.sheet(query))
 
-    @router.post("/videos")
-    def video(query: Annotated[queries.VideoQuery, Query()]) -> Response:
-        return _json({"id": jobs.start(partial(collection.video, query)).id})
+    @router.post("/download/video")
+    def video(query: Download) -> Response:
+        job = jobs.start(f"Video of {query.run}", query, partial(collection.video, query))
+        return _json({"id": job.id})
 
     return router
 
@@ -158,13 +173,13 @@ def _collect_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
 def _job_routes(jobs: Jobs) -> APIRouter:
     router = APIRouter()
 
-    @router.get("/jobs/{job_id}")
-    def status(job_id: str) -> Response:
-        return _json(jobs.get(job_id).status)
+    @router.get("/jobs")
+    def listing() -> Response:
+        return _json({"jobs": jobs.listing()})
 
     @router.delete("/jobs/{job_id}")
-    def cancel(job_id: str) -> Response:
-        jobs.get(job_id).cancel()
+    def remove(job_id: str) -> Response:
+        jobs.remove(job_id)
         return _json({})
 
     @router.get("/jobs/{job_id}/file")
@@ -195,7 +210,7 @@ async def _failure(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _json({"message": error.detail}, error.status_code)
     if isinstance(error, GantrainError):
-        return _json({"message": str(error)}, 404 if isinstance(error, NotFound) else 400)
+        return _json({"message": error_message(error)}, 404 if isinstance(error, NotFound) else 400)
     response = _json({"message": error_message(error)}, 500)
     response.headers["Connection"] = "close"  # uvicorn logs the traceback, and then closes it.
     return response
@@ -211,5 +226,9 @@ def _png(content: bytes, headers: dict[str, str] | None = None) -> Response:
 
 
 def _download(file: File) -> Response:
-    headers = {"Content-Disposition": f'attachment; filename="{file.name}"'}
+    headers = _named("attachment", file.name)
     return Response(file.content, headers=headers, media_type="application/octet-stream")
+
+
+def _named(disposition: str, name: str) -> dict[str, str]:
+    return {"Content-Disposition": f"{disposition}; filename*=UTF-8''{quote(name)}"}

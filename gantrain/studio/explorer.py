@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -16,16 +15,16 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.evaluation.evaluator import Evaluator, open_evaluator
 from gantrain.inference.latent_file import encode_latent
 from gantrain.inference.model import Model, Picture
-from gantrain.inference.outputs import as_text
-from gantrain.inference.pictures import png, to_array
-from gantrain.inference.project import project
+from gantrain.inference.outputs import as_text, output_names
+from gantrain.inference.pictures import png
 from gantrain.inference.request import MAX_SEED, PictureRequest
 from gantrain.inference.selection import Selection
 from gantrain.recipes.registry import RecipeChoice, find_recipe
 from gantrain.runs import checkpoint
-from gantrain.studio.jobs import File, Job
+from gantrain.studio.files import modified
+from gantrain.studio.jobs import File
 from gantrain.studio.queries import CommandQuery, ModelQuery, PictureQuery
-from gantrain.studio.runs import Runs, modified
+from gantrain.studio.runs import Runs
 from gantrain.studio.saved import SavedFiles
 
 T = TypeVar("T")
@@ -35,7 +34,6 @@ _CACHED_TILE_BATCHES = 8
 _MAX_TILE_BATCH = 8
 _TILE_BATCH_PIXELS = 8 * 128**2  # A slider may have to wait for one batch.
 _DIRECTION_SLIDERS = 8
-_PROJECTION_STEPS = 400
 
 
 class Explorer:
@@ -44,9 +42,10 @@ class Explorer:
     def __init__(
         self, runs: Runs, recipe: RecipeChoice | None, device: str, backbone: str | None
     ) -> None:
-        self.runs, self._recipe, self._device, self._backbone = runs, recipe, device, backbone
+        self.runs, self._recipe, self._device, self.backbone = runs, recipe, device, backbone
         self._recipe_name = find_recipe(recipe).name if recipe else None
         self._models: dict[tuple[Path, int], Model] = {}  # the most recently used last
+        self._weights: dict[tuple[Path, int], str] = {}  # of every model that has been loaded
         self._tiles: dict[object, list[bytes]] = {}
         # One thread generates, as each thread that calls torch gets its own pool and heap.
         self._generating, self._searching = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
@@ -73,7 +72,15 @@ class Explorer:
             loaded = checkpoints.load(query.checkpoint)
             model = Model(loaded, self._device, recipe=self._recipe_of(loaded.checkpoint.header))
         self._models = dict([*self._models.items(), (key, model)][-_CACHED_MODELS:])
+        self._weights[key] = model.metadata["weights"]
+        if query.weights not in (None, self._weights[key]):
+            raise UsageError(f"Checkpoint {query.checkpoint} has been replaced. Reload the page.")
         return model
+
+    def weights(self, query: ModelQuery) -> str:
+        """The hash of the checkpoint's generator."""
+        path = self.runs.folder(query.run).checkpoints.path(query.checkpoint)
+        return self._weights.get((path, modified(path))) or self.model(query).metadata["weights"]
 
     def _recipe_of(self, header: checkpoint.Header) -> RecipeChoice | None:
         return self._recipe if header.settings.get("recipe") == self._recipe_name else None
@@ -81,7 +88,8 @@ class Explorer:
     def describe(self, query: ModelQuery) -> dict[str, Any]:
         model = self.model(query)
         return appearance(model) | {
-            "version": str(modified(model.path)),
+            "weights": model.metadata["weights"],
+            "v": str(modified(model.path)),
             "classes": list(map(as_text, model.classes)),
             "num_ws": model.generator.num_ws,
         }
@@ -97,7 +105,7 @@ class Explorer:
             sources = {"around": around, "seeds": query.variation, "spread": query.spread}
         return PictureRequest.parse(
             **sources,
-            class_=_class_name(header, query),
+            class_=chosen_class(header, query),
             trunc_psi=query.truncation,
             edit=query.edit,
             mix_seeds=query.mix,
@@ -109,11 +117,16 @@ class Explorer:
 
     def picture(self, query: PictureQuery) -> File:
         def generate(model: Model) -> File:
-            spec = self._select(model, query)
-            (picture,) = model.pictures([spec])
-            return File(f"{spec.name}.png", png(picture, model.picture_metadata(spec)))
+            picture = self._select(model, query)
+            (pixels,) = model.pictures([picture])
+            name = file_stem(picture.name, model.class_of(picture))
+            return File(f"{name}.png", png(pixels, model.picture_metadata(picture)))
 
         return self.with_model(query, generate)
+
+    def class_of(self, query: PictureQuery) -> str | None:
+        name = self.with_model(query, lambda model: model.class_of(self._select(model, query)))
+        return name and as_text(name)
 
     def tile(self, query: PictureQuery) -> bytes:
         """A grid's picture. Its neighbours are generated along, at a third of the cost each."""
@@ -126,7 +139,7 @@ class Explorer:
             size = max(1, min(_MAX_TILE_BATCH, _TILE_BATCH_PIXELS // area))
             first = seed - seed % size
             request = replace(request, seeds=(range(first, min(first + size, MAX_SEED + 1)),))
-            key = model.path, model.metadata["weights"], request
+            key = model.path, modified(model.path), request
             if key not in self._tiles:
                 batch = Selection(model, request)
                 tiles = list(map(png, batch.pictures(), map(model.picture_metadata, batch)))
@@ -152,44 +165,22 @@ class Explorer:
         )
 
     def saved(self, run: str) -> SavedFiles:
-        return SavedFiles(self.runs.folder(run))
+        return SavedFiles(run, self.runs.samples(run))
 
-    def save_latent(self, query: PictureQuery) -> str:
-        """Write the picture's latent, with all its changes in it. Returns the file's stem."""
+    def save(self, query: PictureQuery, purpose: str) -> str:
+        """Write the picture, and its latent with all the changes in it. Returns the files' stem."""
 
         def save(model: Model) -> str:
-            identity = query.model_dump_json(exclude={"run"}) + model.metadata["weights"]
+            identity = query.model_dump_json(exclude={"run"}) + model.metadata["weights"] + purpose
             label = "picture" if query.seed is None else f"seed_{query.seed}"
             stem = f"{label}-{_short_hash(identity.encode())}"
             content = encode_latent(model.latent(self._select(model, query)), model.metadata)
             self.saved(query.run).write_latent(stem, content)
             return stem
 
-        return self.with_model(query, save)
-
-    def project(self, query: ModelQuery, photo: bytes, job: Job) -> None:
-        def progress(step: int, steps: int, best: np.ndarray) -> None:
-            job.report(done=step, total=steps, preview=_data_url(best))
-
-        model = self.model(query)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "photo")
-            path.write_bytes(photo)
-            try:
-                projection = project(
-                    model,
-                    path,
-                    steps=_PROJECTION_STEPS,
-                    class_name=_class_name(model.header, query),
-                    backbone=self._backbone,
-                    progress=progress,
-                )
-            except UsageError as error:
-                raise UsageError(str(error).replace(str(path), "that file")) from None
-        stem, saved = f"photo-{projection.latent.digest[:8]}", self.saved(query.run)
-        saved.write_picture(stem, png(to_array(projection.target)))
-        saved.write_latent(stem, encode_latent(projection.latent.latent, projection.metadata))
-        job.report(latent=stem)
+        stem = self.with_model(query, save)
+        self.saved(query.run).write_picture(stem, self.picture(query).content)
+        return stem
 
     def nearest_real(self, query: PictureQuery) -> dict[str, Any]:
         def generate(model: Model) -> tuple[checkpoint.Header, np.ndarray]:
@@ -200,12 +191,12 @@ class Explorer:
         search = self._searching.submit(lambda: self._evaluator_for(header).nearest(picture))
         try:
             found = search.result()
-        except GantrainError as error:  # Its cures name flags that the studio does not have.
+        except GantrainError as error:  # Its cures name settings that the studio does not have.
             raise UsageError(
-                f"{str(error).splitlines()[0]}\nThis search needs the run's training pictures "
+                f"{error.message.splitlines()[0]}\nThis search needs the run's training pictures "
                 "where they were, and the extractor that `gantrain fetch` downloads."
             ) from None
-        return {"picture": _data_url(found.picture), "name": found.name, "is_copy": found.is_copy}
+        return {"picture": data_url(found.picture), "name": found.name, "is_copy": found.is_copy}
 
     def _evaluator_for(self, header: checkpoint.Header) -> Evaluator:
         key = ascii((header.settings, header.data_fingerprint))
@@ -225,7 +216,14 @@ def appearance(model: Model) -> dict[str, Any]:
     return {name: getattr(model.generator, name) for name in names}
 
 
-def _class_name(header: checkpoint.Header, query: ModelQuery) -> str | None:
+def file_stem(name: str, class_name: str | None) -> str:
+    if not class_name:
+        return name
+    label = as_text(class_name)[:60].replace("/", "_").lstrip(".")
+    return output_names([f"{label}_{name}.png"])[0]
+
+
+def chosen_class(header: checkpoint.Header, query: ModelQuery) -> str | None:
     if query.class_index is None:
         return None
     if query.class_index >= len(header.classes):
@@ -237,5 +235,5 @@ def _short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:8]
 
 
-def _data_url(picture: np.ndarray) -> str:
+def data_url(picture: np.ndarray) -> str:
     return f"data:image/png;base64,{base64.b64encode(png(picture)).decode()}"

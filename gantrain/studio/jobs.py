@@ -3,15 +3,16 @@
 import secrets
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from gantrain.errors import GantrainError, UsageError
-from gantrain.studio.runs import NotFound
+from gantrain.studio.files import NotFound
+from gantrain.studio.wording import error_message
 
-_MAX_UNFINISHED = 3
-_MAX_KEPT = 6
+_MAX_UNFINISHED = 8
+_MAX_KEPT = 12
 
 
 class File(NamedTuple):
@@ -24,11 +25,15 @@ class _Cancelled(Exception):
 
 
 class Job:
-    def __init__(self) -> None:
-        self.id = secrets.token_hex(8)
-        self.status: dict[str, Any] = {"state": "running"}  # or done, failed or cancelled
+    def __init__(self, title: str, request: Hashable) -> None:
+        self.id, self.request = secrets.token_hex(8), request
+        self.status: dict[str, Any] = {"id": self.id, "title": title, "state": "running"}
         self.file: File | None = None
         self._cancelled = threading.Event()
+
+    @property
+    def is_running(self) -> bool:
+        return self.status["state"] == "running"
 
     def report(self, **progress: Any) -> None:
         """Called by the work, which ends here if the job has been cancelled."""
@@ -43,14 +48,13 @@ class Job:
         try:
             self.report()
             work(self)
-            outcome = {"state": "done"}
+            self.status = self.status | {"state": "done"}
         except _Cancelled:
-            outcome = {"state": "cancelled"}
+            pass
         except Exception as error:
             if not isinstance(error, GantrainError):
                 traceback.print_exc()
-            outcome = {"state": "failed", "message": error_message(error)}
-        self.status = self.status | outcome | {"preview": None}
+            self.status = self.status | {"state": "failed", "message": error_message(error)}
 
 
 class Jobs:
@@ -61,14 +65,28 @@ class Jobs:
         self._jobs: list[Job] = []
         self._lock = threading.Lock()
 
-    def start(self, work: Callable[[Job], None]) -> Job:
+    def start(self, title: str, request: Hashable, work: Callable[[Job], None]) -> Job:
+        """A `request` that is being worked on already is not started again."""
         with self._lock:
-            if sum(job.status["state"] == "running" for job in self._jobs) >= _MAX_UNFINISHED:
+            running = {job.request: job for job in self._jobs if job.is_running}
+            if request in running:
+                return running[request]
+            if len(running) >= _MAX_UNFINISHED:
                 raise UsageError("The studio is busy with other photos or videos. Try again soon.")
-            job = Job()
+            job = Job(title, request)
             self._jobs = [*self._jobs, job][-_MAX_KEPT:]
         self._executor.submit(job.run, work)
         return job
+
+    def listing(self) -> list[dict[str, Any]]:
+        return [job.status for job in self._jobs]
+
+    def remove(self, job_id: str) -> None:
+        """Cancel the job if it is running, and forget it."""
+        with self._lock:
+            for job in [job for job in self._jobs if job.id == job_id]:
+                job.cancel()
+                self._jobs.remove(job)
 
     def get(self, job_id: str) -> Job:
         if job := next((job for job in self._jobs if job.id == job_id), None):
@@ -79,9 +97,3 @@ class Jobs:
         for job in self._jobs:
             job.cancel()
         self._executor.shutdown()
-
-
-def error_message(error: Exception) -> str:
-    if isinstance(error, GantrainError):
-        return str(error)
-    return f"Something failed unexpectedly ({type(error).__name__}). See the studio's terminal."

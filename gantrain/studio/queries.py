@@ -10,13 +10,19 @@ Index = Annotated[int, Field(ge=0, lt=10**9)]
 SavedId = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}-[0-9a-f]{8}$")]
 
 
-class RunQuery(BaseModel, allow_inf_nan=False):
+class RunQuery(BaseModel, allow_inf_nan=False, frozen=True):
     run: str = Field(max_length=255)
 
 
 class ModelQuery(RunQuery):
     checkpoint: Index
     class_index: Index | None = Field(None, alias="class")
+    # Of the model that the page shows. A checkpoint's number can be used again.
+    weights: str | None = Field(None, max_length=64, exclude=True)
+
+
+class PhotoQuery(ModelQuery):
+    name: str = Field("the photo", max_length=1000)
 
 
 class PictureQuery(ModelQuery):
@@ -46,9 +52,13 @@ class CommandQuery(PictureQuery):
     count: int | None = Field(None, ge=1, le=2**32)  # of seeds, for a grid
 
 
-class GroupQuery(RunQuery):
-    group: str = Field(max_length=64)
+class Download(RunQuery):
+    """The starred pictures that a page shows, and what to make of them."""
 
-
-class VideoQuery(GroupQuery):
-    format: Literal["webp", "gif", "mp4"]
+    stars: tuple[SavedId, ...] = Field(min_length=1)
+    format: Literal["png", "jpg", "webp"] = "png"
+    columns: int | None = Field(None, ge=1, le=500)
+    padding: int | None = Field(None, ge=0, le=256)
+    video_format: Literal["webp", "gif", "mp4"] = "webp"
+    seconds: float | None = Field(None, ge=0.5, le=120)
+    one_way: bool = False

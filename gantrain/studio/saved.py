@@ -8,32 +8,66 @@ from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
 
-from gantrain.runs.folder import RunFolder
 from gantrain.runtime.files import write_atomically
+from gantrain.studio.files import NotFound, inside, read_inside
 from gantrain.studio.queries import PictureQuery, SavedId
-from gantrain.studio.runs import NotFound, inside, read_inside
 
 
-class Star(BaseModel):
+class Saved(BaseModel):
+    """A picture that was kept, and the model that made it."""
+
     id: SavedId
     spec: PictureQuery
     weights: str  # the generator's hash, because a checkpoint's number can be used again
     step: int
-    appearance: dict[str, bool | int]
     time: float
+
+
+class SavedLatent(Saved):
+    photo: str | None  # the name of the projected file
+    has_png: bool
+
+
+class Star(Saved):
+    appearance: dict[str, bool | int]
+    class_name: str | None = None
     starred: bool = True  # An unstarred picture keeps its files, so that nothing is lost by a slip.
 
 
 class SavedFiles:
-    def __init__(self, run: RunFolder) -> None:
-        self._samples, self.folder = run.samples, run.samples / "studio"
+    def __init__(self, run: str, samples: Path) -> None:
+        self._run, self._samples, self.folder = run, samples, samples / "studio"
 
     def latent_path(self, stem: str) -> Path:
         return self._path(f"{stem}.safetensors")
 
     def write_latent(self, stem: str, content: bytes) -> None:
         write_atomically(self.latent_path(stem), content)
+
+    def latents(self) -> list[SavedLatent]:
+        """Those that are no star's, the newest first. A corrupt one is left out."""
+        latents = []
+        for path in self.folder.glob("*.safetensors"):
+            with suppress(KeyError, NotFound, OSError, SafetensorError, ValueError):
+                if not path.with_suffix(".json").exists():
+                    latents.append(self._describe_latent(self.latent_path(path.stem)))
+        return sorted(latents, key=lambda latent: -latent.time)
+
+    def _describe_latent(self, path: Path) -> SavedLatent:
+        with safe_open(path, "np") as opened:
+            metadata = opened.metadata() or {}
+        number = int(Path(metadata["checkpoint"]).stem.removeprefix("model_"))
+        return SavedLatent(
+            id=path.stem,
+            spec=PictureQuery(run=self._run, checkpoint=number, latent=path.stem),
+            weights=metadata["weights"],
+            step=metadata["step"],
+            time=path.stat().st_mtime,
+            photo=metadata.get("picture"),
+            has_png=path.with_suffix(".png").exists(),
+        )
 
     def picture(self, stem: str) -> bytes:
         return read_inside(self._samples, self.folder / f"{stem}.png")
@@ -57,6 +91,7 @@ class SavedFiles:
             raise NotFound(f"{path} is damaged. Star the picture again.") from None
         if star.spec.seed is not None and "truncation" not in star.spec.model_fields_set:
             star.spec = star.spec.model_copy(update={"truncation": 0.75})  # The default of its day.
+        star.spec = star.spec.model_copy(update={"run": self._run})  # It may have been renamed.
         return star
 
     def write_star(self, star: Star) -> None:

@@ -5,11 +5,13 @@ import socket
 import sys
 import webbrowser
 
+import torch
 import uvicorn
 
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.runtime import console
-from gantrain.runtime.devices import CPU, configure_torch
+from gantrain.runtime.cores import sharing_cores
+from gantrain.runtime.memory import keep_freed_memory
 from gantrain.studio.app import create_app
 from gantrain.studio.explorer import Explorer
 from gantrain.studio.guards import Access
@@ -20,10 +22,10 @@ _DEFAULT_PORTS = range(7470, 7490)  # Usually the same one, so that bookmarks la
 
 def serve(explorer: Explorer, port: int | None, *, open_browser: bool) -> None:
     """Returns when a signal stops the server."""
-    configure_torch(CPU, deterministic=False)  # Page faults would slow loading a model by half.
+    keep_freed_memory()  # Page faults would slow loading a model by half.
     access = Access()
     server = create_server(explorer, access)
-    with listen(port) as listener:
+    with listen(port) as listener, sharing_cores(torch.get_num_threads()):
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}/"
         console.info(f"The studio is at {url}?token={access.token} (Ctrl-C stops it)")
         if open_browser and _has_desktop():
@@ -53,7 +55,9 @@ def listen(port: int | None) -> socket.socket:
         # Connections inherit this. Without it, each small response waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return listener
-    raise UsageError(f"Cannot listen on port {candidate}: {reason}. Choose another --port.")
+    raise UsageError(
+        f"Cannot listen on port {candidate}: {reason}. Choose another {setting('port')}."
+    )
 
 
 def _has_desktop() -> bool:

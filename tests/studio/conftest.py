@@ -7,10 +7,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from gantrain.studio import explorer as explorer_module
+from gantrain.studio import photos
 from gantrain.studio import runs as runs_module
 from gantrain.studio.explorer import Explorer
 from gantrain.studio.guards import Access
+from gantrain.studio.jobs import Job
 from gantrain.studio.runs import Runs
 from gantrain.studio.server import create_server, listen
 from tests.browser import chromium, page  # noqa: F401
@@ -39,7 +40,7 @@ def serving(recipe=None, models_dir="checkpoints", results_dir="samples", access
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr(explorer_module, "_PROJECTION_STEPS", 12)
+    monkeypatch.setattr(photos, "_STEPS", 12)
     monkeypatch.setattr(runs_module, "_MAX_CPU_SHARE", 1e9)
 
 
@@ -60,7 +61,24 @@ def _shared_studio():
 def studio(_shared_studio):
     """Its folders are relative, so it serves those of the current test."""
     _shared_studio.get("/api/runs")  # It forgets the runs that are gone.
-    return _shared_studio
+    yield _shared_studio
+    for job in _shared_studio.get("/api/jobs").json()["jobs"]:
+        _shared_studio.delete(f"/api/jobs/{job['id']}")
+
+
+@pytest.fixture
+def hold_jobs(monkeypatch):
+    """Jobs pause at their fifth step, until this event is set."""
+    released, report = threading.Event(), Job.report
+
+    def report_and_wait(job, **progress):
+        report(job, **progress)
+        if progress.get("done") == 5:
+            released.wait(PATIENCE_SECONDS)
+
+    monkeypatch.setattr(Job, "report", report_and_wait)
+    yield released
+    released.set()
 
 
 @pytest.fixture(scope="package")

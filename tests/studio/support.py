@@ -20,16 +20,31 @@ def decoded(content):
     return pixels(io.BytesIO(content))
 
 
+def png_of(image):
+    content = io.BytesIO()
+    image.save(content, "PNG")
+    return content.getvalue()
+
+
 def picture(studio, spec):
     return decoded(call(studio, "GET", "picture", spec).content)
 
 
 def finished_job(studio, response):
+    job_id = response.json()["id"]
+
     def outcome():
-        status = get(studio, f"jobs/{response.json()['id']}")
+        (status,) = [job for job in get(studio, "jobs")["jobs"] if job["id"] == job_id]
         return status["state"] != "running" and status
 
     return wait_until(outcome, "the job to end")
+
+
+def save_child(run, parent, step):
+    """Add a checkpoint, as if the run had trained on from `parent`."""
+    saved = checkpoints_of(run).load(parent).checkpoint
+    header = dataclasses.replace(saved.header, parent=parent, step=step)
+    checkpoints_of(run).write(checkpoint.Checkpoint(header, saved.arrays))
 
 
 def rewrite_header(run, **changes):

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from tests.models import gap, pixels
-from tests.studio.support import call, decoded, finished_job, get, picture
+from tests.studio.support import call, decoded, finished_job, get, picture, png_of, rewrite_header
 from tests.support import checkpoints_of, draw_picture
 
 CHANGES = {
@@ -25,6 +25,10 @@ CHANGES = {
 }
 
 
+def download(studio, kind, chosen, status=200):
+    return call(studio, "POST", f"download/{kind}", status=status, json=chosen)
+
+
 @pytest.mark.parametrize("kind", ["fast", "stylegan2"])
 def test_each_control_changes_the_picture_and_the_command_repeats_it(
     studio, add_run, pictures_of, kind
@@ -32,7 +36,7 @@ def test_each_control_changes_the_picture_and_the_command_repeats_it(
     spec = add_run("-it's $HOME & more", kind, "conditional") | {"seed": 4}
     before = picture(studio, spec)
     for name, change in CHANGES.items():
-        if kind == "fast" and name.startswith("mix"):
+        if name.startswith("mix") and get(studio, "model", spec)["num_ws"] == 1:
             continue
         spec |= change
         shown = picture(studio, spec)
@@ -77,11 +81,9 @@ def test_a_projection_moves_towards_the_photo(studio, add_run, pictures_of):
     job = finished_job(studio, call(studio, "POST", "projections", model, content=photo))
     assert job["state"] == "done" and job["total"] == 12
 
-    spec = model | {"latent": job["latent"]}
-    assert (
-        gap(decoded(call(studio, "GET", f"saved/{job['latent']}", model).content), decoded(photo))
-        == 0
-    )
+    spec = job["spec"]
+    kept = call(studio, "GET", f"saved/{spec['latent']}", model).content
+    assert gap(decoded(kept), decoded(photo)) == 0
     errors = [
         np.square(picture(studio, each) - decoded(photo)).mean()
         for each in (spec, *(model | {"seed": seed} for seed in range(5)))
@@ -91,14 +93,16 @@ def test_a_projection_moves_towards_the_photo(studio, add_run, pictures_of):
     assert gap(generated, picture(studio, spec)) == 0
 
 
-def test_a_job_can_be_cancelled(studio, add_run, monkeypatch):
-    monkeypatch.setattr("gantrain.studio.explorer._PROJECTION_STEPS", 300)
-    photo = io.BytesIO()
-    draw_picture(1).save(photo, "JPEG")
-    started = call(studio, "POST", "projections", add_run("a"), content=photo.getvalue())
-    call(studio, "DELETE", f"jobs/{started.json()['id']}")
-    assert finished_job(studio, started)["state"] == "cancelled"
-    assert not Path("samples/a/studio").exists()
+def test_a_job_can_be_cancelled(studio, add_run, hold_jobs):
+    model = add_run("a")
+    cancelled, next_one = (
+        call(studio, "POST", "projections", model, content=png_of(draw_picture(n))) for n in (1, 2)
+    )
+    call(studio, "DELETE", f"jobs/{cancelled.json()['id']}")
+    hold_jobs.set()
+    job = finished_job(studio, next_one)
+    assert get(studio, "jobs")["jobs"] == [job]
+    assert [latent["id"] for latent in get(studio, "stars")["latents"]] == [job["spec"]["latent"]]
 
 
 @pytest.mark.parametrize("last", [{}, {"edit": "0:+2"}], ids=["seeds", "latents"])
@@ -108,25 +112,26 @@ def test_downloads_match_their_commands(studio, add_run, pictures_of, last):
     for spec in specs:
         call(studio, "POST", "stars", spec)
     (group,) = get(studio, "stars")["groups"]
-    place, commands = {"run": "a", "group": group["id"]}, group["commands"]
-    assert ("--latents" in commands["PNGs"]) == bool(last)
+    chosen = {"run": "a", "stars": [star["id"] for star in group["stars"]]}
+    commands = download(studio, "commands", chosen).json()
+    assert ("--latents" in commands["pictures"]) == bool(last)
     shown = [picture(studio, spec) for spec in specs]
 
-    with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "pngs", place).content)) as archive:
+    with zipfile.ZipFile(io.BytesIO(download(studio, "pictures", chosen).content)) as archive:
         assert gap([decoded(archive.read(name)) for name in archive.namelist()], shown) == 0
-    generated = pictures_of(commands["PNGs"])
+    generated = pictures_of(commands["pictures"])
     assert gap([generated[name] for name in sorted(generated, reverse=True)], shown) <= 1
 
-    with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "sheet", place).content)) as archive:
+    with zipfile.ZipFile(io.BytesIO(download(studio, "sheet", chosen).content)) as archive:
         sheet, atlas = decoded(archive.read("sprites.png")), archive.read("sprites.json")
     assert gap(sheet, np.hstack(shown)) <= 1
-    assert gap(sheet, pictures_of(commands["Sprite sheet"])["sprites"]) == 0
+    assert gap(sheet, pictures_of(commands["sheet"])["sprites"]) == 0
     assert json.loads(atlas) == json.loads(Path("sprites.json").read_bytes())
 
-    started = call(studio, "POST", "videos", place | {"format": "webp"})
+    started = download(studio, "video", chosen)
     assert finished_job(studio, started)["state"] == "done"
     video = call(studio, "GET", f"jobs/{started.json()['id']}/file").content
-    pictures_of(commands["Video"])
+    pictures_of(commands["video"])
     assert video == Path("loop.webp").read_bytes() and Image.open("loop.webp").n_frames > 10
 
 
@@ -142,14 +147,16 @@ def test_stars_outlast_a_restart_a_rename_and_their_checkpoint(start_studio, add
     studio = start_studio()
     (group,) = get(studio, "stars")["groups"]
     assert group["stars"] == [{"id": star, "spec": spec | {"run": "b", "truncation": 1}}]
-    assert not group["has_checkpoint"] and group["commands"] == {}
-    place = {"run": "b", "group": group["id"]}
-    with zipfile.ZipFile(io.BytesIO(call(studio, "GET", "pngs", place).content)) as archive:
+    chosen = {"run": "b", "stars": [star]}
+    assert not group["has_checkpoint"] and download(studio, "commands", chosen).json() == {}
+    with zipfile.ZipFile(io.BytesIO(download(studio, "pictures", chosen).content)) as archive:
         assert gap(decoded(archive.read(f"{star}.png")), shown) == 0
 
     # Another model under the old number must not be passed off as the starred one.
     shutil.copy(checkpoints_of("b").path(0), checkpoints_of("b").path(1))
-    assert "has been replaced" in get(studio, "sheet", place, 400)["message"]
+    rewrite_header("b", step=group["step"])
+    assert "has been replaced" in download(studio, "sheet", chosen, 400).text
+    assert not get(studio, "stars")["groups"][0]["has_checkpoint"]
 
     call(studio, "PUT", f"stars/{star}", {"run": "b", "starred": False})
     assert get(studio, "stars")["groups"] == []

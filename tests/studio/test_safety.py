@@ -20,7 +20,7 @@ from gantrain.studio.explorer import Explorer
 from gantrain.studio.guards import Access
 from gantrain.studio.jobs import Jobs
 from gantrain.studio.runs import Runs
-from tests.studio.support import call, finished_job, get, picture, rewrite_header
+from tests.studio.support import call, get, picture, rewrite_header
 from tests.support import checkpoints_of, draw_picture, files_under, needs_posix, saved
 
 
@@ -102,7 +102,8 @@ def test_wrong_values_give_a_message(studio, add_run):
         "edit": ["0:1e99", "0:+1," * 400 + "0:+1", "999:+1"],
         "spread": [2],
         "class": [0],
-        "mix": [3],
+        "mix": [-1],
+        "mix_from": [1],
         "checkpoint": [7, "best"],
         "latent": ["photo-00000000"],
     }
@@ -115,8 +116,10 @@ def test_bad_uploads_give_a_message(studio, add_run, monkeypatch):
     model = add_run("a")
     whole = call(studio, "GET", "picture", model | {"seed": 1}).content
     for content in (b"", b"<svg onload=alert(1)>", whole[: len(whole) // 2]):
-        job = finished_job(studio, call(studio, "POST", "projections", model, content=content))
-        assert job["state"] == "failed" and "that file" in job["message"]
+        refused = call(
+            studio, "POST", "projections", model | {"name": "a.png"}, 400, content=content
+        )
+        assert "Cannot use a.png: " in refused.json()["message"]
     monkeypatch.setattr("gantrain.studio.app._MAX_UPLOAD_BYTES", len(whole) - 1)
     response = call(studio, "POST", "projections", model, status=400, content=whole)
     assert "smaller" in response.json()["message"] and not Path("samples/a/studio").exists()
@@ -126,8 +129,8 @@ def test_waiting_jobs_are_bounded():
     jobs, release = Jobs(), threading.Event()
     try:
         with pytest.raises(UsageError, match="busy"):
-            for _ in range(10):
-                jobs.start(lambda job: release.wait())
+            for request in range(10):
+                jobs.start("Waiting", request, lambda job: release.wait())
     finally:
         release.set()
         jobs.close()
@@ -190,15 +193,15 @@ def test_an_unchanged_run_is_not_read_again(start_studio, add_run, monkeypatch):
     studio = start_studio()
     add_run("a")
     reads, read_run = [], runs_module._read_run
-    monkeypatch.setattr(runs_module, "_read_run", lambda at: reads.append(at) or read_run(at))
+    monkeypatch.setattr(runs_module, "_read_run", lambda *at: reads.append(at) or read_run(*at))
 
     def log_and_look(step):
         with Path("samples/a/log.jsonl").open("a") as log:
-            log.write(f'{{"step": {step}}}\n')
+            log.write(f'{{"step": {step}, "aug_prob": 0}}\n')
         os.utime("samples/a/log.jsonl", (step, step))
-        return get(studio, "run", {"run": "a"})["step"]
+        return get(studio, "run", {"run": "a"})["curves"]["aug_prob"][-1][0]
 
-    assert [get(studio, "runs")["runs"][0]["step"] for _ in range(3)] == [3, 3, 3]
+    assert all(get(studio, "runs")["runs"][0]["checkpoint"] == 1 for _ in range(3))
     assert len(reads) == 1
     monkeypatch.setattr(runs_module, "_MAX_CPU_SHARE", 1e-9)  # as if the log were very long
     assert [log_and_look(10), log_and_look(20)] == [10, 10]
@@ -213,7 +216,7 @@ def test_a_users_recipe_opens_only_when_it_is_named(
         "from gantrain.recipes.fast import Fast\nclass Mine(Fast):\n    name = 'studio_test'\n"
     )
     monkeypatch.syspath_prepend(Path.cwd())
-    assert "--recipe module:Class" in get(start_studio(), "model", mine, 400)["message"]
+    assert "module:Class" in get(start_studio(), "model", mine, 400)["message"]
     assert "studio_recipe" not in sys.modules
 
     studio = start_studio(recipe="studio_recipe:Mine")
@@ -236,7 +239,7 @@ def test_the_command_passes_its_flags_on(gantrain, add_run, monkeypatch):
     assert len(opened) == 1 and opened[0].startswith("http://127.0.0.1:")
     assert re.search(r"token=(\w+)", said)[1] not in opened[0]  # `ps` shows that address.
     assert served[0].runs.folder("a").samples == Path("out/a")
-    assert (served[0]._device, served[0]._backbone) == ("cuda", "none")
+    assert (served[0]._device, served[0].backbone) == ("cuda", "none")
 
     gantrain("studio", "--port", 0, "--no-open")
     assert len(opened) == 1

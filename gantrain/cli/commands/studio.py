@@ -2,9 +2,12 @@
 
 import importlib.util
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from gantrain.config import flags
-from gantrain.config.flags import Overrides, flag
+from gantrain.config.flags import Flags, flag
 from gantrain.config.location import RunLocation
 from gantrain.config.machine import device_choice
 from gantrain.config.method import recipe_choice
@@ -12,13 +15,13 @@ from gantrain.errors import UsageError, install_command
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Flags):
     models_dir: str = flag(RunLocation.models_dir, flags.path, "Holds each run's checkpoints.")
     results_dir: str = flag(RunLocation.results_dir, flags.path, "Holds each run's pictures.")
-    port: int | None = flag(
-        None, flags.integer(0, 65535), "0 takes any free port. Default: the first free from 7470."
+    port: Annotated[int, Field(ge=0, le=65535)] | None = flag(
+        None, help="0 takes any free port. Default: the first free from 7470."
     )
-    open: bool = flag(True, flags.switch, "Open the page in a browser. --no-open does not.")
+    open: bool = flag(True, help="Open the page in a browser. --no-open does not.")
     recipe: str | type | None = flag(
         None, recipe_choice, "module:Class, for runs whose recipe is not installed."
     )
@@ -28,8 +31,7 @@ class Options:
     )
 
 
-def run(overrides: Overrides) -> None:
-    options = Options(**overrides)
+def run(options: Options) -> None:
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
         raise UsageError(f"The studio needs an extra: {install_command('studio')}.")
 

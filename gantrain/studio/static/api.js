@@ -1,7 +1,6 @@
 // Requests to the studio's server. Each rejects with an Error whose message is fit to show.
 
 const POLL_MS = 3000;
-const JOB_POLL_MS = 250;
 
 // The token moves out of the address, so that bookmarks and other tabs work with the newest one.
 const printedToken = new URLSearchParams(location.search).get("token");
@@ -35,21 +34,23 @@ export async function get(path, params, signal) {
   return (await request(url(path, params), { signal })).json();
 }
 
-export async function send(method, path, params, body) {
-  return (await request(url(path, params), { method, body })).json();
+/** `content` is a file, or an object to send as JSON. */
+function withBody(method, content) {
+  if (content == null || content instanceof Blob) return { method, body: content };
+  return { method, body: JSON.stringify(content), headers: { "Content-Type": "application/json" } };
 }
 
-export async function download(path, params) {
-  const response = await request(url(path, params));
+export async function send(method, path, params, content) {
+  return (await request(url(path, params), withBody(method, content))).json();
+}
+
+export async function download(path, params, content) {
+  const response = await request(url(path, params), withBody(content ? "POST" : "GET", content));
   const link = document.createElement("a");
-  link.download = response.headers.get("Content-Disposition").match(/filename="(.*)"/)[1];
+  link.download = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
   link.href = URL.createObjectURL(await response.blob());
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
-}
-
-function sleep(milliseconds) {
-  return new Promise((resolve) => setTimeout(resolve, milliseconds));
 }
 
 /**
@@ -60,30 +61,21 @@ export async function watch(path, params, signal, onChange, onError) {
   let last = null;
   async function check() {
     const text = await (await request(url(path, params), { signal })).text();
+    // A click is lost if its target moves, or is replaced, while the button is down.
+    if (last && document.body.matches(":active")) return;
     if (text !== last) onChange(JSON.parse((last = text)));
   }
-  async function poll() {
-    for (await sleep(POLL_MS); !signal.aborted; await sleep(POLL_MS)) {
-      if (document.hidden) continue;
-      await check().catch((error) => {
-        last = null;
-        if (!signal.aborted) onError(error);
-      });
-    }
-  }
+  const poll = newestOnly(async () => {
+    if (document.hidden) return;
+    await check().catch((error) => {
+      last = null;
+      if (!signal.aborted) onError(error);
+    });
+  });
   await check();
-  poll();
-}
-
-/** Follow a job on the server to its end, and return its last state. */
-export async function follow(id, signal, onProgress) {
-  for (;;) {
-    const job = await get(`jobs/${encodeURIComponent(id)}`, {}, signal);
-    if (job.state === "failed") throw new Error(job.message);
-    if (job.state !== "running") return job;
-    onProgress(job);
-    await sleep(JOB_POLL_MS);
-  }
+  const timer = setInterval(poll, POLL_MS);
+  signal.addEventListener("abort", () => clearInterval(timer));
+  document.addEventListener("visibilitychange", poll, { signal });
 }
 
 /** Wrap an async function so that one call runs at a time, and only the newest waits its turn. */

@@ -1,7 +1,9 @@
 // Form controls. Each has `.element`, and `.set(...)` to bring it in line with the address.
 
 import { get, newestOnly } from "./api.js";
-import { button, fill, h, icon, thousands } from "./dom.js";
+import { button, dotted, fill, h, icon, thousands } from "./dom.js";
+import { drag, push } from "./router.js";
+import { DEFAULT_TRUNCATION, firstSeed, MAX_SEED } from "./spec.js";
 
 export function slider(label, { min, max, step, format = String, hint }, onInput) {
   const input = h("input", { type: "range", min, max, step, "aria-label": label });
@@ -42,11 +44,35 @@ export function select(label, onChange) {
   };
 }
 
-export function checkpointOptions(run) {
-  return run.checkpoints.toReversed().map(({ number, step }) => {
-    const best = number === run.best ? " · best" : "";
-    return [number, `${number} · step ${thousands(step)}${best}`];
-  });
+/** `onChange` gets a number within the limits, or null for an empty field. */
+export function numberField(label, attributes, onChange) {
+  const onchange = () => input.reportValidity() && onChange(input.value ? +input.value : null);
+  const input = h("input", { type: "number", onchange, ...attributes });
+  return { input, element: h("label", { class: "field" }, h("span", {}, label), input) };
+}
+
+export function checkpointLabel({ number, step, on_branch }, best) {
+  return dotted(
+    `${number}`,
+    `step ${thousands(step)}`,
+    number === best && "best",
+    !on_branch && "abandoned branch",
+  );
+}
+
+/** A button that chooses the run's best checkpoint, if it has one. */
+export function bestButton(onChoose) {
+  let best = null;
+  const title = "The checkpoint with the best score";
+  const element = button({ title, hidden: true }, () => onChoose(best), "Best");
+  return {
+    element,
+    set(run, chosen) {
+      best = run.best;
+      element.hidden = best == null;
+      element.disabled = `${best}` === chosen;
+    },
+  };
 }
 
 /** The command that repeats what is on screen, with a button that copies it. */
@@ -77,26 +103,37 @@ export function commandBar(text = "", label = "") {
   };
 }
 
-/** A command bar for a spec. With a `count`, it names that many seeds. */
-export function generateCommand() {
+/** A command bar for a spec, or for `count` seeds. `onClass` hears which class the spec shows. */
+export function generateCommand(onClass = () => {}) {
   const { element, set } = commandBar();
   let shown = null;
   const request = newestOnly(async (spec) => {
-    // The picture itself reports a failure.
-    set(
-      await get("command", spec).then(
-        ({ command }) => command,
-        () => "",
-      ),
-    );
+    const answer = await get("command", spec).catch(() => ({})); // The picture reports a failure.
+    set(answer.command ?? "");
+    if (shown === JSON.stringify(spec)) onClass(answer.class);
   });
   return { element, show: (spec) => shown !== (shown = JSON.stringify(spec)) && request(spec) };
 }
 
-export function truncationSlider(onInput) {
+export function shuffle() {
+  push({ from: 100 * Math.floor(Math.random() * 10_000) });
+}
+
+/** What decides a grid's pictures, but for the model and the class. */
+export function seedControls() {
   const hint = "Lower gives more typical pictures, and higher more varied ones.";
-  const format = (value) => value.toFixed(2);
-  return slider("Truncation", { min: 0, max: 1.5, step: 0.05, format, hint }, onInput);
+  const limits = { min: 0, max: 1.5, step: 0.05, format: (value) => value.toFixed(2), hint };
+  const truncation = slider("Truncation", limits, (value) => drag({ truncation: value }));
+  const seeds = { min: 0, max: MAX_SEED, required: true };
+  const first = numberField("First seed", seeds, (from) => push({ from }));
+  return {
+    elements: [truncation.element, first.element, button({}, shuffle, icon("shuffle"), "Shuffle")],
+    update(params) {
+      truncation.set(params.truncation ?? DEFAULT_TRUNCATION);
+      if (first.input.defaultValue !== `${firstSeed(params)}`)
+        first.input.defaultValue = first.input.value = firstSeed(params);
+    },
+  };
 }
 
 /** Make a grid one tab stop, in which the arrow keys move between the `selector` elements. */

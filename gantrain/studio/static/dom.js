@@ -41,11 +41,18 @@ export function icon(name) {
 
 /** A button whose action may fail, in which case the reason is shown. */
 export function button(attributes, action, ...children) {
+  let [isAsync, isBusy] = [false, false];
   const onclick = async (event) => {
+    // A double click must not send a request twice.
+    if (isBusy || (isAsync && event.detail > 1)) return;
     try {
-      await action(event);
+      const result = action(event);
+      isBusy = isAsync = result instanceof Promise;
+      await result;
     } catch (error) {
       if (error.name !== "AbortError") toast(error.message);
+    } finally {
+      isBusy = false;
     }
   };
   return h("button", { type: "button", onclick, ...attributes }, ...children);
@@ -91,6 +98,11 @@ export function toast(message) {
   element.textContent = message;
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (element.hidden = true), TOAST_MS);
+}
+
+/** The parts that are there, with dots between them. */
+export function dotted(...parts) {
+  return parts.filter(Boolean).join(" · ");
 }
 
 export function range(count, start = 0) {

@@ -4,11 +4,12 @@ import { download, get, newestOnly, send, url } from "./api.js";
 import { arrowKeys, generateCommand, slider } from "./controls.js";
 import { button, fill, h, iconButton, loading, range } from "./dom.js";
 import { frame, MAIN, Picture, THUMBNAIL } from "./pictures.js";
-import { address, push, replace } from "./router.js";
+import { address, drag, push, replace } from "./router.js";
 import {
   DEFAULT_SPREAD,
   NO_SELECTION,
   parseEdits,
+  pinned,
   signed,
   specOf,
   titleOf,
@@ -34,20 +35,21 @@ export function inspector(model, stars, signal, onClose) {
   const picture = new Picture(model, MAIN, "The chosen picture");
   const photo = h("img", { class: "photo", alt: "Your photograph", title: "Your photograph" });
   const title = h("h2", { tabindex: -1 });
+  const className = h("span", { class: "class muted" });
   const star = iconButton("star", "Star (S)", () => stars.toggle(address.params));
   star.classList.add("star-toggle");
   const save = iconButton("download", "Download as PNG", () =>
-    download("picture", specOf(address.params)),
+    download("picture", pinned(address.params, model)),
   );
   const body = h("div", { class: "tool", role: "tabpanel" });
-  const command = generateCommand();
+  const command = generateCommand((name) => (className.textContent = name ?? ""));
   picture.element.style.setProperty("--aspect", model.width / model.height);
 
   const panel = {
     element: h(
       "aside",
       { class: "inspector", "aria-label": "Inspector", hidden: true },
-      h("header", {}, title, star, save, iconButton("close", "Close (Esc)", onClose)),
+      h("header", {}, title, className, star, save, iconButton("close", "Close (Esc)", onClose)),
       h("div", { class: "stage" }, picture.element, photo),
       tabList,
       body,
@@ -65,6 +67,7 @@ export function inspector(model, stars, signal, onClose) {
       if (source !== (source = spec.latent ?? spec.seed)) {
         if (!photo.hidden)
           photo.src = url(`saved/${encodeURIComponent(spec.latent)}`, { run: spec.run });
+        className.textContent = "";
         title.focus({ preventScroll: true });
       }
 
@@ -124,11 +127,11 @@ function variations(model) {
   const format = (value) => value.toFixed(2);
   const hint = "How far the variations stray.";
   const spread = slider("Spread", { min: 0.05, max: 1, step: 0.05, format, hint }, (value) =>
-    replace({ spread: value }),
+    drag({ spread: value }),
   );
   const grid = choices(model, "variation", (number) => `Variation ${number}`);
   async function startHere() {
-    const { id } = await send("POST", "latents", specOf(address.params));
+    const { id } = await send("POST", "latents", pinned(address.params, model));
     push({ ...NO_SELECTION, latent: id });
   }
   const title = "Save the picture as it is now, and show variations of that.";
@@ -161,7 +164,7 @@ function directions(model, signal) {
     const set = (amount, navigate) =>
       navigate({ edit: withEdit(address.params.edit, direction, amount) });
     const limits = { min: -EDIT_LIMIT, max: EDIT_LIMIT, step: 0.1, format: signed };
-    const control = slider(`Direction ${direction}`, limits, (amount) => set(amount, replace));
+    const control = slider(`Direction ${direction}`, limits, (amount) => set(amount, drag));
     control.input.addEventListener("dblclick", () => set(0, push));
     // The two ends show what the direction does to this very picture.
     const ends = [-EDIT_LIMIT, EDIT_LIMIT].map((amount) => ({
@@ -212,7 +215,7 @@ function directions(model, signal) {
 function mixing(model) {
   const hint = "Early layers carry shape, and late ones colour and texture.";
   const limits = { min: 1, max: model.num_ws - 1, step: 1, hint };
-  const layer = slider("From layer", limits, (value) => replace({ mix_from: value }));
+  const layer = slider("From layer", limits, (value) => drag({ mix_from: value }));
   // The thumbnails show the seeds themselves. A saved latent mixes with their default pictures.
   const unmixed = (seed, { latent }) => ({
     ...NO_SELECTION,

@@ -3,7 +3,8 @@
 // A screen is `async (root, signal) => update`. `signal` aborts when the screen is left. `update`,
 // if there is one, is called when the address changes, and returns false to be mounted afresh.
 
-import { failure, h, iconButton, loading } from "./dom.js";
+import { dotted, failure, h, iconButton, loading } from "./dom.js";
+import { showJobs } from "./jobs.js";
 import { address, href, onNavigate } from "./router.js";
 import collect from "./screens/collect.js";
 import compare from "./screens/compare.js";
@@ -40,11 +41,8 @@ function markSection(name) {
   const section = ["run", "compare"].includes(name) ? "runs" : name;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.dataset.section === section ? "page" : null;
-    if (link.ariaCurrent) {
-      document.title = [address.params.run, link.textContent, "gantrain studio"]
-        .filter(Boolean)
-        .join(" · ");
-    }
+    if (link.ariaCurrent)
+      document.title = dotted(address.params.run, link.textContent, "gantrain studio");
     // The Explore tab leads back to where one was.
     if (link.ariaCurrent && name === "explore") link.href = href(name, address.params);
   }
@@ -63,3 +61,4 @@ document.querySelector(".top").append(iconButton("theme", "Light or dark", toggl
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
 onNavigate(render);
 render();
+showJobs();

@@ -5,11 +5,11 @@
 
 import { request, url } from "./api.js";
 import { h, toast } from "./dom.js";
+import { pinned } from "./spec.js";
 
 export const MAIN = 0;
 export const THUMBNAIL = 1;
 export const GRID = 2;
-export const DEFAULT_TRUNCATION = 1;
 
 const PARALLEL_REQUESTS = 2;
 const DRAG_PAUSE_MS = 120; // While a slider moves, the main picture has the server to itself.
@@ -46,8 +46,8 @@ function loadNext() {
 export function frame(model, image) {
   const element = h("div", { class: "picture" }, image);
   element.classList.toggle("pixelated", model.pixel_art);
-  element.classList.toggle("tiled", model.tileable);
-  element.style.aspectRatio = `${model.width} / ${model.height}`;
+  element.classList.toggle("tiled", Boolean(model.tileable));
+  if (model.width) element.style.aspectRatio = `${model.width} / ${model.height}`;
   image.addEventListener("load", () => {
     element.classList.add("loaded");
     if (model.tileable) image.style.backgroundImage = `url("${image.src}")`;
@@ -74,11 +74,7 @@ export class Picture {
   }
 
   show(spec) {
-    // The version keeps the browser's cache apart from an earlier run of the same name.
-    this.#wanted = url(this.priority === GRID ? "tile" : "picture", {
-      ...spec,
-      v: this.#model.version,
-    });
+    this.#wanted = url(this.priority === GRID ? "tile" : "picture", pinned(spec, this.#model));
     if (this.element.classList.contains("failed") && !this.#isLoading) this.#requested = null;
     this.element.ariaBusy = String(this.#isLoading || this.isWaiting);
     if (this.isWaiting && inView.has(this)) queueMicrotask(loadNext);

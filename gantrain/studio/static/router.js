@@ -7,6 +7,7 @@ const REPLACE_DELAY_MS = 150; // Browsers refuse history updates as frequent as 
 export const address = parse();
 let listener = () => {};
 let pendingReplace = null;
+let isDragging = false;
 
 function parse() {
   const [, screen, search] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
@@ -21,6 +22,9 @@ export function onNavigate(callback) {
   listener = callback;
   // Before a link leaves the view, so that Back returns to a slider's last position.
   addEventListener("click", () => pendingReplace && writeAddress(), { capture: true });
+  // A key that is held down on a slider is one drag, although each repeat ends with a change.
+  for (const type of ["change", "pointerup", "keyup", "keydown", "popstate"])
+    addEventListener(type, ({ repeat }) => (isDragging = Boolean(repeat)), { capture: true });
   addEventListener("popstate", () => {
     clearTimeout(pendingReplace);
     Object.assign(address, parse());
@@ -32,11 +36,18 @@ export function onNavigate(callback) {
 export function push(changes) {
   writeAddress();
   apply(changes);
-  history.pushState(null, "", href(address.screen, address.params));
+  const next = href(address.screen, address.params);
+  if (next !== location.hash) history.pushState(null, "", next);
   listener();
 }
 
-/** The same without a step in the history, for sliders. */
+/** The same for a slider: a whole drag is one step. */
+export function drag(changes) {
+  (isDragging ? replace : push)(changes);
+  isDragging = true;
+}
+
+/** The same without a step in the history. */
 export function replace(changes) {
   apply(changes);
   clearTimeout(pendingReplace);

@@ -1,14 +1,14 @@
 // A spec is all that decides one picture. It is the same in the address, in requests and in stars.
 
 import { query } from "./api.js";
-import { DEFAULT_TRUNCATION } from "./pictures.js";
 
+export const DEFAULT_TRUNCATION = 1;
 export const DEFAULT_SPREAD = 0.3;
 export const MAX_SEED = 2 ** 32 - 1;
 
 /** What choosing another picture removes from the address. */
 export const NO_SELECTION = Object.fromEntries(
-  ["seed", "latent", "variation", "edit", "mix", "page", "job"].map((name) => [name, null]),
+  ["seed", "latent", "variation", "edit", "mix", "page"].map((name) => [name, null]),
 );
 
 /** The spec that these parameters mean, without those that have no effect on it. */
@@ -23,6 +23,20 @@ export function specOf(params) {
   return Object.fromEntries(
     query({ run, checkpoint, ...source, variation, spread, edit, mix, mix_from }),
   );
+}
+
+/** For a request that must fail, and miss the cache, if another model has taken this one's place. */
+export function pinned(params, model) {
+  return { ...specOf(params), weights: model.weights, v: model.v };
+}
+
+export function firstSeed({ from }) {
+  return Math.min(MAX_SEED, Math.abs(parseInt(from)) || 0);
+}
+
+/** The name of a seed's class. Unless one is chosen, seeds take the classes in turn. */
+export function classOf(spec, { classes }) {
+  return classes[spec.class ?? spec.seed % classes.length];
 }
 
 export function keyOf(params) {

@@ -1,19 +1,17 @@
-// The starred pictures of the run that is being explored.
+// The starred pictures of the model that is being explored.
 
-import { get, send } from "./api.js";
-import { keyOf, specOf } from "./spec.js";
+import { send } from "./api.js";
+import { keyOf, pinned } from "./spec.js";
 
 export class Stars {
+  #model;
   #ids;
   revision = 0;
 
-  static async load(run, signal, onChange) {
-    return new Stars((await get("stars", { run }, signal)).groups, onChange);
-  }
-
-  constructor(groups, onChange) {
-    const stars = groups.flatMap((group) => group.stars);
-    this.#ids = new Map(stars.map((star) => [keyOf(star.spec), star.id]));
+  constructor(model, groups, onChange) {
+    const own = groups.filter((group) => group.weights === model.weights);
+    this.#ids = new Map(own.flatMap(({ stars }) => stars.map(({ id, spec }) => [keyOf(spec), id])));
+    this.#model = model;
     this.onChange = onChange;
   }
 
@@ -27,7 +25,7 @@ export class Stars {
       await send("PUT", `stars/${this.#ids.get(key)}`, { run: params.run, starred: false });
       this.#ids.delete(key);
     } else {
-      this.#ids.set(key, (await send("POST", "stars", specOf(params))).id);
+      this.#ids.set(key, (await send("POST", "stars", pinned(params, this.#model))).id);
     }
     this.revision++;
     this.onChange();

@@ -1,111 +1,146 @@
-// The starred pictures, by checkpoint, and the ways to take them away.
+// The starred pictures by checkpoint, with the ways to take them away, and the saved latents.
 
-import { download, follow, get, send, url } from "../api.js";
-import { commandBar, select } from "../controls.js";
-import { button, empty, fill, h, icon, iconButton, plural, thousands } from "../dom.js";
+import { download, get, newestOnly, send, url } from "../api.js";
+import { commandBar, numberField, select } from "../controls.js";
+import { button, dotted, empty, fill, h, icon, iconButton, plural, thousands } from "../dom.js";
+import { downloadResult, jobEvents, startJob } from "../jobs.js";
 import { frame } from "../pictures.js";
 import { href } from "../router.js";
 import { titleOf } from "../spec.js";
 
 export default async function collect(root, signal) {
-  const { groups, video_formats } = await get("stars", {}, signal);
-  if (!groups.length) {
-    const advice = h(
-      "p",
-      {},
-      "Star pictures as you explore, with the star on a tile or the S key.",
-    );
-    const link = h("a", { class: "button primary", href: href("explore") }, "Explore");
-    return void fill(root, empty("Nothing starred yet", advice, link));
-  }
-  const heading = h("div", { class: "heading" }, h("h1", {}, "Collect"));
+  const { groups, latents } = await get("stars", {}, signal);
+  const saved = h("section", { class: "group" });
   fill(
     root,
-    heading,
-    groups.map((group) => section(group, video_formats, signal)),
+    h("div", { class: "heading" }, h("h1", {}, "Collect")),
+    groups.length ? groups.map(section) : nothingStarred(),
+    listLatents(saved, latents),
+  );
+  const refresh = async () => listLatents(saved, (await get("stars")).latents);
+  jobEvents.addEventListener("done", refresh, { signal });
+}
+
+function nothingStarred() {
+  return empty(
+    "Nothing starred yet",
+    h("p", {}, "Star pictures as you explore, with the star on a tile or the S key."),
+    h("a", { class: "button primary", href: href("explore") }, "Explore"),
   );
 }
 
-function section(group, videoFormats, signal) {
-  const place = { run: group.run, group: group.id };
+/** A picture that leads to Explore, for as long as its checkpoint is there. */
+function savedTile(model, spec, src, title) {
+  const image = h("img", { alt: title, title, src, loading: "lazy" });
+  const caption = h("span", { class: "caption", "aria-hidden": "true" }, title);
+  const link = { class: "tile", href: model.has_checkpoint && href("explore", spec) };
+  return h("a", link, frame(model, image), caption);
+}
+
+function checkpointOf({ checkpoint }, { has_checkpoint }) {
+  return `checkpoint ${checkpoint}${has_checkpoint ? "" : " (deleted)"}`;
+}
+
+function listLatents(element, latents) {
+  function tile(latent) {
+    const { id, spec, photo, has_png } = latent;
+    const source = has_png ? url(`saved/${id}`, { run: spec.run }) : url("picture", spec);
+    const origin = h("p", { class: "muted" }, dotted(spec.run, checkpointOf(spec, latent)));
+    return h("div", {}, savedTile(latent, spec, source, photo ?? titleOf(spec)), origin);
+  }
+  element.hidden = !latents.length;
+  return fill(
+    element,
+    h("div", { class: "heading" }, h("h2", {}, "Projected photos and saved pictures")),
+    h("div", { class: "tiles captioned latents" }, latents.map(tile)),
+  );
+}
+
+function section(group) {
+  const starred = new Set(group.stars);
+  const options = {};
+  // It names the pictures on this page, whatever another tab has starred since.
+  const request = () => ({
+    run: group.run,
+    stars: group.stars.filter((star) => starred.has(star)).map(({ id }) => id),
+    ...options,
+  });
+  const save = (kind) => download(`download/${kind}`, {}, request());
+  const render = () => startJob("download/video", {}, request(), downloadResult);
   const summary = h("span", { class: "muted" });
-  const commands = h("div", { class: "commands" });
-  const status = h("div", { class: "row rendering" });
-  let format = videoFormats[0];
-  const formats = select("Video format", (value) => (format = value));
-  formats.set(
-    videoFormats.map((name) => [name, name.toUpperCase()]),
-    format,
+  const commands = { pictures: commandBar(), sheet: commandBar(), video: commandBar() };
+  const pictures = button({}, () => save("pictures"), icon("download"), "Pictures");
+  const sheet = button({}, () => save("sheet"), icon("download"), "Sprite sheet");
+  const video = button({}, render, icon("download"), "Video");
+
+  const showCommands = newestOnly(async () => {
+    const texts = await send("POST", "download/commands", {}, request()).catch(() => ({}));
+    for (const [kind, bar] of Object.entries(commands)) {
+      bar.set(texts[kind] ?? "");
+      bar.element.hidden = !texts[kind];
+    }
+  });
+  const setOption = (name) => (value) => ((options[name] = value), showCommands());
+  function choice(name, label, pairs) {
+    const control = select(label, setOption(name));
+    control.set(pairs, (options[name] = pairs[0][0]));
+    return control.element;
+  }
+  const number = (name, label, limits) => numberField(label, limits, setOption(name)).element;
+  const upper = (names) => names.map((name) => [name, name.toUpperCase()]);
+  const row = (title, ...fields) => h("div", { class: "row options" }, h("b", {}, title), fields);
+  const details = h(
+    "details",
+    { ontoggle: showCommands },
+    h("summary", {}, "Options and commands"),
+    row("Pictures", choice("format", "Picture format", upper(["png", "jpg", "webp"]))),
+    commands.pictures.element,
+    row(
+      "Sprite sheet",
+      number("columns", "Columns", { min: 1, max: 500, placeholder: "auto" }),
+      number("padding", "Padding", { min: 0, max: 256, placeholder: 0 }),
+    ),
+    commands.sheet.element,
+    row(
+      "Video",
+      choice("video_format", "Video format", upper(group.video_formats)),
+      number("seconds", "Seconds", { min: 0.5, max: 120, step: "any", placeholder: "auto" }),
+      choice("one_way", "Path", Object.entries({ false: "Loop", true: "One way" })),
+    ),
+    commands.video.element,
   );
 
-  async function renderVideo() {
-    const { id } = await send("POST", "videos", { ...place, format });
-    const bar = h("progress", { "aria-label": "Rendering the video" });
-    const cancel = () => send("DELETE", `jobs/${id}`);
-    signal.addEventListener("abort", cancel);
-    fill(status, h("span", {}, "Rendering the video…"), bar, button({}, cancel, "Cancel"));
-    video.disabled = true;
-    try {
-      const show = ({ done, total }) => total && Object.assign(bar, { max: total, value: done });
-      if ((await follow(id, signal, show)).state === "done") await download(`jobs/${id}/file`);
-    } finally {
-      signal.removeEventListener("abort", cancel);
-      fill(status);
-      video.disabled = false;
-    }
-  }
-  const pngs = button({}, () => download("pngs", place), icon("download"), "PNGs");
-  const sheet = button({}, () => download("sheet", place), icon("download"), "Sprite sheet");
-  const video = button({}, renderVideo, icon("download"), "Looping video");
-
-  function describe(current) {
-    const count = current?.stars.length ?? 0;
-    const lost = group.has_checkpoint ? "" : " (deleted)";
-    summary.textContent = `checkpoint ${group.checkpoint}${lost} · step ${thousands(group.step)} · ${plural(count, "picture")}`;
-    pngs.disabled = !count;
+  function describe() {
+    const count = starred.size;
+    const step = `step ${thousands(group.step)}`;
+    summary.textContent = dotted(checkpointOf(group, group), step, plural(count, "picture"));
+    pictures.disabled = !count;
     sheet.disabled = !count || !group.has_checkpoint;
     video.disabled = count < 2 || !group.has_checkpoint;
     video.title = video.disabled ? "A video needs two or more pictures, and their checkpoint." : "";
-    const bars = Object.entries(current?.commands ?? {}).map(([purpose, text]) =>
-      commandBar(text, purpose),
-    );
-    fill(
-      commands,
-      bars.map((bar) => bar.element),
-    );
+    if (details.open) showCommands();
   }
 
-  function tile({ id, spec }) {
-    const image = h("img", {
-      alt: titleOf(spec),
-      src: url(`saved/${id}`, { run: group.run }),
-      loading: "lazy",
-    });
+  function tile(star) {
+    const { id, spec, class_name } = star;
     // An unstarred picture stays until the screen is left, so that a slip can be undone.
-    const star = iconButton("star", `Star ${titleOf(spec)}`, async () => {
-      const starred = star.ariaPressed !== "true";
-      await send("PUT", `stars/${id}`, { run: group.run, starred });
-      star.ariaPressed = String(starred);
-      const { groups } = await get("stars", { run: group.run }, signal);
-      describe(groups.find((other) => other.id === group.id));
+    const toggle = iconButton("star", `Star ${titleOf(spec)}`, async () => {
+      await send("PUT", `stars/${id}`, { run: group.run, starred: !starred.has(star) });
+      if (!starred.delete(star)) starred.add(star);
+      toggle.ariaPressed = String(starred.has(star));
+      describe();
     });
-    star.classList.add("star-toggle");
-    star.ariaPressed = "true";
-    const link = { class: "tile", href: group.has_checkpoint && href("explore", spec) };
-    const caption = h("span", { class: "caption", "aria-hidden": "true" }, titleOf(spec));
-    return h("div", { class: "tile-frame" }, h("a", link, frame(group, image), caption), star);
+    toggle.classList.add("star-toggle");
+    toggle.ariaPressed = "true";
+    const source = url(`saved/${id}`, { run: group.run });
+    const picture = savedTile(group, spec, source, dotted(titleOf(spec), class_name));
+    return h("div", { class: "tile-frame" }, picture, toggle);
   }
 
-  describe(group);
-  const grid = h("div", { class: "tiles" }, group.stars.map(tile));
+  describe();
+  const grid = h("div", { class: "tiles captioned" }, group.stars.map(tile));
   grid.style.setProperty("--widening", Math.sqrt(group.width / group.height));
-  const actions = h("div", { class: "row" }, pngs, sheet, video, formats.element);
-  return h(
-    "section",
-    { class: "group" },
-    h("div", { class: "heading" }, h("h2", {}, group.run), summary, actions),
-    status,
-    grid,
-    h("details", {}, h("summary", {}, "Commands"), commands),
-  );
+  const actions = h("div", { class: "row" }, pictures, sheet, video);
+  const heading = h("div", { class: "heading" }, h("h2", {}, group.run), summary, actions);
+  return h("section", { class: "group" }, heading, grid, details);
 }

@@ -1,13 +1,19 @@
 // Two runs, or two checkpoints of one, on the same seeds.
 
-import { get, newestOnly } from "../api.js";
+import { get, newestOnly, watch } from "../api.js";
 import { chart } from "../chart.js";
-import { generateCommand, select, slider, truncationSlider } from "../controls.js";
-import { button, figure, fill, h, icon, loading, range, thousands } from "../dom.js";
-import { DEFAULT_TRUNCATION, GRID, Picture } from "../pictures.js";
-import { address, complete, href, push, replace } from "../router.js";
-import { specOf } from "../spec.js";
-import { randomSeed } from "./explore.js";
+import {
+  bestButton,
+  checkpointLabel,
+  generateCommand,
+  seedControls,
+  select,
+  slider,
+} from "../controls.js";
+import { dotted, fill, h, loading, range, toast } from "../dom.js";
+import { GRID, Picture } from "../pictures.js";
+import { address, complete, drag, href, push } from "../router.js";
+import { classOf, firstSeed, MAX_SEED, specOf } from "../spec.js";
 import { noRuns } from "./runs.js";
 
 const SEED_COUNT = 12;
@@ -18,120 +24,135 @@ export default async function compare(root, signal) {
   if (!names.length) return void fill(root, noRuns(listing.folder, listing.train_command));
   const a = address.params.a ?? names[0];
   const b = address.params.b ?? names.find((name) => name !== a) ?? a;
-  const runs = await Promise.all([a, b].map((run) => get("run", { run }, signal)));
-  const [a_checkpoint, b_checkpoint] = runs.map((run) => run.checkpoint);
-  complete({ a, b, a_checkpoint, b_checkpoint });
 
-  const sides = ["a", "b"].map((key, index) => side(key, index, runs[index], names, signal));
-  const truncation = truncationSlider((value) => replace({ truncation: value }));
-  const shuffle = button({}, () => push({ from: randomSeed() }), icon("shuffle"), "Shuffle");
-  fill(
-    root,
-    h("div", { class: "heading" }, h("h1", {}, "Compare"), h("span"), truncation.element, shuffle),
-    h(
-      "div",
-      { class: "sides" },
-      sides.map(({ element }) => element),
-    ),
-    scores(runs),
-  );
+  const sides = ["a", "b"].map((key, index) => side(key, index, signal));
+  const classes = select("Class", (name) => push({ class: name }));
+  const seeds = seedControls();
+  const scores = chart();
+  const reason = h("p", { class: "muted" });
+  let comparison = null;
 
   function update() {
-    if (address.params.a !== a || address.params.b !== b) return false;
-    truncation.set(address.params.truncation ?? DEFAULT_TRUNCATION);
-    for (const each of sides) each.update();
+    const { params } = address;
+    if (params.a !== a || params.b !== b) return false;
+    const { runs, names, score, why_not } = comparison;
+    const classNames = [...new Set(runs.flatMap((run) => run.classes))];
+    classes.element.hidden = !classNames.length;
+    classes.set([["", "Each in turn"], ...classNames.map((name) => [name, name])], params.class);
+    seeds.update(params);
+    const chosen = sides.map((each, index) => each.update({ ...runs[index], name: [a, b][index] }, names));
+    reason.textContent = why_not;
+    scores.element.hidden = !score;
+    if (score) {
+      const lines = runs.map((run) => run.curve);
+      const marks = chosen.map((each) => each?.score && [each.step, each.score.fd]);
+      const steps = [...lines.flat(), ...marks.filter(Boolean)].map(([step]) => step);
+      scores.update({ ...score, lines, marks, lastStep: Math.max(...steps) });
+    }
     return true;
   }
-  update();
+
+  function receive(latest) {
+    const [a_checkpoint, b_checkpoint] = latest.runs.map((run) => run.checkpoint);
+    if (!comparison) complete({ a, b, a_checkpoint, b_checkpoint });
+    comparison = latest;
+    update();
+  }
+  await watch("comparison", { a, b }, signal, receive, (error) => toast(error.message));
+  fill(
+    root,
+    h("div", { class: "heading" }, h("h1", {}, "Compare")),
+    h("div", { class: "toolbar" }, classes.element, seeds.elements),
+    h("div", { class: "sides" }, sides[0].element, sides[1].element),
+    scores.element,
+    reason,
+  );
   return update;
 }
 
-function side(key, index, run, names, signal) {
+function side(key, index, signal) {
   const checkpointKey = `${key}_checkpoint`;
+  let run = null;
   const chooser = select(`Run ${key.toUpperCase()}`, (name) =>
-    push({ [key]: name, [checkpointKey]: null }),
+    push({ [key]: name, [checkpointKey]: null, class: null }),
   );
-  chooser.set(
-    names.map((name) => [name, name]),
-    run.name,
+  const best = bestButton((number) => push({ [checkpointKey]: number }));
+  function format(at) {
+    const chosen = run.checkpoints[at];
+    if (!chosen) return `${address.params[checkpointKey]} · deleted`;
+    return dotted(checkpointLabel(chosen, run.best), chosen.score?.text);
+  }
+  const scrubber = slider("Checkpoint", { min: 0, step: 1, format }, (at) =>
+    drag({ [checkpointKey]: run.checkpoints[at].number }),
   );
-  const format = (at) => {
-    const { number, step, score } = run.checkpoints[at];
-    return `${number} · step ${thousands(step)}${score ? ` · ${score.label} ${figure(score.fd)}` : ""}`;
-  };
-  const limits = { min: 0, max: run.checkpoints.length - 1, step: 1, format };
-  const scrubber = slider("Checkpoint", limits, (at) =>
-    replace({ [checkpointKey]: run.checkpoints[at].number }),
-  );
-  const grid = h("div", { class: "tiles" }, loading("Loading the model…"));
-  const command = generateCommand();
-  let model = null;
-  let tiles = [];
-
-  const show = newestOnly(async (params) => {
-    const first = Number(params.from ?? 0);
-    const spec = (seed) =>
-      specOf({
-        run: run.name,
-        checkpoint: params[checkpointKey],
-        truncation: params.truncation,
-        seed,
-      });
-    try {
-      const latest = await get(
-        "model",
-        { run: run.name, checkpoint: params[checkpointKey] },
-        signal,
-      );
-      if (!model) {
-        model = latest;
-        tiles = range(SEED_COUNT).map(() => new Picture(model, GRID));
-        fill(
-          grid,
-          tiles.map((picture) => h("a", { class: "tile" }, picture.element)),
-        );
-      }
-      Object.assign(model, latest);
-      tiles.forEach((picture, offset) => {
-        picture.show(spec(first + offset));
-        picture.element.parentElement.href = href("explore", spec(first + offset));
-        picture.element.parentElement.ariaLabel = `Seed ${first + offset} of ${run.name}`;
-      });
-      command.show({ ...spec(first), count: SEED_COUNT });
-    } catch (error) {
-      model = null;
-      fill(
-        grid,
-        h("div", { class: "state", role: "alert" }, h("p", { class: "message" }, error.message)),
-      );
-    }
-  });
-
-  const controls = h("div", { class: "row" }, chooser.element, scrubber.element);
+  const grid = sideGrid(signal);
+  const controls = h("div", { class: "row" }, chooser.element, best.element, scrubber.element);
   return {
-    element: h("section", { class: `side series-${index}` }, controls, grid, command.element),
-    update() {
-      const at = run.checkpoints.findIndex(
-        ({ number }) => `${number}` === address.params[checkpointKey],
-      );
-      if (run.checkpoints.length) scrubber.set(at < 0 ? run.checkpoints.length - 1 : at);
-      show(address.params);
+    element: h("section", { class: `side series-${index}` }, controls, grid.elements),
+    /** Returns the chosen checkpoint, unless it is gone. */
+    update(latest, names) {
+      run = latest;
+      const checkpoint = address.params[checkpointKey];
+      const at = run.checkpoints.findIndex(({ number }) => `${number}` === checkpoint);
+      const options = names.map((name) => [name, name]);
+      chooser.set(options, run.name);
+      best.set(run, checkpoint);
+      scrubber.input.max = run.checkpoints.length - 1;
+      scrubber.set(at);
+      grid.show({ ...address.params, run: run.name, checkpoint });
+      return run.checkpoints[at];
     },
   };
 }
 
-function scores([a, b]) {
-  if (!a.score || !b.score) return null;
-  if (a.score_method !== b.score_method) {
-    const why = "Their scores are not comparable: the data, the counts or the extractor differ.";
-    return h("p", { class: "muted" }, why);
+function sideGrid(signal) {
+  const grid = h("div", { class: "tiles captioned" }, loading("Loading the model…"));
+  const command = generateCommand();
+  let model = null;
+  let tiles = [];
+
+  function tile() {
+    const picture = new Picture(model, GRID);
+    const caption = h("span", { class: "caption" });
+    const element = h("a", { class: "tile" }, picture.element, caption);
+    return {
+      element,
+      show(spec) {
+        picture.show(spec);
+        caption.textContent = dotted(spec.seed, classOf(spec, model));
+        element.href = href("explore", spec);
+        element.ariaLabel = `Seed ${spec.seed} of ${spec.run}`;
+      },
+    };
   }
-  const lines = [a.curves.fd, b.curves.fd];
-  const lastStep = Math.max(...lines.map((line) => line.at(-1)[0]));
-  return chart(
-    `Score (${a.score.label})`,
-    "Distance from the data. Lower is better.",
-    lines,
-    lastStep,
-  );
+
+  async function show(params) {
+    const { run, checkpoint, truncation } = params;
+    const latest = await get("model", { run, checkpoint }, signal);
+    // By name, since two runs may number their classes differently.
+    const index = params.class && latest.classes.length ? latest.classes.indexOf(params.class) : null;
+    if (index < 0) throw new Error(`This run has no class “${params.class}”.`);
+    if (!model) {
+      model = latest;
+      tiles = range(SEED_COUNT).map(tile);
+      fill(grid, ...tiles.map(({ element }) => element));
+    }
+    Object.assign(model, latest);
+    const first = Math.min(firstSeed(params), MAX_SEED + 1 - SEED_COUNT);
+    const spec = (seed) => specOf({ run, checkpoint, truncation, class: index, seed });
+    tiles.forEach((each, offset) => each.show(spec(first + offset)));
+    command.show({ ...spec(first), count: SEED_COUNT });
+  }
+
+  function showFailure({ message }) {
+    model = null;
+    fill(grid, h("div", { class: "state", role: "alert" }, h("p", { class: "message" }, message)));
+  }
+  return {
+    elements: [grid, command.element],
+    show: newestOnly(async (params) => {
+      await show(params).catch(showFailure);
+      command.element.hidden = !model;
+    }),
+  };
 }

@@ -1,27 +1,25 @@
 // An endless grid of seeds, with the chosen picture's inspector beside it.
 
-import { get, send, watch } from "../api.js";
+import { get, watch } from "../api.js";
 import {
   arrowKeys,
-  checkpointOptions,
+  bestButton,
+  checkpointLabel,
   generateCommand,
+  seedControls,
   select,
-  truncationSlider,
+  shuffle,
 } from "../controls.js";
-import { button, failure, fill, h, icon, iconButton, loading, range, toast } from "../dom.js";
+import { button, dotted, failure, fill, h, iconButton, loading, range, toast } from "../dom.js";
 import { inspector } from "../inspector.js";
-import { DEFAULT_TRUNCATION, GRID, Picture } from "../pictures.js";
-import { projection } from "../projection.js";
+import { photoPicker } from "../photos.js";
+import { GRID, Picture } from "../pictures.js";
 import { address, complete, push, replace } from "../router.js";
-import { MAX_SEED, NO_SELECTION, specOf } from "../spec.js";
+import { classOf, firstSeed, MAX_SEED, NO_SELECTION, specOf } from "../spec.js";
 import { Stars } from "../stars.js";
 import { noRuns } from "./runs.js";
 
 const PAGE_SIZE = 48;
-
-export function randomSeed() {
-  return 100 * Math.floor(Math.random() * 10_000);
-}
 
 export default async function explore(root, signal) {
   const listing = await get("runs", {}, signal);
@@ -30,32 +28,35 @@ export default async function explore(root, signal) {
   if (run == null) return void fill(root, noRuns(listing.folder, listing.train_command));
   complete({ run, checkpoint: usable.find(({ name }) => name === run)?.checkpoint });
   const { checkpoint } = address.params;
-  const isSameModel = () => address.params.run === run && address.params.checkpoint === checkpoint;
+  let isReplaced = false;
+  const isSameModel = () =>
+    !isReplaced && address.params.run === run && address.params.checkpoint === checkpoint;
+  function remount() {
+    isReplaced = true;
+    replace({});
+  }
 
   // The choosers come first, so that there is a way out if this checkpoint does not load.
-  const toolbar = h("div", { class: "toolbar" }, await modelChoosers(usable, run, signal));
+  const toolbar = h("div", { class: "toolbar" }, await modelChoosers(usable, signal, remount));
   const body = h("div", { class: "workspace" }, loading("Loading the model…"));
   fill(root, toolbar, body);
-  let model, stars;
+  let model, saved;
   try {
-    [model, stars] = await Promise.all([
+    [model, saved] = await Promise.all([
       get("model", { run, checkpoint }, signal),
-      Stars.load(run, signal, update),
+      get("stars", { run }, signal),
     ]);
   } catch (error) {
-    fill(
-      body,
-      failure(error, () => replace({})),
-    );
+    fill(body, failure(error, remount));
     return () => false;
   }
 
-  const controls = gridControls(model, signal);
+  const stars = new Stars(model, saved.groups, update);
+  const controls = gridControls(model);
   const grid = seedGrid(model, stars);
   const panel = inspector(model, stars, signal, close);
-  const projecting = projection(model, signal);
-  toolbar.append(...controls.elements);
-  fill(body, grid.element, panel.element, projecting.element);
+  toolbar.append(...controls.elements, ...photoPicker(model, signal));
+  fill(body, grid.element, panel.element);
 
   function close() {
     push(NO_SELECTION);
@@ -66,7 +67,7 @@ export default async function explore(root, signal) {
     const isTyping = event.target.matches("select, input:not([type=range])");
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.key === "Escape" && !panel.element.hidden) close();
-    if (event.key === "r") push({ from: randomSeed() });
+    if (event.key === "r") shuffle();
     if (event.key === "s") {
       const holder =
         event.target.closest(".tile-frame") ?? (!panel.element.hidden && panel.element);
@@ -76,14 +77,16 @@ export default async function explore(root, signal) {
 
   function update() {
     if (!isSameModel()) return false;
-    for (const part of [controls, grid, panel, projecting]) part.update(address.params);
+    for (const part of [controls, grid, panel]) part.update(address.params);
     return true;
   }
   update();
   return update;
 }
 
-async function modelChoosers(runs, run, signal) {
+/** `onReplaced` is called when another file takes the chosen checkpoint's place. */
+async function modelChoosers(runs, signal, onReplaced) {
+  const { run, checkpoint } = address.params;
   const runChooser = select("Run", (name) =>
     push({ ...NO_SELECTION, run: name, checkpoint: null, class: null, mix_from: null }),
   );
@@ -92,77 +95,40 @@ async function modelChoosers(runs, run, signal) {
     run,
   );
   // A seed means something at every checkpoint, but a saved latent belongs to one.
-  const checkpointChooser = select("Checkpoint", (checkpoint) =>
-    push({ ...(address.params.latent && NO_SELECTION), job: null, checkpoint }),
-  );
-  const list = (details) =>
-    checkpointChooser.set(checkpointOptions(details), address.params.checkpoint);
+  const choose = (checkpoint) => push({ ...(address.params.latent && NO_SELECTION), checkpoint });
+  const checkpointChooser = select("Checkpoint", choose);
+  const best = bestButton(choose);
+  let version = null;
+
+  function list(details) {
+    const chosen = details.checkpoints.find(({ number }) => `${number}` === checkpoint);
+    const options = details.checkpoints
+      .toReversed()
+      .map((each) => [each.number, checkpointLabel(each, details.best)]);
+    if (!chosen) options.push([checkpoint, `${checkpoint} · deleted`]);
+    checkpointChooser.set(options, checkpoint);
+    best.set(details, checkpoint);
+    if (chosen && chosen.v !== (version ??= chosen.v)) onReplaced();
+  }
   await watch("run", { run }, signal, list, (error) => toast(error.message));
-  return [runChooser.element, checkpointChooser.element];
+  return [runChooser.element, h("div", { class: "pair" }, checkpointChooser.element, best.element)];
 }
 
-function gridControls(model, signal) {
+function gridControls(model) {
   const classes = select("Class", (index) => push({ class: index }));
-  const truncation = truncationSlider((value) => replace({ truncation: value }));
-  const first = h("input", { type: "number", min: 0, max: MAX_SEED, required: true });
-  first.addEventListener(
-    "change",
-    () => first.reportValidity() && push({ from: first.valueAsNumber }),
-  );
-
-  async function project(file) {
-    const { run, checkpoint } = address.params;
-    const { id } = await send(
-      "POST",
-      "projections",
-      { run, checkpoint, class: address.params.class },
-      file,
-    );
-    if (!signal.aborted) push({ ...NO_SELECTION, job: id });
-  }
-  const upload = (file) => file && project(file).catch((error) => toast(error.message));
-  const picker = h("input", { type: "file", accept: "image/*", hidden: true });
-  picker.addEventListener("change", () => {
-    upload(picker.files[0]);
-    picker.value = "";
-  });
-  const markDrop = (isOver) => document.body.classList.toggle("dropping", isOver);
-  const listen = (type, listener) => addEventListener(type, listener, { signal });
-  listen("dragover", ({ dataTransfer }) => markDrop(dataTransfer.types.includes("Files")));
-  listen("dragleave", ({ relatedTarget }) => relatedTarget || markDrop(false));
-  listen("drop", ({ dataTransfer }) => (markDrop(false), upload(dataTransfer.files[0])));
-  listen("paste", ({ clipboardData }) => upload(clipboardData.files[0]));
-
-  const hint = "Find a photograph in this model. You can also drop or paste one.";
+  const seeds = seedControls();
   return {
-    elements: [
-      ...(model.classes.length ? [classes.element] : []),
-      truncation.element,
-      h("label", { class: "field" }, h("span", {}, "First seed"), first),
-      button(
-        { title: "Shuffle (R)" },
-        () => push({ from: randomSeed() }),
-        icon("shuffle"),
-        "Shuffle",
-      ),
-      button(
-        { class: "last", title: hint },
-        () => picker.click(),
-        icon("photo"),
-        "Project a photo",
-      ),
-      picker,
-    ],
+    elements: [...(model.classes.length ? [classes.element] : []), ...seeds.elements],
     update(params) {
       classes.set([["", "Each in turn"], ...model.classes.entries()], params.class);
-      truncation.set(params.truncation ?? DEFAULT_TRUNCATION);
-      first.value = params.from ?? 0;
+      seeds.update(params);
     },
   };
 }
 
 function seedGrid(model, stars) {
   const grid = h("div", { class: "tiles seeds", role: "group", "aria-label": "Seeds" });
+  grid.classList.toggle("captioned", model.classes.length > 0);
   grid.style.setProperty("--widening", Math.sqrt(model.width / model.height));
   arrowKeys(grid, ".tile");
   const end = h("div", { class: "end" });
@@ -178,6 +144,7 @@ function seedGrid(model, stars) {
 
   function tile(seed) {
     const picture = new Picture(model, GRID);
+    const caption = h("span", { class: "caption" });
     const open = button(
       { class: "tile", "aria-label": `Seed ${seed}`, tabindex: seed === first ? 0 : -1 },
       () => {
@@ -185,7 +152,7 @@ function seedGrid(model, stars) {
         open.scrollIntoView({ block: "nearest" }); // The inspector has narrowed the grid.
       },
       picture.element,
-      h("span", { class: "caption" }, seed),
+      caption,
     );
     const star = iconButton("star", `Star seed ${seed}`, () => stars.toggle(specAt(seed)));
     star.classList.add("star-toggle");
@@ -194,6 +161,7 @@ function seedGrid(model, stars) {
       element: h("div", { class: "tile-frame" }, open, star),
       update() {
         picture.show(specAt(seed));
+        caption.textContent = dotted(`${seed}`, classOf(specAt(seed), model));
         open.ariaCurrent = address.params.seed === `${seed}` ? "true" : null;
         star.ariaPressed = String(stars.has(specAt(seed)));
       },
@@ -222,7 +190,7 @@ function seedGrid(model, stars) {
     element: h("div", { class: "browser" }, grid, end, command.element),
     focus: () => grid.querySelector('.tile[tabindex="0"]')?.focus(),
     update(params) {
-      if (first !== (first = Math.min(MAX_SEED, Math.abs(parseInt(params.from)) || 0))) {
+      if (first !== (first = firstSeed(params))) {
         tiles = [];
         fill(grid);
         scrollTo(0, 0);

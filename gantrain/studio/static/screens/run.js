@@ -3,10 +3,11 @@
 import { get, url, watch } from "../api.js";
 import { chart } from "../chart.js";
 import { commandBar, slider } from "../controls.js";
-import { button, empty, fill, h, thousands } from "../dom.js";
-import { address, href, push, replace } from "../router.js";
-import { badge, position, progress, timeLeft } from "./runs.js";
+import { button, dotted, empty, fill, h, thousands } from "../dom.js";
+import { address, drag, href, push } from "../router.js";
+import { badge, progress, timeLeft } from "./runs.js";
 
+const MAX_LINKS = 12;
 const CURVES = [
   ["coverage", "Coverage", "The share of the data with a sample nearby.", { fromZero: true }],
   ["generator_loss", "Generator loss", "It says little about quality."],
@@ -18,14 +19,11 @@ const CURVES = [
 export default async function runScreen(root, signal) {
   const name = address.params.run;
   const explore = h("a", { class: "button primary" });
+  const best = h("a", { class: "button" });
   const compare = h("a", { class: "button", href: href("compare", { a: name }) }, "Compare");
-  const [state, facts, notices, curves, commands] = [
-    "",
-    "facts",
-    "notices",
-    "curves",
-    "commands",
-  ].map((kind) => h("div", { class: kind }));
+  const kinds = ["", "facts", "notices", "commands"];
+  const [state, facts, notices, commands] = kinds.map((kind) => h("div", { class: kind }));
+  const curves = runCharts();
   const previews = previewScrubber(name);
   let run = null;
   let checkpoint = null;
@@ -38,6 +36,9 @@ export default async function runScreen(root, signal) {
     explore.hidden = checkpoint == null;
     explore.href = href("explore", { run: name, checkpoint });
     explore.textContent = `Explore checkpoint ${checkpoint}`;
+    best.hidden = run.best == null || run.best === checkpoint;
+    best.href = href("explore", { run: name, checkpoint: run.best });
+    best.textContent = `Explore the best, ${run.best}`;
   }
 
   function render(latest) {
@@ -46,10 +47,10 @@ export default async function runScreen(root, signal) {
     run = latest;
     fill(state, badge(run));
     const speed = run.images_per_second && `${run.images_per_second.toFixed(1)} images/s`;
-    const words = [position(run), timeLeft(run), speed, ...run.facts].filter(Boolean);
     fill(
       facts,
-      h("p", { class: "muted" }, words.join(" · ")),
+      h("p", { class: "muted" }, dotted(run.position, timeLeft(run), speed, ...run.facts)),
+      abandoned(run),
       run.state === "training" && progress(run),
     );
     fill(
@@ -58,9 +59,7 @@ export default async function runScreen(root, signal) {
         h("div", { class: "notice" }, h("b", {}, message), h("p", {}, suggestion)),
       ),
     );
-    if (["curves", "headline"].some(hasChanged)) {
-      fill(curves, h("h2", {}, run.headline), h("div", { class: "charts" }, charts(run)));
-    }
+    curves.update(run);
     if (hasChanged("commands")) {
       const bars = Object.entries(run.commands).map(([purpose, text]) => commandBar(text, purpose));
       fill(
@@ -81,23 +80,50 @@ export default async function runScreen(root, signal) {
   await watch("run", { run: name }, signal, render, showFailure);
   fill(
     root,
-    h("div", { class: "heading" }, h("h1", {}, name), state, compare, explore),
+    h("div", { class: "heading" }, h("h1", {}, name), state, compare, best, explore),
     facts,
     notices,
-    h("div", { class: "columns" }, previews.element, h("div", {}, curves, commands)),
+    h("div", { class: "columns" }, previews.element, h("div", {}, curves.element, commands)),
   );
   return () => address.params.run === name && (showPosition(), true);
 }
 
-function charts(run) {
-  const score = ["fd", `Score (${run.score?.label})`, "Distance from the data. Lower is better."];
-  const shown = [score, ...CURVES].filter(([key]) => run.curves[key]?.length);
-  const lastStep = Math.max(...shown.map(([key]) => run.curves[key].at(-1)[0]));
-  if (!shown.length)
-    return h("p", { class: "muted" }, "Curves appear once the run has logged a step.");
-  return shown.map(([key, title, note, options]) =>
-    chart(title, note, [run.curves[key]], lastStep, options),
-  );
+/** The checkpoints that the run left by going back. Its previews and curves are not theirs. */
+function abandoned({ name, checkpoints }) {
+  const left = checkpoints.filter(({ on_branch }) => !on_branch).slice(-MAX_LINKS);
+  const link = ({ number, step }) =>
+    h(
+      "a",
+      { href: href("explore", { run: name, checkpoint: number }) },
+      `checkpoint ${number} (step ${thousands(step)})`,
+    );
+  const links = left.flatMap((each) => [", ", link(each)]).slice(1);
+  return left.length > 0 && h("p", { class: "muted" }, "On an abandoned branch: ", links);
+}
+
+/** They are made once and redrawn, so that each keeps its readout. */
+function runCharts() {
+  const headline = h("h2");
+  const none = h("p", { class: "muted" }, "Curves appear once the run has logged a step.");
+  const charts = [["fd"], ...CURVES].map(([key, title, note, options]) => ({
+    key,
+    words: title && { title, note },
+    ...chart(options),
+  }));
+  const grid = h("div", { class: "charts" }, ...charts.map(({ element }) => element));
+  return {
+    element: h("div", { class: "curves" }, headline, grid, none),
+    update({ headline: text, curves, score }) {
+      const ends = Object.values(curves).map((curve) => curve.at(-1)[0]);
+      headline.textContent = text;
+      none.hidden = ends.length > 0;
+      for (const { key, words, element, update } of charts) {
+        element.hidden = !curves[key];
+        if (curves[key])
+          update({ ...(words ?? score), lines: [curves[key]], lastStep: Math.max(...ends) });
+      }
+    },
+  };
 }
 
 /** The run's grids, on a slider. At its right end it follows the run. */
@@ -111,7 +137,7 @@ function previewScrubber(name) {
     return `Step ${thousands(step)}${checkpoint == null ? "" : ` · checkpoint ${checkpoint}`}`;
   };
   const scrubber = slider("Time", { min: 0, step: 1, format }, (index) =>
-    replace({ step: index === frames.length - 1 ? null : frames[index].step, reals: null }),
+    drag({ step: index === frames.length - 1 ? null : frames[index].step, reals: null }),
   );
   const toggleReals = () => push({ reals: address.params.reals ? null : 1 });
   const reals = button({}, toggleReals, "Real pictures");
@@ -132,19 +158,20 @@ function previewScrubber(name) {
           frames.findLastIndex(({ step }) => step <= wanted),
         );
         const { step, v } = frames[index];
-        const showsReals = Boolean(address.params.reals && run.has_reals);
+        const showsReals = Boolean(address.params.reals && run.reals);
         const source = url(
           showsReals ? "reals" : "grid",
-          showsReals ? { run: name } : { run: name, step, v },
+          showsReals ? { run: name, v: run.reals } : { run: name, step, v },
         );
         if (source !== image.getAttribute("src")) image.src = source;
         view.classList.toggle("pixelated", run.pixel_art);
-        reals.hidden = !run.has_reals;
+        reals.hidden = !run.reals;
         reals.ariaPressed = String(showsReals);
         scrubber.input.max = frames.length - 1;
         scrubber.set(index);
       }
-      return (run.checkpoints.findLast(({ step }) => step <= wanted) ?? run.checkpoints[0])?.number;
+      const branch = run.checkpoints.filter(({ on_branch }) => on_branch);
+      return (branch.findLast(({ step }) => step <= wanted) ?? branch[0])?.number;
     },
   };
 }

@@ -2,7 +2,7 @@
 
 import { url, watch } from "../api.js";
 import { commandBar } from "../controls.js";
-import { empty, figure, fill, h, plural, thousands, toast } from "../dom.js";
+import { empty, fill, h, plural, thousands, toast } from "../dom.js";
 import { href } from "../router.js";
 
 export default async function runs(root, signal) {
@@ -40,20 +40,27 @@ function card(name) {
   const image = h("img", { alt: "", loading: "lazy" });
   const cover = h("div", { class: "cover" }, image);
   const body = h("div", { class: "body" });
+  const link = h("a", { href: href("run", { run: name }) }, cover, body);
+  const score = h("a", { class: "score" });
   return {
-    element: h("li", {}, h("a", { class: "card", href: href("run", { run: name }) }, cover, body)),
+    element: h("li", { class: "card" }, link, score),
     update(run) {
       image.hidden = !run.cover;
       cover.classList.toggle("pixelated", Boolean(run.pixel_art));
       const source = run.cover && url("grid", { run: name, ...run.cover });
       if (source && source !== image.getAttribute("src")) image.src = source;
-      const score = run.score && `${run.score.label} ${figure(run.score.fd)}`;
+      score.hidden = !run.leader;
+      if (run.leader) {
+        const { number, step, score: value } = run.leader;
+        const which = number === run.best ? "Best: checkpoint" : "Checkpoint";
+        score.href = href("explore", { run: name, checkpoint: number });
+        score.title = run.score.note;
+        fill(score, `${which} ${number}, at step ${thousands(step)}`, h("b", {}, value.text));
+      }
       fill(
         body,
         h("div", { class: "row" }, h("h2", {}, name), badge(run)),
-        run.message
-          ? h("p", { class: "muted message" }, run.message)
-          : h("p", { class: "row muted" }, h("span", {}, position(run)), h("b", {}, score)),
+        h("p", { class: "muted message" }, run.message ?? run.position),
         run.state === "training" && progress(run),
         h(
           "p",
@@ -71,14 +78,10 @@ export function badge({ state }) {
   return h("span", { class: `badge ${state}` }, state);
 }
 
-export function position({ state, step, total_steps }) {
-  return `Step ${thousands(step)}${state === "training" ? ` of ${thousands(total_steps)}` : ""}`;
-}
-
 export function timeLeft({ time_left }) {
   return time_left && `${time_left} left`;
 }
 
-export function progress({ step, total_steps }) {
-  return h("progress", { value: step, max: Math.max(1, total_steps), "aria-label": "Training" });
+export function progress(run) {
+  return h("progress", { value: run.progress, "aria-label": "Training" });
 }
