@@ -12,9 +12,7 @@ from pathlib import Path
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 _CPU_TIMES = Path("/proc/stat")
 _POLL_SECONDS = 0.5
-_SLACK = (
-    0.15  # cores that others may take from our threads before spinning costs more than it saves
-)
+_SLACK = 0.15  # cores that others may take before spinning costs more than it saves
 
 
 def cores() -> int:
