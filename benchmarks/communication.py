@@ -1,4 +1,4 @@
-"""Bytes and time of communication in a step, and estimates for more GPUs.
+"""Bytes and time of communication in a step.
 
 torchrun --standalone --nproc-per-node 2 -m benchmarks.communication
 """
@@ -18,13 +18,6 @@ from gantrain.runtime.configure import configure_torch
 
 CASES = (("fast", 128), ("stylegan2", 256))
 STEPS = 16  # one full cycle of the lazy penalties
-# Assumed, not measured: GPUs, bytes a second along a ring, and seconds for each hop.
-FABRICS = {
-    "8 GPUs, NVLink": (8, 200e9, 3e-6),
-    "8 GPUs, PCIe": (8, 12e9, 8e-6),
-    "64 GPUs, 200 Gb/s": (64, 22e9, 8e-6),
-    "64 GPUs, 25 Gb/s": (64, 2.8e9, 30e-6),
-}
 
 
 def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
@@ -45,7 +38,6 @@ def collectives_of(group, recipe: str, image_size: int) -> list[torch.Tensor]:
     dist.all_reduce = record
     try:
         for _ in range(STEPS):
-            group.all_reduce_max([0, 0, 0], "whether to stop")
             tiny.train(random_pixels(tiny))
     finally:
         dist.all_reduce = all_reduce
@@ -67,7 +59,7 @@ def main() -> None:
         raise SystemExit(__doc__)
     device = device_for(rank_info, devices.usable_devices("auto"))
     configure_torch(device, deterministic=False)
-    measured, projected = [], []
+    measured = []
     with distributed.joined(rank_info, device, None, 600) as group:
         for recipe, size in CASES:
             tensors = collectives_of(group, recipe, size)
@@ -77,16 +69,9 @@ def main() -> None:
             measured.append(
                 [name, f"{count:.2f}", f"{size_bytes / 1e6:.1f} MB", f"{1e3 * seconds:.0f} ms"]
             )
-            # A ring makes 2(n - 1) hops, each with an n-th of the bytes.
-            ring = (
-                2 * (n - 1) * (size_bytes / n / rate + count * hop)
-                for n, rate, hop in FABRICS.values()
-            )
-            projected.append([name, *(f"{1e3 * seconds:.1f} ms" for seconds in ring)])
     if rank_info.rank == 0:
         print(f"{rank_info.world_size} processes on {device.type}; {machine()}\n")
-        print(table(["Measured, for each step", "Collectives", "Bytes", "Time"], measured))
-        print(table(["Projected, for each step", *FABRICS], projected))
+        print(table(["For each step", "Collectives", "Bytes", "Time"], measured))
 
 
 if __name__ == "__main__":
