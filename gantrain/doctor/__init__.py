@@ -1,6 +1,5 @@
 """`gantrain doctor`: check that this machine can train, and say how to fix what fails."""
 
-import dataclasses
 import json
 import os
 import signal
@@ -12,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from gantrain.config.flags import parse_values
-from gantrain.config.keywords import errors_name_keywords
+from gantrain.config.flags import flags_of
 from gantrain.doctor.checks import REINSTALL, DoctorOptions, Result
 from gantrain.doctor.isolation import describe_crash
+from gantrain.errors import spell
 from gantrain.runtime.cluster import RANK_VARIABLES
 
 
@@ -25,9 +24,7 @@ def diagnose(**options: Any) -> list[Result]:
     Each result is a dict of `name`, `status` ("ok", "failed" or "skipped"), `detail`, `cure` and
     `seconds`. The checks run in other processes, so a crash in one is only a failed result.
     """
-    with errors_name_keywords():
-        parsed = parse_values(DoctorOptions, options)
-    return list(results_as_they_come(DoctorOptions(**parsed)))
+    return list(results_as_they_come(DoctorOptions.parse(**options)))
 
 
 def results_as_they_come(options: DoctorOptions) -> Iterator[Result]:
@@ -36,7 +33,8 @@ def results_as_they_come(options: DoctorOptions) -> Iterator[Result]:
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         log = Path(scratch, "supervisor.log")
-        arguments = [json.dumps(dataclasses.asdict(options)), scratch]
+        values = {name: getattr(options, name) for name in flags_of(DoctorOptions)}
+        arguments = [json.dumps(values), scratch]
         with log.open("wb") as stderr:
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gantrain.doctor", *arguments],
@@ -48,7 +46,8 @@ def results_as_they_come(options: DoctorOptions) -> Iterator[Result]:
             )
         with supervisor:
             try:
-                yield from map(json.loads, supervisor.stdout or ())
+                for result in map(json.loads, supervisor.stdout or ()):
+                    yield result | {key: spell(result[key]) for key in ("name", "detail", "cure")}
                 status = supervisor.wait()
             finally:
                 _kill_with_children(supervisor)

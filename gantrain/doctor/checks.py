@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 from gantrain.config import flags
-from gantrain.config.flags import flag
+from gantrain.config.flags import Flags, flag
 from gantrain.config.location import RunLocation
 from gantrain.config.machine import device_choice
 from gantrain.doctor import installation
 from gantrain.doctor.isolation import call_in_child, preload
-from gantrain.errors import GantrainError
+from gantrain.errors import GantrainError, setting
 from gantrain.recipes.registry import RECIPES
 
 GROUPS = ("versions", "disk", "downloads", "device", "step", "resume", "graphs", "collective")
@@ -26,13 +26,13 @@ _OTHER_TORCH = "Update torch and the device's driver, or try an earlier torch."
 
 
 @dataclass(frozen=True, kw_only=True)
-class DoctorOptions:
+class DoctorOptions(Flags):
     device: str = flag("auto", device_choice, "As in training: cpu, mps, cuda or cuda:0,2.")
     models_dir: str = flag(RunLocation.models_dir, flags.path, "The folder for checkpoints.")
     results_dir: str = flag(RunLocation.results_dir, flags.path, "The folder for previews.")
     cache_dir: str | None = flag(None, flags.path, "The folder for decoded pictures.")
     only: tuple[str, ...] = flag(
-        (), flags.several(flags.choice(*GROUPS)), f"Run only these: {', '.join(GROUPS)}."
+        (), tuple[Literal[GROUPS], ...], f"Run only these: {', '.join(GROUPS)}."
     )
 
 
@@ -63,7 +63,7 @@ def run_checks(options: DoctorOptions, scratch: Path) -> Iterator[Result]:
             try:
                 result["detail"] = call_in_child(function, scratch / "check.log")
             except GantrainError as error:
-                result["detail"], _, cure = str(error).strip().partition("\n")
+                result["detail"], _, cure = error.message.strip().partition("\n")
                 result["status"], result["cure"] = "failed", cure or default_cure
         result["seconds"] = round(time.monotonic() - began, 1)
         yield result
@@ -73,9 +73,9 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
     yield Check("versions", installation.check_versions, REINSTALL)
     for name in ("models_dir", "results_dir", "cache_dir"):
         yield Check(
-            f"disk {flags.flag_name(name)}",
+            f"disk {setting(name)}",
             partial(installation.check_folder, getattr(options, name)),
-            f"Choose another {flags.flag_name(name)}.",
+            f"Choose another {setting(name)}.",
         )
     if groups <= {"versions", "disk"}:
         return
@@ -88,7 +88,7 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
     yield Check("downloads extractor", installation.check_extractor, REINSTALL)
 
     find_devices = partial(hardware.find_devices, options.device)
-    on_cpu = f"{_OTHER_TORCH} Or pass --device cpu."
+    on_cpu = f"{_OTHER_TORCH} Or pass {setting('device', 'cpu')}."
     yield Check("device", partial(hardware.check_device, options.device), on_cpu)
     try:
         devices, precisions = call_in_child(find_devices, scratch / "check.log")
@@ -98,12 +98,13 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
             yield Check(group, partial(hardware.check_device, options.device), on_cpu)
         return
 
+    in_fp32 = f" Or pass {setting('precision', 'fp32')}."
     for recipe in RECIPES:
         for precision in precisions:
             yield Check(
                 f"step {recipe} {precision}",
                 partial(training.check_step, recipe, devices[0], precision, scratch),
-                _OTHER_TORCH + ("" if precision == "fp32" else " Or pass --precision fp32."),
+                _OTHER_TORCH + ("" if precision == "fp32" else in_fp32),
             )
     for recipe in RECIPES:
         yield Check(
@@ -116,11 +117,11 @@ def _checks(options: DoctorOptions, groups: set[str], scratch: Path) -> Iterator
         yield Check(
             f"graphs {recipe}",
             check_graphs if devices[0].startswith("cuda") else "CUDA graphs need a CUDA GPU.",
-            f"Training still works with --cuda-graphs false, but slower. {_OTHER_TORCH}",
+            f"Training works with {setting('cuda_graphs', False)}, but slower. {_OTHER_TORCH}",
         )
     yield Check(
         "collective",
         partial(hardware.check_collective, devices) if devices[1:] else "It needs several GPUs.",
         "Set NCCL_DEBUG=INFO for the cause. In a container, enlarge /dev/shm. Otherwise set "
-        "NCCL_P2P_DISABLE=1, or train with --dist-backend gloo.",
+        f"NCCL_P2P_DISABLE=1, or train with {setting('dist_backend', 'gloo')}.",
     )

@@ -9,15 +9,13 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from gantrain.errors import GantrainError
+from gantrain.config.method import backbone_download_hints
+from gantrain.errors import GantrainError, command
+from gantrain.recipes.presets import PRESETS
 from gantrain.runtime import console, downloads, files
 from gantrain.runtime.version import __version__
 
 _MIN_FREE_BYTES = 10**9
-_OFFLINE_CURE = (
-    "  on another machine, run `gantrain fetch --out FILE`, copy FILE here, "
-    "and train with --backbone FILE."
-)
 
 
 def check_versions() -> str:
@@ -72,26 +70,28 @@ def check_folder(folder: str | None) -> str:
 
 
 def check_backbone() -> str:
+    return "; ".join(map(_check_model, PRESETS["laptop"].backbone.split("+")))
+
+
+def _check_model(model: str) -> str:
     import timm
 
-    from gantrain.config.method import DEFAULT_BACKBONE
     from gantrain.networks.backbone.pretrained import read_weights
 
-    config = timm.models.get_pretrained_cfg(DEFAULT_BACKBONE)
+    config = timm.models.get_pretrained_cfg(model)
     assert config and config.hf_hub_id
-    cached = downloads.cached_or_reachable(
-        config.hf_hub_id, f"the backbone {DEFAULT_BACKBONE}", _OFFLINE_CURE
-    )
+    hints = backbone_download_hints(PRESETS["laptop"].backbone)
+    cached = downloads.cached_or_reachable(config.hf_hub_id, f"the backbone {model}", hints)
     if not cached:
-        return f"{DEFAULT_BACKBONE} can be downloaded"
+        return f"{model} can be downloaded"
     try:
         read_weights(cached)
     except GantrainError:
         raise GantrainError(
-            f"The downloaded {DEFAULT_BACKBONE} is corrupt.\n"
-            f"Delete {cached.resolve()}, and run `gantrain fetch`."
+            f"The downloaded {model} is corrupt.\n"
+            f"Delete {cached.resolve()}, and run `{command('fetch')}`."
         ) from None
-    return f"{DEFAULT_BACKBONE} is downloaded"
+    return f"{model} is downloaded"
 
 
 def check_extractor() -> str:

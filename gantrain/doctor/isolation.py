@@ -70,7 +70,7 @@ def _child(function: Callable[[], object], writer: Connection, log: Path) -> Non
     try:
         value = function()
     except GantrainError as error:
-        failure = str(error)
+        failure = error.message
     except Exception as error:
         traceback.print_exc()
         failure = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"

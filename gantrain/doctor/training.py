@@ -135,7 +135,7 @@ def check_resume(recipe: str, device: str, scratch: Path) -> str:
     for index, pixels in enumerate(_pictures(8)):
         Image.fromarray(pixels).save(pictures / f"{index}.png")
     settings = _settings(recipe, scratch)
-    settings |= {"device": device, "deterministic": True}
+    settings |= {"device": device}
     settings |= {name: folder / name for name in ("models_dir", "results_dir", "cache_dir")}
     settings |= {"num_workers": 0, "extractor": "none", "num_image_tiles": 1}
 
@@ -177,7 +177,7 @@ def _trainer_and_batch(
 ) -> tuple[Trainer, Batch]:
     parsed = parse_values(training_flags(), overrides | {"data": "unused"})
     settings = resolve(parsed, None, world_size=1)
-    configure_torch(device, deterministic=False)
+    configure_torch(device, deterministic=True)
     recipe = RECIPES[settings.recipe](settings)
     trainer = recipe.trainer(ProcessGroup(RankInfo(), device), precision)
     batch = Batch(_pictures(settings.batch_size))
@@ -187,8 +187,8 @@ def _trainer_and_batch(
 
 def _settings(recipe: str, scratch: Path) -> dict[str, Any]:
     settings = {**SETTINGS, "recipe": recipe}
-    if (backbone := RECIPES[recipe].defaults.get("backbone", "none")) != "none":
-        settings["backbone"] = _untrained(backbone, scratch)
+    if backbone := RECIPES[recipe].defaults.get("backbone"):
+        settings["backbone"] = backbone if backbone == "none" else _untrained(backbone, scratch)
     return settings
 
 
@@ -199,8 +199,8 @@ def _untrained(backbone: str, scratch: Path) -> Path:
     path = scratch / f"{backbone}.safetensors"
     if not path.exists():
         with seeded("doctor"):
-            weights = timm.create_model(backbone).state_dict()
-        write_atomically(path, as_file(Pretrained(backbone, weights)), durable=False)
+            models = [Pretrained(x, timm.create_model(x).state_dict()) for x in backbone.split("+")]
+        write_atomically(path, as_file(Pretrained.joined(models)), durable=False)
     return path
 
 

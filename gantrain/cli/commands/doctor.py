@@ -4,7 +4,7 @@ import json
 import textwrap
 from dataclasses import dataclass
 
-from gantrain.config.flags import Overrides, flag, select
+from gantrain.config.flags import flag
 from gantrain.doctor import results_as_they_come
 from gantrain.doctor.checks import DoctorOptions, Result
 from gantrain.errors import GantrainError
@@ -16,10 +16,10 @@ class Options(DoctorOptions):
     json: bool = flag(False, help="Print JSON, for programs.")
 
 
-def run(overrides: Overrides) -> None:
-    as_json, results = Options(**overrides).json, []
+def run(options: Options) -> None:
+    as_json, results = options.json, []
     with signals.handled_by(signals.stop_now):  # so that SIGTERM also ends the child processes
-        for result in results_as_they_come(select(DoctorOptions, overrides)):
+        for result in results_as_they_come(options):
             results.append(result)
             if not as_json:
                 console.info(_format(result))
