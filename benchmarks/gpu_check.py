@@ -30,6 +30,7 @@ MODELS = {"fast": 128, "stylegan2": 256}
 MODES = {
     "eager": {"cuda_graphs": False},
     "graphs": {"cuda_graphs": True},
+    "inexact": {"cuda_graphs": True, "deterministic": False},
     "compile": {"compile": True},
 }
 DRY_RUN_SETTINGS = {
@@ -64,6 +65,7 @@ def parts(dry_run: bool, data: Path | None, scratch: Path) -> Iterator[Part]:
     yield Part("doctor", 150, partial(run_doctor, dry_run))
     yield from speed_parts("eager", 45)
     yield from speed_parts("graphs", 45)
+    yield from speed_parts("inexact", 45)
     yield Part("training", 180, partial(train, settings, data, scratch, dry_run))
     yield Part("tests", 150, partial(run_tests, dry_run))
     yield from speed_parts("compile", 150)

@@ -11,7 +11,7 @@ import os
 from benchmarks import gpu_check, speed
 
 def measure(measure=speed.measure, **overrides):
-    if overrides["recipe"] == "stylegan2" and overrides.get("cuda_graphs"):
+    if overrides["recipe"] == "stylegan2" and overrides.get("deterministic") is False:
         os.abort()
     return measure(**overrides)
 
@@ -26,7 +26,7 @@ def test_the_dry_run_records_a_part_that_crashes_and_runs_the_others(processes):
     output = processes.python("-c", CRASH_IN_ONE_PART, PYTHONPATH=root).finish(1)
     parts = json.loads(Path("results.json").read_text())["parts"]
     failed = [name for name, part in parts.items() if not part["passed"]]
-    assert failed == ["speed stylegan2 graphs"], output
+    assert failed == ["speed stylegan2 inexact"], output
     assert "SIGABRT" in parts[failed[0]]["error"]
     assert parts["speed fast compile"]["images_per_second"] > 0
     assert parts["training"]["steps"] == parts["training"]["history"][-1]["step"] == 2

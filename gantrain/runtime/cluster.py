@@ -16,6 +16,7 @@ Environment = Mapping[str, str]
 
 # Without these, a process runs alone.
 RANK_VARIABLES = ("RANK", "WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "JSM_NAMESPACE_SIZE")
+_TERMINAL = "/dev/tty"  # It opens only in a process that has one.
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ def _is_in_sruns_shell(environment: Environment) -> bool:
         return False
     # The tasks of an srun that is typed there inherit the variable, but not the terminal.
     try:
-        os.close(os.open("/dev/tty", os.O_RDONLY))
+        os.close(os.open(_TERMINAL, os.O_RDONLY))
     except OSError:
         return False
     return True

@@ -28,17 +28,6 @@ _CHUNK_BYTES = 64 << 20  # A checkpoint is sent in chunks, to save device memory
 _SPIN_SECONDS = 2.0
 
 
-def _run(collective: Callable[..., Any], *arguments: Any) -> None:
-    work = collective(*arguments, async_op=True)
-    # NCCL's blocking wait sleeps between its polls, and the GPU would stand idle meanwhile. So it
-    # is left only the long waits, and enforcing the timeout.
-    if dist.get_backend() == "nccl":
-        deadline = time.monotonic() + _SPIN_SECONDS
-        while not work.is_completed() and time.monotonic() < deadline:
-            time.sleep(0)  # Other threads may have work.
-    work.wait()
-
-
 class ProcessGroup:
     """Each collective takes `what`: the thing it waits for, for the message if it fails."""
 
@@ -58,7 +47,7 @@ class ProcessGroup:
         """Sum `tensor` over the ranks, in place. Unlike a maximum, a sum never loses a NaN."""
         if self.size > 1:
             with self.awaiting(what):
-                _run(dist.all_reduce, tensor)
+                self._run(dist.all_reduce, tensor)
         return tensor
 
     def all_reduce_max(self, values: list[int], what: str) -> list[int]:
@@ -67,7 +56,7 @@ class ProcessGroup:
             return values
         with self.awaiting(what):
             tensor = torch.tensor(values, device=self.device)
-            _run(dist.all_reduce, tensor, dist.ReduceOp.MAX)
+            self._run(dist.all_reduce, tensor, dist.ReduceOp.MAX)
             return tensor.tolist()
 
     def broadcast(self, content: bytes, what: str) -> bytes:
@@ -80,7 +69,7 @@ class ProcessGroup:
             for start in range(0, length, _CHUNK_BYTES):
                 size = min(_CHUNK_BYTES, length - start)
                 chunk = self._tensor(content[start : start + size], size)
-                _run(dist.broadcast, chunk, 0)
+                self._run(dist.broadcast, chunk, 0)
                 if not self.is_main:
                     chunks.append(chunk.cpu().numpy().tobytes())
         return content if self.is_main else b"".join(chunks)
@@ -94,8 +83,18 @@ class ProcessGroup:
         with self.awaiting(what):
             own = self._tensor(content, length)
             tensors = [torch.empty_like(own) for _ in range(self.size)]
-            _run(dist.all_gather, tensors, own)
+            self._run(dist.all_gather, tensors, own)
             return [json.loads(tensor.cpu().numpy().tobytes()) for tensor in tensors]
+
+    def _run(self, collective: Callable[..., Any], *arguments: Any) -> None:
+        work, deadline = collective(*arguments, async_op=True), time.monotonic() + _SPIN_SECONDS
+        # NCCL's blocking wait sleeps between its polls, while the GPU stands idle. So it is left
+        # only the long waits, and enforcing the timeout.
+        while (
+            self.device.type == "cuda" and not work.is_completed() and time.monotonic() < deadline
+        ):
+            time.sleep(0)  # Other threads may have work.
+        work.wait()
 
     def _tensor(self, content: bytes, length: int) -> Tensor:
         padded = bytearray(content.ljust(length))

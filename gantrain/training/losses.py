@@ -63,8 +63,11 @@ class TopK(NamedTuple):
         return math.ceil(max(self.decay_per_epoch**epochs, self.min_share) * count)
 
     def __call__(self, logits: Tensor, epochs: float) -> Tensor:
-        k = self.k(len(logits), epochs)
-        return logits.index_select(0, logits.flatten(1).mean(1).topk(k).indices)
+        rows = logits.flatten(1).float()
+        best = rows.mean(1).topk(self.k(len(logits), epochs)).indices
+        # A product, since indexing has no deterministic gradient on MPS.
+        chosen = best[:, None] == torch.arange(len(rows), device=rows.device)
+        return (chosen.float() @ rows).view(-1, *logits.shape[1:])
 
 
 @dataclass

@@ -69,12 +69,17 @@ class Optimizer:
     def accumulate(self, loss: Tensor) -> None:
         weights = list(self.trained.values())
         grads = torch.autograd.grad(self._scaler.scaled(loss), weights, allow_unused=True)
-        used = [
-            (sum_, grad)
-            for sum_, grad in zip(self._grads.values(), grads, strict=True)
-            if grad is not None
-        ]
-        torch._foreach_add_([sum_ for sum_, _ in used], [grad for _, grad in used])
+        sums, parts = [], []
+        for sum_, grad in zip(self._grads.values(), grads, strict=True):
+            if grad is None:
+                continue
+            if _layout(grad) == _layout(sum_):
+                sums.append(sum_)
+                parts.append(grad)
+            else:  # Among the others, it would make CUDA launch a kernel for every one of them.
+                sum_.add_(grad)
+        if sums:
+            torch._foreach_add_(sums, parts)
 
     @torch.no_grad()
     def step(self, count: int) -> None:
@@ -126,6 +131,10 @@ class Optimizer:
             for name, tensor in tensors.items()
         }
         return moments | self._scaler.state_dict(prefix="loss_scaler.")
+
+
+def _layout(x: Tensor) -> list[int]:
+    return [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1]
 
 
 class LossScaler(nn.Module):

@@ -1,4 +1,5 @@
 import functools
+import os
 
 import pytest
 import torch
@@ -51,6 +52,19 @@ def test_each_launchers_environment(environment, rank_info):
     assert find_rank(Settings(), environment) == rank_info
 
 
+@pytest.mark.parametrize(
+    ("terminal", "task", "is_launched"),
+    [(os.devnull, 1, False), ("missing", 1, True), (os.devnull, None, True)],
+    ids=["typed into srun's shell", "by an srun typed there", "by srun --pty itself"],
+)
+def test_an_interactive_shell_is_not_a_launcher(monkeypatch, terminal, task, is_launched):
+    monkeypatch.setattr("gantrain.runtime.cluster._TERMINAL", terminal)
+    shell = SRUN | {"SLURM_PTY_PORT": "4000", "SLURM_TASK_PID": str(task or os.getpid())}
+    assert bool(find_rank(Settings(), shell)) == is_launched
+    if not is_launched:
+        assert find_rank(Settings(world_size=1), shell) is None
+
+
 def test_sruns_ranks_agree_on_an_address_that_other_jobs_do_not_use():
     others = ({}, {"SLURM_PROCID": "0"}, {"SLURM_JOB_ID": "78"})
     ours, rank_0, other_job = (find_rank(Settings(), SRUN | other).url for other in others)
@@ -68,10 +82,10 @@ def test_slurm_node_lists(nodes, first):
 @pytest.mark.parametrize(
     ("overrides", "environment", "message"),
     [
-        ({"rank": 0}, {}, "needs --world-size"),
+        ({"rank": 0}, {}, "needs `world_size`"),
         ({"rank": 2, "world_size": 2}, MASTER, "no rank 2 among 2"),
         ({"rank": 0, "world_size": 2}, {}, "Set MASTER_ADDR and MASTER_PORT"),
-        ({"dist_url": "env://"}, {}, "needs --rank"),
+        ({"dist_url": "env://"}, {}, "needs `rank`"),
         ({"world_size": 2}, TORCHRUN, "the launcher started 4"),
         ({}, PYTORCH_JOB | {"PET_NPROC_PER_NODE": "4"}, "torchrun -m gantrain"),
         ({}, TORCHRUN | {"RANK": "x"}, "RANK must be a whole number"),

@@ -10,7 +10,6 @@ from gantrain.networks.ops.second_order import SecondOrderConvolutions
 from gantrain.networks.ops.spectral import SpectralConv
 from gantrain.networks.stylegan2.discriminator import with_minibatch_deviation
 from gantrain.networks.stylegan2.generator import StyleGenerator
-from gantrain.training.augment import geometry
 
 
 @pytest.fixture(autouse=True)
@@ -49,25 +48,19 @@ def test_the_folded_upsampling_agrees_with_upsampling_and_convolving():
     assert_twins(upsample_and_convolve, plain_upsample_and_convolve, (2, 3, 5, 5), (4, 3, 3, 3))
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("upsample", [False, True])
-def test_the_modulated_convolution_agrees_with_a_kernel_for_each_image(upsample):
+def test_the_modulated_convolution_agrees_with_a_kernel_for_each_image(upsample, has_bias):
     assert_twins(
-        lambda *inputs: modulated_conv(*inputs, upsample, 1.5),
-        lambda *inputs: plain_modulated_conv(*inputs, upsample, 1.5),
-        *((2, 3, 5, 5), (4, 3, 3, 3), (2, 3)),
+        lambda *inputs: modulated_conv(*inputs[:3], upsample, 1.5, *inputs[3:]),
+        lambda *inputs: plain_modulated_conv(*inputs[:3], upsample, 1.5, *inputs[3:]),
+        *((2, 3, 5, 5), (4, 3, 3, 3), (2, 3), *[(4,)] * has_bias),
     )
 
 
 @pytest.mark.parametrize("clamp", [None, 0.3])
 def test_the_activation_in_place_agrees_with_the_plain_one(clamp):
     assert_twins(lambda x: activate(2 * x, clamp), lambda x: plain_activate(2 * x, clamp), (9, 9))
-
-
-def test_sampling_agrees_with_gathers():
-    grid = 2.6 * torch.rand(2, 5, 7, 2, dtype=torch.float64) - 1.3
-    assert_twins(
-        lambda x: geometry.sample(x, grid), lambda x: geometry.plain_sample(x, grid), (2, 3, 6, 6)
-    )
 
 
 def test_spectral_normalisation_gives_norm_one_and_agrees_with_its_plain_form():

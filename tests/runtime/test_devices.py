@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from gantrain.errors import OutOfMemory, UsageError
-from gantrain.runtime import devices
+from gantrain.runtime import devices, memory
+from gantrain.runtime.compiling import compiled
+from gantrain.runtime.precision import tf32
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 
@@ -60,7 +62,7 @@ def test_a_gpu_without_kernels_is_skipped_unless_it_is_asked_for(gpus, capsys):
     ],
 )
 def test_the_spellings_of_out_of_memory(message, expected):
-    assert devices.is_out_of_memory(RuntimeError(message)) == expected
+    assert memory.is_out_of_memory(RuntimeError(message)) == expected
 
 
 def test_compiling_without_triton_names_the_cure(monkeypatch):
@@ -68,8 +70,8 @@ def test_compiling_without_triton_names_the_cure(monkeypatch):
 
     failures = mock.Mock(side_effect=[TritonMissing(None), ZeroDivisionError()])
     monkeypatch.setattr(torch, "compile", lambda function, **options: failures)
-    function = devices.compiled(abs)
-    with pytest.raises(UsageError, match=r"(?s)working triton.*drop --compile"):
+    function = compiled(abs)
+    with pytest.raises(UsageError, match=r"(?s)working triton.*drop `compile`"):
         function(1)
     with pytest.raises(ZeroDivisionError):
         function(1)
@@ -80,16 +82,28 @@ def test_malloc_settings_of_the_user_are_left_alone(monkeypatch):
     monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2"))
     monkeypatch.setattr("ctypes.CDLL", lambda name: libc)
     monkeypatch.setenv("MALLOC_TRIM_THRESHOLD_", "131072")
-    devices.configure_torch(devices.CPU, deterministic=False)
+    memory.keep_freed_memory()
     assert not libc.mallopt.called
     monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_")
-    devices.configure_torch(devices.CPU, deterministic=False)
+    memory.keep_freed_memory()
     assert libc.mallopt.called
+
+
+@pytest.mark.parametrize(("switch", "value"), [("allow_tf32", True), ("fp32_precision", "tf32")])
+def test_tf32_gives_back_what_the_caller_chose_by_either_switch(switch, value):
+    matmul = torch.backends.cuda.matmul
+    with tf32():
+        matmul.allow_tf32 = False
+        setattr(matmul, switch, value)
+        with tf32():
+            assert matmul.allow_tf32
+        assert getattr(matmul, switch) == value
+    assert not matmul.allow_tf32
 
 
 @pytest.mark.gpu
 def test_a_real_gpu_is_chosen_and_its_out_of_memory_error_is_recognised():
     device = devices.usable_devices("auto")[0]
     assert device.type == "cuda"
-    with pytest.raises(OutOfMemory), devices.out_of_memory_explained(device):
+    with pytest.raises(OutOfMemory), memory.out_of_memory_explained(device):
         torch.empty(2**42, device=device)

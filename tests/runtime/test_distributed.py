@@ -92,3 +92,16 @@ def test_collectives_are_waited_for_and_a_failure_keeps_its_cause(monkeypatch, m
         monkeypatch.setattr(ProcessGroup, "all_reduce_max", lambda self, values, what: values)
     with pytest.raises(PeerLost, match=r"/dev/shm/nccl-x\)$"):
         getattr(group, method)(argument, "x")
+
+
+def test_on_cuda_only_a_long_wait_is_left_to_nccl(monkeypatch):
+    work = mock.Mock(**{"is_completed.side_effect": [False, False, True]})
+    monkeypatch.setattr(dist, "all_reduce", lambda *_, async_op: work)
+    group = ProcessGroup(RankInfo(0, 2), torch.device("cuda"), timeout_seconds=0.01)
+    group.all_reduce_sum(torch.ones(1), "x")
+    assert [call[0] for call in work.mock_calls] == ["is_completed"] * 3 + ["wait"]
+
+    monkeypatch.setattr("gantrain.runtime.distributed._SPIN_SECONDS", 0.01)
+    work.is_completed.side_effect, work.wait.side_effect = bool, dist.DistBackendError("timeout")
+    with pytest.raises(PeerLost, match=r"waited 0\.01 s for x"):
+        group.all_reduce_sum(torch.ones(1), "x")

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -71,6 +72,21 @@ def test_blit_reaches_all_eight_symmetries(monkeypatch):
     ]
     blitted = geometry.blit(image.expand(100, -1, -1, -1), 1)
     assert torch.equal(blitted.unique(dim=0), torch.cat(symmetries).unique(dim=0))
+
+
+@pytest.mark.parametrize("name", ["translation", "offset", "blit"])
+def test_the_gradient_of_a_shift_is_its_adjoint(name):
+    images = torch.randn(3, 1, 8, 12, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda x: torch.manual_seed(1) and TRANSFORMS[name](x, 1), images, fast_mode=True
+    )
+
+
+@pytest.mark.parametrize("margin", [0, 2, 11])
+def test_reflection_goes_on_beyond_a_short_side(margin):
+    images = torch.randn(1, 2, 4, 13)
+    expected = np.pad(images, [(0, 0)] * 2 + [(margin, margin)] * 2, "reflect")
+    assert np.array_equal(geometry.reflect_pad(images, margin), expected)
 
 
 def test_ada_rises_while_the_discriminator_is_sure_and_falls_to_zero():

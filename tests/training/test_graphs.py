@@ -6,9 +6,10 @@ import torch
 
 from benchmarks import operations
 from gantrain.config.method import AUGMENTATION_TYPES
-from gantrain.networks.ops.platform import as_on_a_gpu
+from gantrain.networks.ops.platform import as_on_a_gpu, spread
 from gantrain.recipes import Fast
 from gantrain.recipes.registry import RECIPES
+from gantrain.runtime import determinism
 from gantrain.runtime.seeding import reseed
 from gantrain.training import trainer as trainer_module
 from gantrain.training.augment import TRANSFORMS
@@ -168,6 +169,24 @@ def test_the_self_check_falls_back_to_eager_steps_with_the_right_result(
     )
 
 
+@pytest.mark.parametrize("mode", [determinism.OFF, determinism.WARN])
+def test_the_self_check_finds_one_stale_layer(small, mode):
+    trainer = small(graphs=True, backbone="none")
+    with determinism.mode(mode):
+        run_steps(trainer, 2)
+        [recording], name = trainer._runner._recordings.values(), "generator.to_image.weight"
+        weight, before = trainer.state.tensors[name], trainer.state._snapshot[name]
+        recording.actions.append(lambda: weight.copy_(before))
+        run_steps(trainer, 1)
+    assert trainer.graph_status == f"a replayed step differs in {name}"
+
+
+def test_a_capture_that_runs_nothing_leaves_the_state_alone(small):
+    eager, graphed = (small(graphs=on, backbone="none") for on in (False, True))
+    graphed._runner._backend.begin = None
+    assert differing(run_steps(graphed, 2), run_steps(eager, 2)) == []
+
+
 def test_a_nan_in_a_replayed_step_is_undone_and_retried_with_other_noise(small):
     trainer = small(graphs=True, backbone="none")
     before = run_steps(trainer, 3)
@@ -229,19 +248,30 @@ def test_a_gpus_branches_compute_the_cpus_step(small, recipe_name):
         trainer = small(
             recipe_name, batch_size=4, aug_types=("color",), aug_prob=0.5, conditional=True
         )
-        return [trainer.train(reals_for(trainer)) for _ in range(2)][-1]
+        means = [trainer.train(reals_for(trainer)) for _ in range(2)]
+        # After an update, rounding flips the signs of logits that are near zero.
+        return means[1] | {"real_sign": means[0]["real_sign"]}
 
     on_gpu = two_steps()
     with as_on_a_gpu(False):
         assert on_gpu == pytest.approx(two_steps(), rel=2e-2, abs=1e-3)
 
 
-@pytest.mark.parametrize(("recipe_name", "most"), [("fast", 900), ("stylegan2", 2000)])
+@pytest.mark.parametrize(("recipe_name", "most"), [("fast", 950), ("stylegan2", 1900)])
 def test_a_step_stays_within_its_operations_and_has_one_sync(small, recipe_name, most):
     narrow = operations.trainer_for(recipe_name, operations.CASES[recipe_name], "cpu")
-    assert 300 < operations.counts_at(narrow, [1])[0]["operations"] <= most
+    [counts] = operations.counts_at(narrow, [1])
+    assert 300 < counts["operations"] <= most and counts["hidden"] == 0
     [counts] = operations.counts_at(small(recipe_name, device="meta"), [0])
     assert (counts["syncs"], counts["copies"], counts["large_kernels"]) == (1, 1, 0)
+
+
+def test_a_foreach_that_cuda_cannot_fuse_counts_for_each_tensor():
+    matrices, scalars = [torch.ones(4, 4) for _ in range(3)], [torch.ones(())] * 3
+    others = (scalars, [x.T for x in matrices], [x.double() for x in matrices])
+    for second, expected in (*((x, 3) for x in others), (spread(scalars, matrices), 1)):
+        assert operations.launches("_foreach_div", (matrices, second)) == expected
+    assert operations.launches("_foreach_norm", ([x[:2, :2] for x in matrices],)) == 3
 
 
 @pytest.mark.gpu

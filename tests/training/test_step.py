@@ -1,31 +1,45 @@
 import copy
 import functools
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.reference import plain_path
 from gantrain.config.settings import Settings
 from gantrain.data.loader import Batch
 from gantrain.errors import NanException
 from gantrain.networks.base import Discriminator
+from gantrain.networks.ops.platform import as_on_a_gpu
 from gantrain.recipes.registry import RECIPES, resolve
 from gantrain.reporting.forecast import forecast
 from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.distributed import ProcessGroup
-from gantrain.training.batches import MicroBatch
+from gantrain.runtime.precision import choose_precision
+from gantrain.training import muon
+from gantrain.training.batches import MicroBatch, upload
 from gantrain.training.ema import EmaSchedule, update_ema
 from gantrain.training.losses import mean_over_heads
 from gantrain.training.objectives import Objectives
 from gantrain.training.optimizer import Optimizer
 from gantrain.training.regularizers import Networks, PathLength
-from gantrain.training.trainer import Trainer
+from gantrain.training.trainer import Progress, Trainer
 from tests.support import checkpoints_of, differing, log_rows, saved, steps_saved
 
 both_recipes = pytest.mark.parametrize("recipe_name", ["fast", "stylegan2"])
+
+
+QUIET = ("--extractor", "none", "--num-image-tiles", 1)
+
+
+@pytest.fixture(scope="module")
+def once():
+    """What the first case of a test works out for the others."""
+    return {}
 
 
 def new_settings(recipe, **flags):
@@ -71,10 +85,15 @@ def state_of(trainer):
         *("--image-size 64", "--recipe stylegan2"),
     ],
 )
-def test_each_flag_changes_the_generator(train, flags):
-    train(1, "--aug-prob", 1, "--name", "plain")
-    train(1, "--aug-prob", 1, *flags.split())
-    plain, changed = (saved(name).part("generator") for name in ("plain", "default"))
+def test_each_flag_changes_the_generator(train, once, flags):
+    def generator(name, *more):
+        train(1, "--aug-prob", 1, *QUIET, "--name", name, *more)
+        return saved(name).part("generator")
+
+    if not once:
+        once |= generator("plain")
+        assert differing(once, generator("again")) == []
+    plain, changed = once, generator("changed", *flags.split())
     assert plain.keys() != changed.keys() or differing(plain, changed)
 
 
@@ -185,7 +204,7 @@ def test_a_nan_is_retried_with_fresh_draws(train, monkeypatch):
 
 def test_three_nans_roll_back_which_is_announced_stored_and_resumable(train, monkeypatch):
     plant_nans(monkeypatch, lambda at: at.step == 3 and not at.rollbacks)
-    flags = ["--save-every", 2, "--log-every", 1]
+    flags = ["--save-every", 2, "--log-every", 1, *QUIET]
     assert "Rolled back to checkpoints/default/model_1" in train(4, *flags).err
     assert saved().header.events[-1]["event"] == "rolled back"
     train(6)
@@ -195,7 +214,7 @@ def test_three_nans_roll_back_which_is_announced_stored_and_resumable(train, mon
 
 
 def test_an_absurd_learning_rate_ends_with_advice_and_clean_checkpoints(gantrain, recipe):
-    flags = ["--learning-rate", "1e30", "--save-every", 1]
+    flags = ["--learning-rate", "1e30", "--save-every", 1, *QUIET]
     failure = gantrain(*recipe, *flags, "--num-train-steps", 5, status=1).err
     assert failure.count("Rolled back") == 3 and "Lower --learning-rate" in failure
     for number in checkpoints_of().numbers():
@@ -339,20 +358,65 @@ def test_training_learns_both_modes_of_the_data_for_their_own_classes(
 @pytest.mark.parametrize(("generation", "expected"), [(6, "fp32"), (7, "fp16"), (8, "bf16")])
 def test_auto_precision_on_a_gpu(monkeypatch, generation, expected):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
-    assert devices.choose_precision("auto", torch.device("cuda")) == expected
+    assert choose_precision("auto", torch.device("cuda")) == expected
 
 
 @pytest.mark.parametrize(("has_it", "expected"), [(True, "bf16"), (False, "fp32")])
 def test_auto_precision_on_a_cpu(monkeypatch, has_it, expected):
     capabilities = {"avx2": True, "avx512_bf16": has_it}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
-    assert devices.choose_precision("auto", devices.CPU) == expected
+    assert choose_precision("auto", devices.CPU) == expected
 
 
-def test_deterministic_reaches_torch(train):
-    for flags, expected in ((["--deterministic"], True), ([], False)):
-        train(0, *flags)
-        assert torch.are_deterministic_algorithms_enabled() == expected
+def test_a_veto_undoes_the_step(make_trainer):
+    trainer = make_trainer("stylegan2", image_size=16)
+    before = state_of(trainer)
+    assert trainer.train(reals_for(trainer), veto=True) is None
+    assert differing(before, state_of(trainer)) == [] and trainer.progress == Progress()
+
+
+def test_a_batch_that_is_staged_during_a_step_is_used_only_for_itself(make_trainer, monkeypatch):
+    staging, plain = (make_trainer("fast", backbone="none", image_size=16) for _ in range(2))
+    first = reals_for(plain)
+    second, unused = (first._replace(pixels=first.pixels // n) for n in (2, 3))
+    for batch in (first, second, first):
+        plain.train(batch)
+    uploads = mock.Mock(wraps=upload)
+    monkeypatch.setattr("gantrain.training.trainer.upload", uploads)
+    for batch, upcoming in ((first, second), (second, unused), (first, unused)):
+        staging.train(batch, meanwhile=functools.partial(staging.stage, upcoming))
+    assert differing(state_of(staging), state_of(plain)) == [] and uploads.call_count == 5
+
+
+class Tf32(TorchDispatchMode):
+    """Matrix products keep 10 bits of each factor."""
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        if function.overloadpacket.__name__ in ("mm", "bmm", "baddbmm"):
+            cut = [
+                (x.contiguous().view(torch.int32) + 4096 & -8192).view(x.dtype) for x in arguments
+            ]
+            arguments = (*arguments[:-2], *cut[-2:])
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("decay", [0, 1, 2, 8])
+def test_muon_is_the_same_in_padded_batches_and_near_it_in_tf32(monkeypatch, decay):
+    monkeypatch.setattr(muon, "_FREE_PADDING", 32)
+    torch.manual_seed(0)
+    grads = []
+    for outputs in (20, 96, 32, 128):
+        left, _, right = torch.linalg.svd(torch.randn(outputs, 288), full_matrices=False)
+        spectrum = torch.arange(1.0, outputs + 1) ** -decay
+        grads.append((left * spectrum @ right).view(outputs, 32, 3, 3))
+    alone = muon.orthogonalized(grads)
+    with as_on_a_gpu():
+        padded = muon.orthogonalized(grads)
+        with Tf32():
+            rounded = muon.orthogonalized(grads)
+    for expected, one, other in zip(alone, padded, rounded, strict=True):
+        assert (one - expected).norm() < 1e-3 * expected.norm()
+        assert 0 < (other - expected).norm() < 0.15 * expected.norm()
 
 
 def test_a_run_of_days_and_a_small_disk_are_told_early(capsys, monkeypatch, pictures):
@@ -362,7 +426,7 @@ def test_a_run_of_days_and_a_small_disk_are_told_early(capsys, monkeypatch, pict
     monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
     forecast(Settings(), step=3, step_seconds=2, **files)
     warnings = capsys.readouterr().err
-    assert all(part in warnings for part in ("3.5 days", "--max-minutes 60", "--keep-last"))
+    assert all(part in warnings for part in ("3.5 days", "max_minutes=60", "keep_last"))
 
 
 @pytest.mark.gpu
