@@ -36,11 +36,6 @@ class RunFolder:
     def _folders(self) -> tuple[Path, Path]:
         return self.checkpoints.folder, self.samples
 
-    def status(self) -> RunStatus | None:
-        """None unless a process is training this run now."""
-        status = self.last_status()
-        return status if status and status.state == "training" else None
-
     def last_status(self) -> RunStatus | None:
         """How far the last invocation is or came, and how it ended."""
         return read_status(self.checkpoints.folder)

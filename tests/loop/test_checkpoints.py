@@ -23,6 +23,7 @@ from tests.support import (
     rewrite_metadata,
     saved,
     steps_saved,
+    wait_until,
 )
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -166,12 +167,12 @@ def test_load_from_keeps_the_runs_own_bookkeeping_and_model(train, gantrain):
     assert "--image-size 64, and this run has 32" in refusal
 
 
-def test_a_log_that_cannot_be_written_costs_no_steps(train, monkeypatch):
+def test_a_preview_that_cannot_be_written_costs_no_steps(train, monkeypatch):
     train(0)
     monkeypatch.setattr("gantrain.runs.history.History.preview_path", lambda *_: Path("f/x"))
     Path("f").touch()
     assert "Cannot write f/x" in train(9, "--evaluate-every", 2, status=1).err
-    assert steps_saved() == [0, 2]
+    assert steps_saved() == [0, log_rows()[-1]["step"]]
 
 
 def test_a_number_is_not_reused_after_its_file_is_deleted(train):
@@ -226,11 +227,12 @@ def test_keep_last_spares_the_donor_of_a_swap(train):
 def test_renaming_the_run_while_it_trains_stops_it_saved(train, monkeypatch):
     step = Trainer.train
 
-    def rename_at_step_2(self, batch):
+    def rename_at_step_2(self, batch, **options):
         if self.progress.step == 2:
+            wait_until(Path("samples/default/model_1.png").exists, "the save")
             for folder in ("checkpoints", "samples"):
                 Path(folder, "default").rename(Path(folder, "better"))
-        return step(self, batch)
+        return step(self, batch, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "train", rename_at_step_2)
