@@ -1,5 +1,6 @@
 """Using a model from Python: `load_generator`, and the object that it returns."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -230,6 +231,7 @@ class TrainedGenerator(nn.Module):
         sampler, seeds = self._model.sampler, range(len(z))
         weights = sampler.labels(seeds) if labels is None else self._label_weights(labels, z)
         if guides is None:
+            self._model.warn_of_drawn_maps()
             guides = sampler.guides(seeds)
         elif self.guided:
             check_shape("guides", guides, 1, self.height, self.width)
@@ -239,7 +241,9 @@ class TrainedGenerator(nn.Module):
 
     def latents(self, seeds: Iterable[int]) -> Tensor:
         """The `z` of these seeds, [N, latent_dim]."""
-        return self._model.sampler.latents(self._select(seeds).sources)
+        with renaming(mix_seeds="seeds"):  # That field takes seeds alone, and no latents.
+            ranges = PictureRequest.parse(mix_seeds=seeds).mix_seeds
+        return self._model.sampler.latents(itertools.chain(*ranges))
 
     @torch.no_grad()
     @renaming(**_KEYWORDS)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from gantrain.config.flags import MODEL, TRAINING
 from gantrain.errors import UsageError
@@ -57,7 +58,7 @@ def read_model(path: Path, lr_mlp: float | None = None) -> Checkpoint:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _convert(content: object, path: Path, lr_mlp: float | None) -> Checkpoint:
+def _convert(content: Any, path: Path, lr_mlp: float | None) -> Checkpoint:
     keys = FORMATS.keys() & content.keys() if isinstance(content, dict) else ()
     importer = next((importer for key, importer in FORMATS.items() if key in keys), None)
     if importer is None:

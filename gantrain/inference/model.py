@@ -23,6 +23,7 @@ from gantrain.inference.style_space import find_directions, sample_styles
 from gantrain.recipes.registry import RecipeChoice
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoints import LoadedCheckpoint
+from gantrain.runtime import console
 from gantrain.runtime.devices import usable_devices
 
 MAX_PIXELS = 8192**2  # of a picture, a grid or a frame
@@ -92,6 +93,7 @@ class Model:
         self.generator, self._from_maps = self.sampler.generator, loaded.checkpoint.part(FROM_MAPS)
         self.classes = list(self.header.classes) if self.generator.classes else []
         self.guided = self.generator.example_guides is not None
+        self._has_warned = False
 
     def pictures(self, pictures: Iterable[Picture], scale: int = 1) -> Iterator[np.ndarray]:
         return self.synthesize(map(self.latent, pictures), scale)
@@ -241,6 +243,15 @@ class Model:
             return guide_maps(given, self.preprocessing)
         check_shape("guides", given[None], 1, self.generator.height, self.generator.width)
         return [GuideMap.of(given)]
+
+    def warn_of_drawn_maps(self) -> None:
+        """Once, if it is about to stand in for maps that it does not have."""
+        if not (self.sampler.has_training_maps or self._has_warned):
+            self._has_warned = True
+            console.warn(
+                "This export holds none of its guide maps, so it follows simple drawn shapes "
+                "until it is given some."
+            )
 
     @cached_property
     def metadata(self) -> Metadata:

@@ -83,7 +83,7 @@ def _scores(model: Model) -> str:
     score = max(scores, key=lambda score: score.fake_count)
     return "\n".join(
         [
-            f"{_escape(score.description)}. {_escape(score.meaning)}",
+            f"{score.description.replace(score.extractor, _escape(score.extractor))}. {score.meaning}",
             "",
             f"| {' | '.join(map(score.label, NUMBERS))} |",
             "|---" * len(NUMBERS) + "|",
@@ -94,4 +94,4 @@ def _scores(model: Model) -> str:
 
 def _escape(text: str) -> str:
     """Markdown shows character references as plain text."""
-    return re.sub(r"[^\w ,().:;'-]|_", lambda match: f"&#{ord(match[0])};", text)
+    return re.sub(r"[^\w ,()-]|_", lambda match: f"&#{ord(match[0])};", text)

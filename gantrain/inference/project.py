@@ -84,6 +84,8 @@ class Projector:
         self._model, self._steps, self._progress = model, steps, progress
         self._class_index, self._backbone_name = model.class_index(class_name), backbone
         self._maps = model.guide_maps(os.fspath(guide) if isinstance(guide, os.PathLike) else guide)
+        if not self._maps:
+            model.warn_of_drawn_maps()
 
     def picture(self, picture: Location | Image.Image) -> Projection:
         path, target = _read_target(picture, self._model)

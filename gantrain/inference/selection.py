@@ -16,7 +16,6 @@ from gantrain.inference.model import Model, NamedLatent, Picture, Source
 from gantrain.inference.outputs import Metadata, as_text
 from gantrain.inference.request import PictureRequest, Seeds, format_seeds
 from gantrain.runs import checkpoint
-from gantrain.runtime import console
 
 
 class _Chain(Sequence[Any]):
@@ -55,11 +54,8 @@ class Selection(Sequence[Picture]):
                 )
             self.around = found[0]
         self._refuse_another_class()
-        if not (self.maps or self.latents or model.sampler.has_training_maps):
-            console.warn(
-                "This export holds none of its guide maps, so it follows simple drawn shapes. "
-                f"Give it maps with {setting('attn_data')}."
-            )
+        if not (self.maps or self.latents):
+            model.warn_of_drawn_maps()
 
     def _refuse_another_class(self) -> None:
         sources = self.latents if self.around is None else [self.around]
@@ -99,10 +95,12 @@ class Selection(Sequence[Picture]):
         turn = column if self.maps_take_turns else row
         guide = self.maps[turn % len(self.maps)] if self.maps else None
         if guide and not self.sources:
-            source = zlib.crc32(as_text(guide.name).encode())
+            source: Source = zlib.crc32(as_text(guide.name).encode())
         else:
             source = self.sources[column]
-        source, variation = (source, None) if self.around is None else (self.around, source)
+        variation = None
+        if self.around is not None and isinstance(source, int):
+            source, variation = self.around, source
         mix_seed = self.mix_seeds[mix] if self.mix_seeds else None
         return Picture(self.request, source, variation, mix_seed, guide)
 
