@@ -117,7 +117,7 @@ def trainer_for(recipe: str, image_size: int, device: str):
     precision = "bf16" if device == "cpu" else "fp32"
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("gantrain.runtime.devices.choose_precision", lambda *_: precision),
+        mock.patch("gantrain.runtime.precision.choose_precision", lambda *_: precision),
     ):
         if recipe == "fast":  # The weights don't matter here, so none are downloaded.
             flags["backbone"] = path = str(Path(folder, "resnet18.safetensors"))

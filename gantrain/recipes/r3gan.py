@@ -1,6 +1,6 @@
 """`r3gan`: a relativistic loss with R1 and R2 in every step (Huang et al., 2024).
 
-It uses only the public `gantrain.Recipe`, so it is also a model for a recipe of your own.
+It overrides only public methods, so it is also a model for a recipe of your own.
 """
 
 from __future__ import annotations

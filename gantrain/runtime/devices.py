@@ -8,14 +8,7 @@ import torch
 
 from gantrain.errors import UsageError, setting
 from gantrain.runtime import console
-from gantrain.runtime.compiling import compiled as compiled
-from gantrain.runtime.configure import configure_torch as configure_torch
-from gantrain.runtime.memory import is_out_of_memory as is_out_of_memory
-from gantrain.runtime.memory import keep_freed_memory as _keep_freed_memory  # noqa: F401
-from gantrain.runtime.memory import out_of_memory_explained as out_of_memory_explained
-from gantrain.runtime.precision import autocast as autocast
 from gantrain.runtime.precision import choose_precision as choose_precision
-from gantrain.runtime.precision import full_precision as full_precision
 
 CPU = torch.device("cpu")
 _INSTALL_URL = "https://pytorch.org/get-started/locally/"

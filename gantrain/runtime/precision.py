@@ -57,10 +57,11 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
 def tf32() -> Iterator[None]:
     """Let CUDA multiply fp32 matrices on its tensor cores, as it convolves them."""
     matmul = torch.backends.cuda.matmul
-    # torch has two switches for this, and raises if they disagree. The older one sets both.
-    before = matmul.fp32_precision
-    matmul.allow_tf32 = True
+    if (before := matmul.fp32_precision) == "tf32":
+        yield
+        return
+    matmul.allow_tf32 = True  # torch raises if its two switches disagree, and this one sets both.
     try:
         yield
     finally:
-        matmul.allow_tf32, matmul.fp32_precision = before == "tf32", before
+        matmul.allow_tf32, matmul.fp32_precision = False, before

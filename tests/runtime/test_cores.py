@@ -109,6 +109,22 @@ def test_a_sleeping_team_outnumbers_the_cpus_and_leaves_torch_and_no_thread_chan
     wait_until(lambda: thread_ids() <= before, "the team to end")
 
 
+def test_sleeping_threads_compute_the_same_bits():
+    conv, images = torch.nn.Conv2d(8, 8, 3), torch.randn(16, 8, 32, 32)
+
+    def gradient():
+        return torch.autograd.grad(conv(images).square().mean(), conv.weight)[0]
+
+    torch.set_num_threads(2)
+    try:
+        spinning, before = gradient(), psutil.Process().num_threads()
+        with cores._without_spinning():
+            wait_until(lambda: psutil.Process().num_threads() > before + 1, "the team to start")
+            assert torch.equal(gradient(), spinning)
+    finally:
+        torch.set_num_threads(1)
+
+
 def test_a_run_on_several_threads_is_watched_until_it_ends(monkeypatch):
     seen = []
     monkeypatch.setattr(cores, "_watch", lambda count, end: seen.append((count, end.wait())))

@@ -89,16 +89,15 @@ def test_malloc_settings_of_the_user_are_left_alone(monkeypatch):
     assert libc.mallopt.called
 
 
-@pytest.mark.parametrize(("switch", "value"), [("allow_tf32", True), ("fp32_precision", "tf32")])
-def test_tf32_gives_back_what_the_caller_chose_by_either_switch(switch, value):
-    matmul = torch.backends.cuda.matmul
-    with tf32():
-        matmul.allow_tf32 = False
-        setattr(matmul, switch, value)
+@pytest.mark.parametrize("chosen", ["highest", "high", "medium"])
+def test_tf32_gives_back_what_the_caller_chose(chosen):
+    torch.set_float32_matmul_precision(chosen)
+    try:
         with tf32():
-            assert matmul.allow_tf32
-        assert getattr(matmul, switch) == value
-    assert not matmul.allow_tf32
+            assert torch.backends.cuda.matmul.allow_tf32
+        assert torch.get_float32_matmul_precision() == chosen
+    finally:
+        torch.set_float32_matmul_precision("highest")
 
 
 @pytest.mark.gpu

@@ -12,7 +12,6 @@ from gantrain.networks.ops import resample
 from gantrain.networks.ops.linear import linear_map
 from gantrain.networks.ops.platform import constant, uses_gpu_path
 from gantrain.training.augment.random import PerImage, Probability, broadcast
-from gantrain.training.augment.sampling import plain_sample as plain_sample
 from gantrain.training.augment.sampling import sample
 
 _MAX_SHIFT = 0.125  # of the side
