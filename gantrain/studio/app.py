@@ -124,7 +124,7 @@ def _explore_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
     async def project(query: PhotoQuery, request: Request) -> Response:
         photo = await _read_upload(request)
         projection = await run_in_threadpool(PhotoProjection, explorer, query, photo)
-        job = jobs.start(f"Projection of {query.name}", (query, hash(photo)), projection.run)
+        job = jobs.start(f"Projection of {query.name}", (repr(query), hash(photo)), projection.run)
         return _json({"id": job.id})
 
     @router.get("/saved/{stem}")
@@ -138,8 +138,12 @@ def _collect_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
     router, collection = APIRouter(), Collection(explorer)
 
     @router.get("/stars")
-    def stars(run: str | None = None) -> Response:
-        return _json(collection.listing(run))
+    def stars() -> Response:
+        return _json(collection.listing())
+
+    @router.get("/model/stars")
+    def stars_of_model(query: ModelQuery) -> Response:
+        return _json(collection.stars_of(query))
 
     @router.post("/stars")
     def add_star(query: PictureQuery) -> Response:
@@ -164,7 +168,7 @@ def _collect_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
 
     @router.post("/download/video")
     def video(query: Download) -> Response:
-        job = jobs.start(f"Video of {query.run}", query, partial(collection.video, query))
+        job = jobs.start(f"Video of {query.run}", repr(query), partial(collection.video, query))
         return _json({"id": job.id})
 
     return router

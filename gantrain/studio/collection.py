@@ -30,7 +30,7 @@ from gantrain.runs import checkpoint
 from gantrain.studio.explorer import Explorer, appearance, file_stem
 from gantrain.studio.files import modified
 from gantrain.studio.jobs import File, Job
-from gantrain.studio.queries import Download, PictureQuery
+from gantrain.studio.queries import Download, ModelQuery, PictureQuery
 from gantrain.studio.saved import Saved, SavedLatent, Star
 
 _MAX_PICTURES = 500
@@ -62,11 +62,15 @@ class Collection:
         saved = self._explorer.saved(run)
         saved.write_star(saved.star(star_id).model_copy(update={"starred": starred}))
 
-    def listing(self, run: str | None) -> dict[str, Any]:
+    def stars_of(self, query: ModelQuery) -> list[dict[str, Any]]:
+        model = query.run, query.checkpoint, self._explorer.weights(query)
+        stars = self._explorer.saved(query.run).stars()
+        return [_for_page(star, "id", "spec") for star in stars if _model_of(star) == model]
+
+    def listing(self) -> dict[str, Any]:
         """The stars by checkpoint, and the other saved latents. The newest come first."""
-        names = self._explorer.runs.locations_with_saved() if run is None else [run]
         groups, latents = defaultdict(list), []
-        for saved in map(self._explorer.saved, names):
+        for saved in map(self._explorer.saved, self._explorer.runs.locations_with_saved()):
             latents += saved.latents()
             for star in saved.stars():
                 groups[_model_of(star)].append(star)
@@ -164,7 +168,6 @@ class Collection:
             "video_formats": others + mp4 if first.appearance["pixel_art"] else mp4 + others,
             "run": first.spec.run,
             "checkpoint": first.spec.checkpoint,
-            "weights": first.weights,
             "step": first.step,
             "has_checkpoint": self._header(first) is not None,
             "stars": [_for_page(star, "id", "spec", "class_name") for star in stars],

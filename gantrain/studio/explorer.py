@@ -99,7 +99,7 @@ class Explorer:
 
     def request(self, query: PictureQuery, header: checkpoint.Header) -> PictureRequest:
         latent = query.latent and self.saved(query.run).latent_path(query.latent)
-        sources = {"seeds": query.seed, "latents": latent}
+        sources: dict[str, Any] = {"seeds": query.seed, "latents": latent}
         if query.variation is not None:
             around = latent or query.seed
             sources = {"around": around, "seeds": query.variation, "spread": query.spread}

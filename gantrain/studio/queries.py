@@ -10,19 +10,19 @@ Index = Annotated[int, Field(ge=0, lt=10**9)]
 SavedId = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}-[0-9a-f]{8}$")]
 
 
-class RunQuery(BaseModel, allow_inf_nan=False, frozen=True):
+class RunQuery(BaseModel, allow_inf_nan=False):
     run: str = Field(max_length=255)
 
 
 class ModelQuery(RunQuery):
     checkpoint: Index
-    class_index: Index | None = Field(None, alias="class")
+    class_index: Index | None = Field(default=None, alias="class")
     # Of the model that the page shows. A checkpoint's number can be used again.
-    weights: str | None = Field(None, max_length=64, exclude=True)
+    weights: str | None = Field(default=None, max_length=64, exclude=True)
 
 
 class PhotoQuery(ModelQuery):
-    name: str = Field("the photo", max_length=1000)
+    name: str = Field(default="the photo", max_length=1000)
 
 
 class PictureQuery(ModelQuery):
@@ -30,10 +30,10 @@ class PictureQuery(ModelQuery):
 
     seed: Seed | None = None
     latent: SavedId | None = None
-    truncation: float = Field(1.0, ge=-4, le=4)
+    truncation: float = Field(default=1.0, ge=-4, le=4)
     variation: Seed | None = None
-    spread: float | None = Field(None, ge=0, le=1)
-    edit: str | None = Field(None, max_length=400)
+    spread: float | None = Field(default=None, ge=0, le=1)
+    edit: str | None = Field(default=None, max_length=400)
     mix: Seed | None = None
     mix_from: Index | None = None
 
@@ -49,7 +49,7 @@ class PictureQuery(ModelQuery):
 
 
 class CommandQuery(PictureQuery):
-    count: int | None = Field(None, ge=1, le=2**32)  # of seeds, for a grid
+    count: int | None = Field(default=None, ge=1, le=2**32)  # of seeds, for a grid
 
 
 class Download(RunQuery):
@@ -57,8 +57,8 @@ class Download(RunQuery):
 
     stars: tuple[SavedId, ...] = Field(min_length=1)
     format: Literal["png", "jpg", "webp"] = "png"
-    columns: int | None = Field(None, ge=1, le=500)
-    padding: int | None = Field(None, ge=0, le=256)
+    columns: int | None = Field(default=None, ge=1, le=500)
+    padding: int | None = Field(default=None, ge=0, le=256)
     video_format: Literal["webp", "gif", "mp4"] = "webp"
-    seconds: float | None = Field(None, ge=0.5, le=120)
+    seconds: float | None = Field(default=None, ge=0.5, le=120)
     one_way: bool = False

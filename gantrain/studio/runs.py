@@ -37,7 +37,7 @@ class _Snapshot:
 
 class Runs:
     def __init__(self, models_dir: str, results_dir: str) -> None:
-        self._folders = {"models_dir": models_dir, "results_dir": results_dir}
+        self._folders: dict[str, Any] = {"models_dir": models_dir, "results_dir": results_dir}
         self._snapshots: dict[str, _Snapshot] = {}
         self._lock = threading.Lock()
 

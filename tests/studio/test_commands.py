@@ -157,6 +157,7 @@ def test_stars_outlast_a_restart_a_rename_and_their_checkpoint(start_studio, add
     rewrite_header("b", step=group["step"])
     assert "has been replaced" in download(studio, "sheet", chosen, 400).text
     assert not get(studio, "stars")["groups"][0]["has_checkpoint"]
+    assert get(studio, "model/stars", {"run": "b", "checkpoint": 1}) == []
 
     call(studio, "PUT", f"stars/{star}", {"run": "b", "starred": False})
     assert get(studio, "stars")["groups"] == []

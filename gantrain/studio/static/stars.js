@@ -8,9 +8,8 @@ export class Stars {
   #ids;
   revision = 0;
 
-  constructor(model, groups, onChange) {
-    const own = groups.filter((group) => group.weights === model.weights);
-    this.#ids = new Map(own.flatMap(({ stars }) => stars.map(({ id, spec }) => [keyOf(spec), id])));
+  constructor(model, stars, onChange) {
+    this.#ids = new Map(stars.map(({ id, spec }) => [keyOf(spec), id]));
     this.#model = model;
     this.onChange = onChange;
   }

@@ -40,18 +40,18 @@ export default async function explore(root, signal) {
   const toolbar = h("div", { class: "toolbar" }, await modelChoosers(usable, signal, remount));
   const body = h("div", { class: "workspace" }, loading("Loading the model…"));
   fill(root, toolbar, body);
-  let model, saved;
+  let model, starred;
   try {
-    [model, saved] = await Promise.all([
+    [model, starred] = await Promise.all([
       get("model", { run, checkpoint }, signal),
-      get("stars", { run }, signal),
+      get("model/stars", { run, checkpoint }, signal),
     ]);
   } catch (error) {
     fill(body, failure(error, remount));
     return () => false;
   }
 
-  const stars = new Stars(model, saved.groups, update);
+  const stars = new Stars(model, starred, update);
   const controls = gridControls(model);
   const grid = seedGrid(model, stars);
   const panel = inspector(model, stars, signal, close);
