@@ -7,12 +7,19 @@ from gantrain.errors import GantrainError, UsageError
 from gantrain.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from gantrain.api import fetch, import_model, load_generator, time_lapse
+    from gantrain.api import fetch
+    from gantrain.api.dataset import dataset
+    from gantrain.api.pictures import (
+        TrainedGenerator,
+        blend,
+        import_model,
+        load_generator,
+        time_lapse,
+    )
     from gantrain.api.scores import info, report, score
     from gantrain.config.flags import flag
     from gantrain.config.settings import Settings
     from gantrain.doctor import diagnose
-    from gantrain.inference.module import TrainedGenerator
     from gantrain.inference.project import Projection
     from gantrain.loop.active_run import Run
     from gantrain.loop.callbacks.base import Callback
@@ -37,6 +44,8 @@ __all__ = [
     "TrainedGenerator",
     "TrainingResult",
     "UsageError",
+    "blend",
+    "dataset",
     "diagnose",
     "fetch",
     "flag",
@@ -51,12 +60,13 @@ __all__ = [
 
 # Imported on first use, so that `gantrain --help` and the data workers never import torch.
 _EXPORTS = {
-    "api": ("fetch", "import_model", "load_generator", "time_lapse"),
+    "api": ("fetch",),
+    "api.dataset": ("dataset",),
+    "api.pictures": ("TrainedGenerator", "blend", "import_model", "load_generator", "time_lapse"),
     "api.scores": ("info", "report", "score"),
     "config.flags": ("flag",),
     "config.settings": ("Settings",),
     "doctor": ("diagnose",),
-    "inference.module": ("TrainedGenerator",),
     "inference.project": ("Projection",),
     "loop.active_run": ("Run",),
     "loop.callbacks.base": ("Callback",),

@@ -18,7 +18,6 @@ from PIL import Image
 from gantrain.config.settings import Settings
 from gantrain.data.loader import open_loader
 from gantrain.inference.sampler import Sampler
-from gantrain.recipes.registry import generator_factory
 from gantrain.runs import checkpoint
 from gantrain.runs.checkpoints import Checkpoints
 
@@ -82,7 +81,7 @@ def saved(name="default", number=None, root="checkpoints"):
 
 
 def sampler_of(saved, **options):
-    return Sampler.of(saved, generator_factory(), **options)
+    return Sampler.load(saved, **options)
 
 
 def steps_saved(name="default", root="checkpoints"):

@@ -49,9 +49,9 @@ def test_train_in_a_thread_does_what_the_command_does_and_restores_torchs_state(
 def test_ctrl_c_saves_and_then_interrupts_the_caller(pictures, monkeypatch):
     step = Trainer.train
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         os.kill(os.getpid(), signal.SIGINT)
-        return step(*arguments)
+        return step(*arguments, **options)
 
     monkeypatch.setattr(Trainer, "train", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -3,21 +3,23 @@
 import difflib
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import fire
 
-from gantrain.cli.commands import COMMANDS, flags_of_command, positional_names, run_command
+from gantrain.cli import commands
+from gantrain.cli.commands import COMMANDS, flags_of_command, positional_names, trains
 from gantrain.cli.help import help_text
-from gantrain.config.file import find_config_and_recipe, parse_with_config
-from gantrain.config.flags import NO_VALUE
-from gantrain.errors import UsageError
+from gantrain.config.flags import Flag, field_name, normalized, parse_values
+from gantrain.errors import UsageError, setting
+from gantrain.loop.request import flags_and_config
 from gantrain.runtime import console
 from gantrain.runtime.version import __version__
 
-Action = Callable[[str, Sequence[str], dict[str, str]], None]  # command, positional, named
+_is_flag = re.compile(r"--|-[a-zA-Z]").match
 
 
 def dispatch(arguments: list[str]) -> None:
@@ -28,49 +30,64 @@ def dispatch(arguments: list[str]) -> None:
     name, *rest = ["train", *arguments] if arguments[0].startswith("-") else arguments
     if name not in COMMANDS:
         raise _unknown_command(name)
-    action = _show_help if {"--help", "-h"} & set(rest) else _run
-    return fire.Fire(
-        {other: _fire_command(action, other) for other in COMMANDS},
-        # fire's own flags follow the last `--`. Its default separator would claim the value `-`.
-        [name, *_mark_bare_flags(rest), "--", "--separator=\0separator"],
-    )
+    if nameless := [word for word in rest if re.match(r"--+(=|$)", word)]:
+        raise UsageError(f"There is no flag {nameless[0]}. See --help.")
+
+    # fire would read a bare `--noise` as "ise is false", so each gets its value here.
+    words, bare = [], set()
+    for word, following in itertools.pairwise([*rest, "--"]):
+        if _is_flag(word) and "=" not in word and _is_flag(following):
+            bare.add(normalized(word))
+            word += "=true"
+        words.append(word)
+    # fire's own flags follow the last `--`. Its default separator would claim the value `-`.
+    return fire.Fire(_as_function(name, bare), [*words, "--", "--separator=---"], "gantrain")
 
 
-def _fire_command(action: Action, name: str) -> Callable[..., None]:
+def _as_function(name: str, bare: Collection[str]) -> Callable[..., None]:
     # It accepts any flag, because fire would report an unknown one only after the command ran.
     # Values stay strings, because fire would read `2024_01` as a number and `false` as truthy.
     @fire.decorators.SetParseFn(str)
     def run(*positional: str, **named: str) -> None:
-        action(name, positional, {f"--{k.replace('_', '-')}": v for k, v in named.items()})
+        flags, configured = flags_of_command(name), dict[str, Any]()
+        for typed in {"recipe", "config"} & {*bare}:  # These two are read before the others.
+            _switch(typed, flags)
+        if trains(name):
+            flags, configured = flags_and_config(named, partial(flags_of_command, name))
+        if {"help", "h"} & named.keys():
+            recipe = {normalized(typed): v for typed, v in (configured | named).items()}.get(
+                "recipe"
+            )
+            console.info(help_text(name, flags, recipe))
+            return
+        values = _by_name(name, positional)
+        for typed, value in named.items():
+            is_bare = normalized(typed) in bare and value == "true"  # A later value wins.
+            values.update([_switch(normalized(typed), flags) if is_bare else (typed, value)])
+        commands.run_command(name, configured | parse_values(flags, values))
 
     return run
 
 
-def _mark_bare_flags(arguments: list[str]) -> list[str]:
-    """fire would turn a bare `--data` into the path "True", and `--no-const` into `_const`."""
-    if nameless := [argument for argument in arguments if re.match(r"--+(=|$)", argument)]:
-        raise UsageError(f"There is no flag {nameless[0]}. See --help.")
-    is_flag = re.compile(r"--|-[a-zA-Z]").match
-    return [
-        f"{this}={NO_VALUE}" if is_flag(this) and "=" not in this and is_flag(following) else this
-        for this, following in itertools.pairwise([*arguments, "--"])
-    ]
+def _switch(typed: str, flags: Mapping[str, Flag]) -> tuple[str, Any]:
+    """`--new` is true. `--no-new` and `--nonew` are false."""
+    negated = re.sub(r"^no_?", "", typed)
+    if typed not in flags and negated in flags and flags[negated].is_switch:
+        return negated, False
+    name = field_name(typed, flags)
+    if not flags[name].is_switch:
+        raise UsageError(f"{setting(name)} needs a value. {flags[name].help}")
+    return name, True
 
 
-def _run(name: str, positional: Sequence[str], named: dict[str, str]) -> None:
+def _by_name(name: str, positional: Sequence[str]) -> dict[str, Any]:
     fields = positional_names(name)
     if extra := positional[len(fields) :]:
         raise UsageError(
             f"{extra[0]!r} belongs to no flag. Quote a value that has spaces in it, "
             "and separate several values with commas."
         )
-    values = dict(zip(fields, positional, strict=False)) | named
-    run_command(name, parse_with_config(values, partial(flags_of_command, name)))
-
-
-def _show_help(name: str, positional: Sequence[str], named: dict[str, str]) -> None:
-    _, recipe = find_config_and_recipe(named, flags_of_command(name))
-    console.info(help_text(name, recipe))
+    return dict(zip(fields, positional, strict=False))
 
 
 def _unknown_command(name: str) -> UsageError:

@@ -1,42 +1,30 @@
-"""Help pages, which fire lays out from the flags' declarations."""
+"""Help pages, from the flags' declarations."""
 
-import re
-from collections.abc import Callable, Sequence
-from inspect import Parameter, Signature
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from fire import helptext, trace
-
-from gantrain.cli.commands import COMMANDS, flags_of_command, positional_names, trains
-from gantrain.config.flags import KINDS, Flag, flag_name, flags_of, format_value
+from gantrain.cli.commands import COMMANDS, positional_names, trains
+from gantrain.config.flags import KINDS, Flag, flags_of
+from gantrain.errors import flag_name, format_value
 from gantrain.recipes.base import Recipe
-from gantrain.recipes.registry import RECIPES, RecipeChoice, find_recipe
-
-# Terminal styles, and what fire offers but we refuse: one-letter flags and undeclared flags.
-_UNWANTED = re.compile(r"\x1b\[[0-9;]*m|-\w, (?=--)|\n *Additional undocumented flags.*")
+from gantrain.recipes.registry import RECIPES, find_recipe
 
 
-def help_text(name: str, recipe: RecipeChoice | None = None) -> str:
-    declared = flags_of_command(name, recipe)
-    docstring = [COMMANDS[name], ""]
+def help_text(name: str, flags: Mapping[str, Flag], recipe: str | None = None) -> str:
+    usage = " ".join([name, *map(str.upper, positional_names(name))])
+    lines = [f"gantrain {usage} [flags]: {COMMANDS[name]}", ""]
     recipes: list[type[Recipe]] = []
     if trains(name):
         recipes = [find_recipe(recipe)] if recipe else list(RECIPES.values())
-        docstring += ["Defaults are in [brackets], and each flag ends with its kind:"]
-        docstring += [f"  ({kind}) {meaning}" for kind, meaning in KINDS.items()]
-        declared = dict(sorted(declared.items(), key=lambda item: [*KINDS].index(item[1].kind)))
-    docstring += [
-        f":key {flag_name(field)[2:]}: {_describe(field, flag, recipes)}"
-        for field, flag in declared.items()
-    ]
-    page = _render(_documented("\n".join(docstring), positional_names(name)), name)
-    if name != "train":
-        return page
-    overview = {other: _documented(summary) for other, summary in COMMANDS.items()}
-    return (
-        f"{page}\n\n{_render(overview)}\n\n"
-        "Each command has its own --help. To start: gantrain --data ./images"
-    )
+        lines += ["Defaults are in [brackets], and each flag ends with its kind:"]
+        lines += [*(f"    ({kind}) {meaning}" for kind, meaning in KINDS.items()), ""]
+        flags = dict(sorted(flags.items(), key=lambda item: [*KINDS].index(item[1].kind)))
+    lines.append("Flags:")
+    for field, flag in flags.items():
+        lines += [f"    {flag_name(field)}", f"        {_describe(field, flag, recipes)}"]
+    if name == "train":
+        lines += ["", "Commands:", *(f"    {other:<13}{text}" for other, text in COMMANDS.items())]
+        lines += ["", "Each command has its own --help. To start: gantrain --data ./images"]
+    return "\n".join(lines)
 
 
 def _describe(field: str, flag: Flag, recipes: Sequence[type[Recipe]]) -> str:
@@ -47,20 +35,5 @@ def _describe(field: str, flag: Flag, recipes: Sequence[type[Recipe]]) -> str:
         default = "; ".join(f"{name}: {value}" for name, value in defaults.items())
     else:
         default = next(iter(defaults.values()), format_value(flag.default))
-    is_unset = default.lower() in ("none", "false", "")
+    is_unset = default in ("none", "false", "")
     return flag.help + ("" if is_unset else f" [{default}]") + (f" ({flag.kind})" if users else "")
-
-
-def _documented(docstring: str, positional: Sequence[str] = ()) -> Callable[..., None]:
-    def stub() -> None: ...
-
-    parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in positional]
-    parameters.append(Parameter("flags", Parameter.VAR_KEYWORD))
-    vars(stub)["__signature__"], stub.__doc__ = Signature(parameters), docstring
-    return stub
-
-
-def _render(component: Any, *subcommand: str) -> str:
-    path = trace.FireTrace(component, name="gantrain")
-    path.AddAccessedProperty(component, None, subcommand, None, None)
-    return _UNWANTED.sub("", helptext.HelpText(component, path))

@@ -195,8 +195,6 @@ def parse_values(
     flags = flags_of(flags)
     parsed = {}
     for typed, value in values.items():
-        if isinstance(value, str) and value == NO_VALUE:
-            typed, value = _bare_switch(typed, flags)
         name = field_name(typed, flags)
         if value is None and skip_none:
             continue
@@ -252,25 +250,9 @@ NO_VALUE = "\0no value"
 
 def select(options: type[T], overrides: Overrides) -> T:
     """`options`, built from those of the `overrides` that it declares."""
+    if hasattr(overrides, "invocation"):
+        return overrides.invocation
     return options(**{name: overrides[name] for name in flags_of(options).keys() & overrides})
-
-
-def _bare_switch(typed: str, flags: Mapping[str, Flag]) -> tuple[str, bool]:
-    """`--new` is true. `--no-new` and `--nonew` are false."""
-    negated = re.sub(r"^no_?", "", normalized(typed))
-    is_negation = normalized(typed) not in flags and negated in flags
-    if is_negation and flags[negated].is_switch:
-        return negated, False
-    name = field_name(typed, flags)
-    if not flags[name].is_switch:
-        raise UsageError(f"{flag_name(name)} needs a value. {flags[name].help}")
-    return name, True
-
-
-def parse_one(options: Declared, name: str, pairs: Iterable[tuple[str, Any]]) -> Any:
-    """The parsed value of the flag `name` among `pairs`, in any spelling. None if it is absent."""
-    found = {typed: value for typed, value in pairs if normalized(typed) == name}
-    return parse_values(options, found).get(name)
 
 
 def switch(value: Any) -> bool:

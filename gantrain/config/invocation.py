@@ -8,6 +8,7 @@ from gantrain.config import flags
 from gantrain.config.flags import MACHINE, ONCE, PLACE, flag
 from gantrain.config.location import RunLocation, checkpoint_choice, folder_path
 from gantrain.config.machine import MachineSettings
+from gantrain.errors import UsageError, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,3 +36,13 @@ class Invocation(MachineSettings, RunLocation):
         ONCE,
         is_path=bool,
     )
+
+    def __post_init__(self) -> None:
+        starts = (
+            "new" if self.new else "init_from" if self.init_from not in (None, "none") else None
+        )
+        if starts and self.load_from is not None:
+            raise UsageError(
+                f"{setting(starts)} starts a run, and {setting('load_from')} continues one. "
+                "Pass one of them."
+            )

@@ -1,20 +1,13 @@
-"""Who started the run: the command line, or `gantrain.train` with its callbacks."""
+"""Goes once run.py and spawn.py take a `TrainRequest`."""
 
-from typing import Any, NamedTuple
-
-from gantrain.config.command_line import resume_call, resume_command
-from gantrain.config.flags import Overrides
-from gantrain.loop.callbacks.base import Callback
+from typing import Any
 
 
-class Caller(NamedTuple):
-    is_python: bool
-    callbacks: tuple[Callback, ...] = ()
+class Caller:
+    is_python = False
 
-    def how_to_resume(self, overrides: Overrides, **extra: Any) -> str:
-        if not self.is_python:
-            return resume_command(overrides, **extra)
-        return resume_call(overrides, **extra, callbacks=... if self.callbacks else None)
+    def how_to_resume(self, request: Any) -> str:
+        return request.how_to_resume()
 
 
-COMMAND_LINE = Caller(is_python=False)
+COMMAND_LINE = Caller()

@@ -1,22 +1,20 @@
-"""`gantrain.train`. Every process imports this, so torch is imported late."""
-
-from __future__ import annotations
+"""`gantrain.train`."""
 
 import os
 import signal
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from gantrain.config.keywords import errors_name_keywords
 from gantrain.errors import GantrainError, Stopped, UsageError
 from gantrain.loop.callbacks.base import Callback
-
-if TYPE_CHECKING:
-    from gantrain.config.flags import Overrides
-    from gantrain.recipes.base import Recipe
+from gantrain.loop.launch import launch
+from gantrain.loop.request import TrainRequest
+from gantrain.recipes.base import Recipe
+from gantrain.runs.folder import RunFolder
+from gantrain.runtime import console
+from gantrain.runtime.cluster import find_rank
 
 Location = str | os.PathLike[str]
 
@@ -66,35 +64,16 @@ def train(
     process, so that freed memory is reused. To opt out, set MALLOC_TRIM_THRESHOLD_ or
     MALLOC_MMAP_THRESHOLD_ yourself.
     """
-    from gantrain.config.file import parse_with_config
-    from gantrain.loop.caller import Caller
-    from gantrain.loop.launch import launch
-    from gantrain.recipes.registry import training_flags
-
-    with errors_name_keywords():
-        values = {"data": data, "recipe": recipe, **settings}
-        overrides = parse_with_config(_without_none(values, recipe), training_flags)
-        caller = Caller(is_python=True, callbacks=_checked(callbacks))
-        try:
-            with _restoring_torch_state():
-                launch(overrides, caller)
-        except Stopped as stop:
-            signal_number = stop.signal_number
-        else:
-            return _result(overrides)
+    request = TrainRequest.parse(data=data, recipe=recipe, **settings)
+    try:
+        launch(replace(request, callbacks=_checked(callbacks)))
+    except Stopped as stop:
+        signal_number = stop.signal_number
+    else:
+        return _result(request)
     # Everything is saved, so the signal may now do what it does in the caller's program.
     signal.raise_signal(signal_number)
     raise GantrainError(str(Stopped(signal_number)))
-
-
-def _without_none(values: dict[str, Any], recipe: str | type[Recipe] | None) -> dict[str, Any]:
-    """None leaves a setting as it would be, but its name must still be valid."""
-    from gantrain.config.flags import field_name
-    from gantrain.recipes.registry import training_flags
-
-    for name in [name for name, value in values.items() if value is None]:
-        field_name(name, training_flags(recipe))
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _checked(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:
@@ -114,14 +93,8 @@ def _checked(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:
     return checked
 
 
-def _result(overrides: Overrides) -> TrainingResult | None:
-    from gantrain.config.flags import select
-    from gantrain.config.invocation import Invocation
-    from gantrain.runs.folder import RunFolder
-    from gantrain.runtime import console
-    from gantrain.runtime.cluster import find_rank
-
-    invocation = select(Invocation, overrides)
+def _result(request: TrainRequest) -> TrainingResult | None:
+    invocation = request.invocation
     if (rank_info := find_rank(invocation, os.environ)) and rank_info.rank:
         return None
     folder = RunFolder(invocation)
@@ -132,28 +105,10 @@ def _result(overrides: Overrides) -> TrainingResult | None:
     header = last.checkpoint.header
     return TrainingResult(
         step=header.step,
-        finished=header.step >= {**header.settings, **overrides}["num_train_steps"],
+        finished=header.step >= {**header.settings, **request.given}["num_train_steps"],
         checkpoint=last.path,
         grid=folder.history.grid_path(last.number),
         best=next(map(checkpoints.path, checkpoints.ranking()), None),
         history=folder.history.rows(),
         scores=checkpoints.score_rows(last.number),
     )
-
-
-@contextmanager
-def _restoring_torch_state() -> Iterator[None]:
-    """Training reseeds torch and sets global switches, which belong to the caller's program."""
-    import torch
-
-    deterministic = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    benchmark = torch.backends.cudnn.benchmark
-    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-    try:
-        with torch.random.fork_rng(gpus), torch.enable_grad():
-            yield
-    finally:
-        torch.backends.cudnn.benchmark = benchmark
-        if torch.are_deterministic_algorithms_enabled() != deterministic:
-            torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)

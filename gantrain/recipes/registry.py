@@ -1,4 +1,4 @@
-"""Finding a run's recipe, and resolving the settings with it."""
+"""Finding a recipe by its name, or that of a checkpoint."""
 
 import pkgutil
 import sys
@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any
 
-from gantrain.config import resolve as resolving
-from gantrain.config.flags import Flag, Overrides, flag_name, flags_of
+from gantrain.config.flags import Flag, flags_of, parse_values
 from gantrain.config.settings import Settings
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, format_value, setting
 from gantrain.recipes.base import Recipe
 from gantrain.recipes.fast import Fast
 from gantrain.recipes.r3gan import R3GAN
@@ -32,10 +31,11 @@ def find_recipe(choice: RecipeChoice) -> type[Recipe]:
     if isinstance(found, str) and not (found := _installed(found)):
         names = [*RECIPES, *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]
         raise UsageError(
-            f"--recipe must be one of {', '.join(names)} or module:Class, not {choice!r}."
+            f"{setting('recipe')} must be one of {', '.join(names)} or module:Class, "
+            f"not {choice!r}."
         )
     if not (isinstance(found, type) and issubclass(found, Recipe)):
-        raise UsageError(f"--recipe {choice} is not a subclass of gantrain.Recipe.")
+        raise UsageError(f"{setting('recipe', choice)} is not a subclass of gantrain.Recipe.")
     return found
 
 
@@ -48,7 +48,7 @@ def _import(reference: str) -> object:
         if _raised_by_module(error, reference.partition(":")[0]):
             raise  # A bug in the user's module needs its traceback.
         raise UsageError(
-            f"Cannot import --recipe {reference} ({error}).\n"
+            f"Cannot import {setting('recipe', reference)} ({error}).\n"
             "Write it as module:Class, for a module that is installed or in the working folder."
         ) from None
 
@@ -72,18 +72,24 @@ def stored_recipe(stored: Mapping[str, Any], choice: RecipeChoice | None = None)
     if recipe is None:
         raise UsageError(
             f"This run was trained with the recipe {name!r}, which is not installed.\n"
-            "Say where it is, with --recipe module:Class."
+            f"Say where it is, with {setting('recipe', 'module:Class')}."
         )
     if recipe.name != name:
-        raise resolving.model_change_error("recipe", name, recipe.name)
+        raise model_change_error("recipe", name, recipe.name)
     return recipe
 
 
-def choose_recipe(overrides: Overrides, stored: Mapping[str, Any] | None) -> type[Recipe]:
-    if stored and "recipe" in stored:
-        return stored_recipe(stored, overrides.get("recipe"))
-    return find_recipe(
-        overrides.get("recipe", StyleGAN2 if flags_implying_stylegan2(overrides) else Fast)
+def model_change_error(name: str, stored: Any, wanted: Any) -> UsageError:
+    return UsageError(
+        f"This run has {setting(name, stored)}, and cannot change to {format_value(wanted)}.\n"
+        + drop_or_start_anew(name)
+    )
+
+
+def drop_or_start_anew(name: str) -> str:
+    return (
+        f"Drop {setting(name)} to continue it, or start another run with {setting('name')} or "
+        f"{setting('new', True)}."
     )
 
 
@@ -107,46 +113,30 @@ def training_flags(choice: RecipeChoice | None = None) -> dict[str, Flag]:
     )
 
 
-def flags_implying_stylegan2(overrides: Overrides) -> list[str]:
-    """The flags that make a new run a `stylegan2` one, when no recipe is named."""
-    given = [] if "recipe" in overrides else [n for n in own_flags(StyleGAN2) if n in overrides]
-    return [n for n in given if overrides[n] not in ((), "auto") and overrides[n] is not False]
-
-
-def resolve(overrides: Overrides, stored: Mapping[str, Any] | None, world_size: int) -> Settings:
-    """The final settings of a run, which is new if there are no `stored` ones."""
-    recipe = choose_recipe(overrides, stored)
-    usable = {**_usable_overrides(recipe, overrides), "recipe": recipe.name}
-    defaults = recipe.defaults_for({**(stored or {}), **usable})
-    settings = resolving.resolve(recipe.Settings, defaults, stored or {}, usable, world_size)
-    if not stored and settings.init_from in (None, "none"):
-        recipe.check_new_run(settings)
-    return settings
-
-
-def _usable_overrides(recipe: type[Recipe], overrides: Overrides) -> Overrides:
-    declared = flags_of(recipe.Settings)
-    for name in sorted(overrides.keys() - declared.keys()):
-        owner = next(other for other in RECIPES.values() if name in own_flags(other))
-        if overrides[name] != own_flags(owner)[name].default:
-            raise UsageError(
-                f"The {recipe.name} recipe has no use for {flag_name(name)}. "
-                f"Drop it, or pass --recipe {owner.name}."
-            )
-    return {name: value for name, value in overrides.items() if name in declared}
+def parse_stored(recipe: type[Recipe], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's settings. Those that its recipe does not declare are dropped."""
+    flags = flags_of(recipe.Settings)
+    return parse_values(flags, {name: value for name, value in stored.items() if name in flags})
 
 
 def stored_settings(recipe: type[Recipe], stored: Mapping[str, Any]) -> Settings:
-    """A checkpoint's settings, with the recipe's defaults for those that it lacks."""
-    parsed = resolving.parse_stored(recipe.Settings, stored)
-    return recipe.Settings(**{**recipe.defaults, **parsed})
+    """With the recipe's defaults for those that the checkpoint lacks."""
+    return recipe.Settings(**{**recipe.defaults, **parse_stored(recipe, stored)})
+
+
+def resolve(overrides: Any, stored: None, world_size: int) -> Settings:
+    import importlib
+
+    resolving = importlib.import_module("gantrain.loop.resolve")
+    request = resolving.TrainRequest(overrides)
+    return resolving.for_new_run(request, resolving.Machine(ranks=world_size))[1]
+
+
+def choose_recipe(overrides: Any, stored: None) -> type[Recipe]:
+    return find_recipe(resolve({"data": ("x",), **overrides}, None, 1).recipe)
 
 
 def build_generator(header: Header, choice: RecipeChoice | None = None) -> "Generator":
     """The generator that a checkpoint describes. `choice` locates a recipe of one's own."""
     recipe = stored_recipe(header.settings, choice)
     return recipe(stored_settings(recipe, header.settings), header.architecture).generator()
-
-
-def generator_factory(choice: RecipeChoice | None = None) -> Any:
-    return lambda header: build_generator(header, choice)

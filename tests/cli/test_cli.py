@@ -10,17 +10,20 @@ from hypothesis import given, strategies
 
 from gantrain.cli.arguments import dispatch
 from gantrain.cli.commands import COMMANDS, command
-from gantrain.config.command_line import resume_command
-from gantrain.config.flags import flag_name, flags_of
-from gantrain.errors import UsageError, as_flags, spelled
-from gantrain.recipes.registry import find_recipe, resolve
+from gantrain.config.flags import flags_of
+from gantrain.config.machine import Machine
+from gantrain.errors import UsageError, as_flags, flag_name, spell, spelled
+from gantrain.loop.request import TrainRequest
+from gantrain.loop.resolve import for_resumed_run
+from gantrain.recipes.fast import Fast
+from gantrain.recipes.registry import find_recipe
 from tests.support import draw_pictures, files_under, needs_posix, saved
 
 
 def parsed(line):
     with mock.patch.object(command("train"), "run") as run, spelled(as_flags):
         dispatch(["train", *shlex.split(line)])
-    return run.call_args.args[0]
+    return run.call_args.args[0].given
 
 
 def test_a_typo_names_the_flag_meant_before_anything_is_done(train):
@@ -38,7 +41,9 @@ def test_text_stays_text(text):
 @given(strategies.text(min_size=1).filter(lambda text: "\0" not in text and text[0] != "~"))
 def test_any_text_survives_the_resume_command(text):
     given_flags = {"models_dir": text, "mirror": True, "aug_types": ("color", "cutout")}
-    command = resume_command(given_flags | {"new": True, "load_from": 3})
+    command = spell(
+        TrainRequest(given_flags | {"new": True, "load_from": 3}).how_to_resume(), as_flags
+    )
     assert parsed(command.removeprefix("gantrain")) == given_flags
 
 
@@ -56,6 +61,9 @@ def test_numbers_as_names_and_false_as_false(gantrain, train):
         ("--new", {"new": True}),
         ("--new --seed 1", {"new": True, "seed": 1}),
         ("--new False", {"new": False}),
+        ("--new --new false", {"new": False}),
+        ("--deterministic false", {"deterministic": False}),
+        ("--patience None --keep-last ALL", {"patience": None, "keep_last": "all"}),
         ("--no-new", {"new": False}),
         ("--nonew", {"new": False}),
         ("--new --no-new", {"new": False}),
@@ -78,6 +86,8 @@ def test_spellings(line, expected):
     [
         ("--data nowhere", "nowhere does not exist"),
         ("--data", "--data needs a value"),
+        ("--recipe --data .", "--recipe needs a value"),
+        ("--epochs 3", "Use --num-train-steps. The step to stop at."),
         ("--seed 1", "gantrain --data ./images"),
         ("--image-size big", "--image-size must be"),
         ("--no-seed", "There is no setting --no-seed"),
@@ -107,7 +117,7 @@ def test_spellings(line, expected):
         ("genrate", "Did you mean generate?"),
         ("./images", "put --data before it"),
         ("generate", "Train first"),
-        ("generate --seeds 5-1", "rising ranges"),
+        ("generate --seeds 5-1", "such as 1,5,10-20"),
         ("--config none.toml", "No such file"),
     ],
 )
@@ -163,11 +173,12 @@ def test_help_info_and_usage_errors_do_not_import_torch(processes, train):
 
 
 def test_settings_resolve_in_order():
-    stored = {"seed": 1, "learning_rate": 0.5, "ttur_mult": 2, "data": ["/x"]}
+    stored = {"seed": 1, "learning_rate": 0.5, "ttur_mult": 2, "data": ["/x"], "recipe": "fast"}
     Path("c.json").write_text('{"learning-rate": 0.25, "ttur_mult": 3}')
-    settings = resolve(parsed("--config c.json --ttur-mult 4"), stored, 1)
+    request = TrainRequest(parsed("--config c.json --ttur-mult 4"))
+    _, settings = for_resumed_run(request, Machine(), stored)
     assert settings.image_size == 128
-    assert settings.backbone == "resnet18.a1_in1k"
+    assert settings.backbone == Fast.defaults["backbone"]
     assert (settings.seed, settings.learning_rate, settings.ttur_mult) == (1, 0.25, 4)
 
 
@@ -195,19 +206,34 @@ def test_a_config_file_as_people_save_it(name, newline, encoding):
         (b"[train]\nseed = 1", "top level"),
         ("name = \u201cx\u201d".encode(), "straight quotes"),
         (b'data = "C:\\Users"', "backslash"),
-        ("seed =\xa01".encode(), "non-breaking space"),
-        (b'// mine\n{"seed": 1}', "not valid JSON.*Remove the lines"),
+        ("seed =\xa01".encode(), "not valid TOML.*line 1, column 7"),
+        (b'// mine\n{"seed": 1}', "not valid TOML.*line 1"),
         (b"\r\n", "empty"),
         (b"bach_size = 4", "Did you mean --batch-size"),
         (b'{"seed": 1, "Seed": 2}', "--seed is set twice"),
         (b'{"seed": true}', "--seed must be a whole number"),
-        (b'{"seed": 1,}', "not valid JSON.*Remove the comma"),
+        (b'{"seed": 1,}', "not valid JSON.*line 1 column 1[12]"),
+        (b"a." * 20_000 + b"a = 1", "2,000 dots at most"),
+        (b"x = {" + b"a." * 20_000 + b"a = 1}", "2,000 dots at most"),
+        (b"x = " + b"[" * 100_000, "not valid TOML"),
+        (b"\n" * 1_000_001, "1 MB at most"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_config_file_names_the_cause(content, message):
     Path("c").write_bytes(content)
-    with pytest.raises(UsageError, match=f"--config c: .*{message}"):
+    with spelled(as_flags), pytest.raises(UsageError, match=f"(?s)--config c: .*{message}"):
         parsed("--config c")
+
+
+def test_a_config_file_may_have_any_number_of_blank_lines():
+    Path("c").write_text("\n" * 900_000 + "seed = 1")
+    assert parsed("--config c")["seed"] == 1
+
+
+@pytest.mark.skipif(not Path("/dev/zero").exists(), reason="needs /dev/zero")
+def test_an_endless_config_file_is_refused(gantrain):
+    assert "1 MB at most" in gantrain("--config", "/dev/zero", status=2).err
 
 
 def test_info(gantrain, train):

@@ -44,13 +44,13 @@ def _installed_recipe(monkeypatch, tmp_path):
 def test_they_parse_and_show_in_help(gantrain, choice):
     assert parsed(f"--depth 3 {choice}")["depth"] == 3
     assert "How much noise: 0 is none. [0.5] (training)" in gantrain(*choice.split(), "-h").out
-    with pytest.raises(UsageError, match="--noise needs a value"):
+    with pytest.raises(UsageError, match="noise` needs a value"):
         parsed(f"--noise {choice}")
 
 
 def test_they_are_unknown_to_other_recipes():
     assert parsed("--config c.toml")["noise"] == 0.25
-    with pytest.raises(UsageError, match=r"c\.toml: There is no setting .*noise"):
+    with pytest.raises(UsageError, match=r"c\.toml': There is no setting .*noise"):
         parsed("--config c.toml --recipe fast")
 
 
@@ -58,7 +58,7 @@ def test_they_are_unknown_to_other_recipes():
 def test_a_config_file_never_imports_a_module(gantrain, extra):
     Path("c.toml").write_text('recipe = "mine:Mine"')
     error = gantrain("--config", "c.toml", *extra, status=2).err
-    assert "on the command line" in error and "mine" not in sys.modules
+    assert "pass --recipe module:Class" in error and "mine" not in sys.modules
 
 
 def test_they_are_stored_with_the_run(train):

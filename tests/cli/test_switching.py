@@ -10,8 +10,7 @@ import torch.nn.functional as F
 from PIL import Image
 
 from gantrain.cli.commands import flags_of_command
-from gantrain.recipes.fast import Fast
-from gantrain.recipes.registry import resolve
+from gantrain.loop.resolve import new_recipe
 from gantrain.training.augment import TRANSFORMS
 from gantrain.training.contrastive import Contrastive
 from gantrain.training.losses import LOSSES
@@ -140,7 +139,7 @@ def test_the_dual_contrastive_loss_is_two_cross_entropies():
 
 
 def hinge(**settings):
-    return Fast(resolve({"data": ("x",), "backbone": "none", **settings}, None, 1)).build().loss
+    return new_recipe(backbone="none", **settings).build().loss
 
 
 def test_the_relativistic_loss_sees_only_the_gap_and_so_does_augmentation():

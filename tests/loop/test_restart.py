@@ -48,7 +48,9 @@ def interrupted(train, monkeypatch):
     def run(name, *words):
         number, step = getattr(signal, name), Trainer.train
         with monkeypatch.context() as patch:
-            patch.setattr(Trainer, "train", lambda *a: os.kill(os.getpid(), number) or step(*a))
+            patch.setattr(
+                Trainer, "train", lambda *a, **k: os.kill(os.getpid(), number) or step(*a, **k)
+            )
             train(*words, status=128 + number)
 
     inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, a run ignores it.
@@ -70,8 +72,10 @@ def test_an_interrupted_command_continues_once(train, interrupted, name, once, s
     interrupted(name, 3, *once)
     assert f"has already applied {once[0]}" in train(3, *once).out
     assert steps_saved() == steps
-    assert "already applied" not in train(3, *once).out
-    assert steps_saved() != steps
+    # Once it has ended, the same command applies its flag again, but never swaps twice.
+    is_swap = once[0] == "--disc-load-from"
+    assert ("already applied" in train(3, *once).out) == is_swap == (steps_saved() == steps)
+    assert "already applied" not in train(4, *once).out
 
 
 @needs_posix

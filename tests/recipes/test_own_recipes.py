@@ -1,4 +1,4 @@
-"""Recipes from outside the package, by the files in examples/; and the presets."""
+"""Recipes from outside the package, by the files in examples/."""
 
 from importlib.metadata import EntryPoint, EntryPoints
 from pathlib import Path
@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import gantrain as package
-from gantrain.recipes import Fast, registry
-from gantrain.recipes.registry import resolve
+from gantrain.recipes import registry
 from tests.support import differing, log_rows, saved
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -94,24 +93,3 @@ def test_a_bug_in_ones_own_module_keeps_its_traceback(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     with pytest.raises(ModuleNotFoundError):
         registry.find_recipe("buggy:Recipe")
-
-
-def test_a_preset_sets_defaults_that_flags_override_and_is_stored(train):
-    settings = resolve({"data": ("x",), "preset": "quality", "ttur_mult": 2}, None, 1)
-    assert (settings.batch_size, settings.learning_rate, settings.ttur_mult) == (64, 2e-4, 2)
-    assert Fast.widths(settings, 6) == [2048, 1024, 512, 256, 128, 128]
-    train(1, "--preset", "gpu", *QUICKLY)
-    assert saved().header.architecture["generator"]["latent_dim"] == 256
-    assert "cannot change to laptop" in train(2, "--preset", "laptop", status=2).err
-
-
-def test_a_large_gpu_is_told_which_preset_to_try(make_trainer, monkeypatch, capsys):
-    trainer = make_trainer("fast", backbone="none")
-    trainer.device = type("Device", (), {"type": "cuda"})
-    for size, named in ((80e9, "--preset quality"), (16e9, "--preset gpu"), (6e9, None)):
-        monkeypatch.setattr(
-            "gantrain.training.memory.total_memory_bytes", lambda _, size=size: size
-        )
-        Fast(trainer.settings).start(trainer)
-        said = capsys.readouterr().out
-        assert named in said if named else "--preset" not in said

@@ -1,17 +1,19 @@
 """One thin module for each command, and a row for it in COMMANDS.
 
-A module has a dataclass `Options` of its flags and `run(overrides)`. `POSITIONAL` may name the
-fields that arguments without a flag fill. It imports torch only inside `run`, so that help and
-usage errors stay instant.
+A module has a dataclass `Options` of its flags, and `run(options)`. One that trains gets a
+`TrainRequest` instead. `POSITIONAL` may name the fields that arguments without a flag fill. It
+imports torch only inside `run`, so that help and usage errors stay instant.
 """
 
 import importlib
 import keyword
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from gantrain.config.flags import Flag, flags_of
 from gantrain.config.settings import Settings
+from gantrain.loop.request import TrainRequest
 from gantrain.recipes.registry import RecipeChoice, training_flags
 
 COMMANDS = {
@@ -24,6 +26,8 @@ COMMANDS = {
     "metrics": "score checkpoints, or two folders of pictures",
     "report": "write a run's report.html",
     "export": "write the generator alone, as ONNX or safetensors",
+    "dataset": "write a labelled synthetic data set",
+    "blend": "mix a model with one that was fine-tuned from it",
     "import": "make a run from another trainer's model",
     "info": "show a run's progress, settings and checkpoints",
     "doctor": "check that this machine can train",
@@ -45,10 +49,13 @@ def flags_of_command(name: str, recipe: RecipeChoice | None = None) -> dict[str,
     return {**(training_flags(recipe) if trains(name) else {}), **flags_of(command(name).Options)}
 
 
-def run_command(name: str, values: dict[str, Any]) -> None:
+def run_command(name: str, values: Mapping[str, Any]) -> None:
+    """`values` are parsed."""
     module = command(name)
-    takes_options = "options" in getattr(module.run, "__annotations__", ())
-    module.run(module.Options.of(values) if takes_options else values)
+    if "overrides" in getattr(module.run, "__annotations__", ()):
+        module.run(values)
+    else:
+        module.run(TrainRequest(values) if trains(name) else module.Options.of(values))
 
 
 def positional_names(name: str) -> tuple[str, ...]:

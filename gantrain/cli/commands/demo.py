@@ -2,43 +2,46 @@
 
 from pathlib import Path
 
-from gantrain.config.flags import Overrides, select
-from gantrain.config.invocation import Invocation
+from gantrain.config.flags import flags_of
+from gantrain.config.machine import Machine
 from gantrain.config.settings import Settings
 from gantrain.data.demo_pictures import draw_demo_pictures
 from gantrain.loop.launch import launch
-from gantrain.recipes.registry import choose_recipe
+from gantrain.loop.request import TrainRequest
+from gantrain.loop.resolve import for_new_run
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 
 _PICTURES = 500
-_SETTINGS = {"name": "demo", "max_minutes": 2.0}
-# Scoring needs another download, and says little about these pictures.
-_NEW_RUN_SETTINGS = {"image_size": 64, "extractor": "none"}
 
 Options = Settings
 
 
-def run(overrides: Overrides) -> None:
-    launch(demo_settings(overrides))
+def run(request: TrainRequest) -> None:
+    launch(as_demo(request.in_our_terms()))
 
 
-def demo_settings(given: Overrides) -> Overrides:
-    overrides = {**_SETTINGS, **given}
-    invocation = select(Invocation, overrides)
+def as_demo(request: TrainRequest) -> TrainRequest:
+    request = request.with_defaults(name="demo", max_minutes=2.0)
+    invocation = request.invocation
     if not invocation.new and RunFolder(invocation).checkpoints.numbers():
-        return overrides  # The run has stored the rest.
+        return request  # The run has stored the rest.
 
-    overrides = _NEW_RUN_SETTINGS | overrides
-    if not overrides.get("data"):
+    # Scoring needs another download, and says little about these pictures.
+    request = request.with_defaults(image_size=64, extractor="none")
+    if "data" not in request.given:
         folder = Path(invocation.results_dir) / "demo-sunsets"
         draw_demo_pictures(folder, _PICTURES, size=64)
-        overrides["data"] = (str(folder),)
-    backbone = choose_recipe(overrides, None).defaults_for(overrides).get("backbone")
-    if backbone and "backbone" not in overrides and not _can_fetch(backbone):
+        request = request.with_defaults(data=(str(folder),))
+    if request.invocation.init_from not in (None, "none"):
+        return request  # Its weights decide the rest.
+    if "preset" in flags_of(for_new_run(request, Machine())[0].Settings):
+        request = request.with_defaults(preset="laptop")  # It shows results soonest.
+    backbone = getattr(for_new_run(request, Machine())[1], "backbone", "none")
+    if backbone != "none" and "backbone" not in request.given and not _can_fetch(backbone):
         console.info("The backbone cannot be fetched, so the demo trains without one.")
-        overrides["backbone"] = "none"
-    return overrides
+        request = request.with_defaults(backbone="none")
+    return request
 
 
 def _can_fetch(backbone: str) -> bool:

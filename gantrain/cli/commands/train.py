@@ -5,61 +5,57 @@ stylegan2_pytorch has no commands: flags such as --generate choose what it does.
 
 from dataclasses import dataclass
 
-from gantrain.cli.commands import command, run_command
-from gantrain.config import flags
-from gantrain.config.flags import ONCE, Overrides, flag, flag_name, flags_of
+from pydantic import PositiveInt
+
+from gantrain.cli import commands
+from gantrain.config.flags import ONCE, Flags, flag, flags_of
 from gantrain.config.settings import Settings
-from gantrain.errors import UsageError
+from gantrain.errors import UsageError, setting
 from gantrain.loop.launch import launch
+from gantrain.loop.request import TrainRequest
 from gantrain.runtime import console
 
-_REQUIRES = {
-    "num_generate": "generate",
-    "interpolation_num_steps": "generate_interpolation",
-    "save_frames": "generate_interpolation",
-}
+_PEER_TRUNCATION = 0.75
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModeFlags:
+class Mode(Flags):
     generate: bool = flag(False, help="Run `gantrain generate` instead.", kind=ONCE)
-    num_generate: int = flag(1, flags.integer(1), "With --generate: how many sets of grids.", ONCE)
+    num_generate: PositiveInt = flag(
+        1, help="With --generate: how many sets of grids.", kind=ONCE, needs="generate"
+    )
     generate_interpolation: bool = flag(
         False, help="Run `gantrain interpolate` instead.", kind=ONCE
     )
-    interpolation_num_steps: int = flag(100, flags.integer(1), "Interpolation: its frames.", ONCE)
-    save_frames: bool = flag(False, help="Interpolation: also write each frame.", kind=ONCE)
+    interpolation_num_steps: PositiveInt = flag(
+        100, help="Interpolation: its frames.", kind=ONCE, needs="generate_interpolation"
+    )
+    save_frames: bool = flag(
+        False, help="Interpolation: write each frame.", kind=ONCE, needs="generate_interpolation"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ModeFlags, Settings):
+class Options(Mode, Settings):
     pass
 
 
-def run(overrides: Overrides) -> None:
-    options = flags.select(ModeFlags, overrides)
-    for name, required in _REQUIRES.items():
-        if getattr(options, name) != getattr(Options, name) and not getattr(options, required):
-            raise UsageError(
-                f"{flag_name(name)} does nothing without {flag_name(required)}. Add that."
-            )
-    if options.generate and options.generate_interpolation:
+def run(request: TrainRequest) -> None:
+    mode = Mode.of(request.given)
+    if mode.generate and mode.generate_interpolation:
         raise UsageError("Pass --generate or --generate-interpolation, one at a time.")
-
-    if options.generate:
-        _run_instead("generate", {**overrides, "num_generate": options.num_generate})
-    elif options.generate_interpolation:
-        _run_instead("interpolate", overrides)
+    if mode.generate:
+        _run_instead("generate", request.with_defaults(num_generate=mode.num_generate))
+    elif mode.generate_interpolation:
+        _run_instead("interpolate", request)
     else:
-        launch(
-            {name: value for name, value in overrides.items() if name not in flags_of(ModeFlags)}
-        )
+        launch(request.only(*request.given.keys() - mode.given))
 
 
-def _run_instead(name: str, overrides: Overrides) -> None:
+def _run_instead(name: str, request: TrainRequest) -> None:
     """People add --generate to the line that they trained with, so training flags are no error."""
     # generate has its own --data and --extractor, which mean something else.
-    taken = (flags_of(command(name).Options).keys() & overrides.keys()) - {"data", "extractor"}
-    if unused := sorted(overrides.keys() - flags_of(ModeFlags).keys() - taken - {"config"}):
-        console.info(f"Only training reads {', '.join(map(flag_name, unused))}.")
-    run_command(name, {field: overrides[field] for field in taken})
+    taken = commands.flags_of_command(name).keys() - {"data", "extractor"}
+    if unused := sorted(request.given.keys() - flags_of(Mode).keys() - taken - {"config"}):
+        console.info(f"Only training reads {', '.join(map(setting, unused))}.")
+    commands.run_command(name, request.with_defaults(trunc_psi=_PEER_TRUNCATION).only(*taken).given)
