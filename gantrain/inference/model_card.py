@@ -81,9 +81,10 @@ def _scores(model: Model) -> str:
     if not scores:
         return "This checkpoint has not been scored."
     score = max(scores, key=lambda score: score.fake_count)
+    method = score.description.replace(score.extractor, _escape(score.extractor))
     return "\n".join(
         [
-            f"{score.description.replace(score.extractor, _escape(score.extractor))}. {score.meaning}",
+            f"{method}. {score.meaning}",
             "",
             f"| {' | '.join(map(score.label, NUMBERS))} |",
             "|---" * len(NUMBERS) + "|",
