@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -72,15 +72,12 @@ class Model:
     def __init__(
         self,
         loaded: LoadedCheckpoint,
-        device: Any = "cpu",
-        old_device: str = "cpu",
+        device: str = "cpu",
         *,
         recipe: RecipeChoice | None = None,
         raw: bool = False,
     ) -> None:
         """`raw` takes the generator as it was trained, in place of its EMA."""
-        if callable(device):  # a generator_factory, until its callers have moved
-            recipe, device = device.__closure__[0].cell_contents, old_device
         self.path, self.number, self.header = loaded.path, loaded.number, loaded.checkpoint.header
         self.recipe, part = recipe, "generator" if raw else "generator_ema"
         self.weights = loaded.checkpoint.part(part)

@@ -2,8 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -16,11 +15,10 @@ from gantrain.inference.pictures import for_display, grid, grid_side
 from gantrain.networks.base import EXAMPLE_GUIDES, Generator, Inputs
 from gantrain.networks.mapped import MappedGenerator
 from gantrain.recipes.registry import RecipeChoice, build_generator
-from gantrain.runs.checkpoint import Arrays, Checkpoint, Header
+from gantrain.runs.checkpoint import Arrays, Checkpoint
 from gantrain.runtime.seeding import seeded
 
 T = TypeVar("T")
-GeneratorFactory = Callable[[Header], Generator]  # builds the one that a checkpoint describes
 
 CALIBRATION = "calibration."  # In a checkpoint, this starts the names of the EMA's statistics.
 FROM_MAPS = "from_maps"  # the part of an export that stands in for its training maps
@@ -62,18 +60,8 @@ class Sampler:
         part: str = "generator_ema",
     ) -> "Sampler":
         """`recipe` locates a recipe that is not installed."""
-        return cls.of(saved, partial(build_generator, choice=recipe), device, part)
-
-    @classmethod
-    def of(
-        cls,
-        saved: Checkpoint,
-        build: GeneratorFactory,
-        device: torch.device | str = "cpu",
-        part: str = "generator_ema",
-    ) -> "Sampler":
         with seeded("unused initial weights"):
-            generator = build(saved.header)
+            generator = build_generator(saved.header, recipe)
         weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
         has_maps = generator.example_guides is None or "example_guides" in weights
         if not has_maps:
