@@ -91,10 +91,13 @@ def test_what_cl_reg_and_fp16_add_to_its_file_changes_nothing():
     assert differing(read_model(Path("model_1.pt")), read_model(PEER_FILE)) == []
 
 
-def test_without_its_config_file_lr_mlp_is_asked_for_and_the_file_must_match(gantrain):
+def test_without_its_config_file_lr_mlp_is_asked_for_and_the_file_must_match(gantrain, pictures):
     shutil.copy(PEER_FILE, ".")
     assert "never changed: --lr-mlp 0.1" in gantrain("import", "model_1.pt", status=2).err
     assert not Path("checkpoints").exists()
+    tuning = "--data", pictures, *QUICKLY, "--name", "tuned", "--init-from", "model_1.pt"
+    assert "never changed: --lr-mlp 0.1" in gantrain(*tuning, status=2).err
+    gantrain(*tuning, "--lr-mlp", 0.3, "--num-train-steps", 0, "--num-image-tiles", 1)
     gantrain("import", "model_1.pt", "--lr-mlp", 0.3)
     assert saved().header.architecture["generator"]["mapping_rate"] == 0.3
     said = gantrain("import", PEER_FILE, "--lr-mlp", 0.2, "--name", "b", status=2)

@@ -13,7 +13,7 @@ from PIL import Image
 from gantrain import load_generator
 from gantrain.evaluation.selection import Picked
 from gantrain.inference.outputs import output_names
-from gantrain.inference.sampler import to_uint8
+from gantrain.inference.sampler import Sampler, to_uint8
 from tests import foreign
 from tests.inference.stubs import model_around, model_of
 from tests.models import CLASSES, both_recipes, gap, pixels, tiles
@@ -60,7 +60,7 @@ def test_seeds_give_the_same_pictures_alone_in_a_range_and_in_previews(gantrain,
     ],
 )
 def test_a_grid_has_the_models_channels(gantrain, recipe, flags, mode):
-    gantrain(*recipe, *flags.split(), "--num-train-steps", 1)
+    gantrain(*recipe, *flags.split(), "--num-train-steps", 1, "--num-image-tiles", 1)
     grid = Image.open(gantrain("generate").out.split()[-1])
     assert (grid.mode, grid.size) == (mode, (256, 256))
 
@@ -249,6 +249,14 @@ def test_truncation_is_1_unless_it_is_given(generate, model):
         load_generator(model("stylegan2")).pictures(0, truncation=psi) for psi in (1, 0.75)
     )
     assert gap(pixels("out/seed_0.png"), whole) == 0 < gap(whole, truncated)
+
+
+def test_a_checkpoint_opens_without_calibrating_and_gives_the_same_pictures(model, monkeypatch):
+    saved = checkpoints_of().load(str(model("fast"))).checkpoint
+    arrays = {name: x for name, x in saved.arrays.items() if not name.startswith("calibration.")}
+    afresh = sampler_of(replace(saved, arrays=arrays))
+    monkeypatch.delattr(Sampler, "_calibrate")
+    assert gap(sampler_of(saved).preview(2), afresh.preview(2)) == 0
 
 
 def test_nothing_is_overwritten(generate, model):
