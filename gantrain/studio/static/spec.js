@@ -25,7 +25,7 @@ export function specOf(params) {
   );
 }
 
-/** For a request that must fail, and miss the cache, if another model has taken this one's place. */
+/** For a request that must miss the cache, and fail, if another model has replaced this one. */
 export function pinned(params, model) {
   return { ...specOf(params), weights: model.weights, v: model.v };
 }

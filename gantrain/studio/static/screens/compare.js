@@ -40,7 +40,7 @@ export default async function compare(root, signal) {
     classes.element.hidden = !classNames.length;
     classes.set([["", "Each in turn"], ...classNames.map((name) => [name, name])], params.class);
     seeds.update(params);
-    const chosen = sides.map((each, index) => each.update({ ...runs[index], name: [a, b][index] }, names));
+    const chosen = [a, b].map((name, at) => sides[at].update({ ...runs[at], name }, names));
     reason.textContent = why_not;
     scores.element.hidden = !score;
     if (score) {
@@ -130,7 +130,8 @@ function sideGrid(signal) {
     const { run, checkpoint, truncation } = params;
     const latest = await get("model", { run, checkpoint }, signal);
     // By name, since two runs may number their classes differently.
-    const index = params.class && latest.classes.length ? latest.classes.indexOf(params.class) : null;
+    const { classes } = latest;
+    const index = params.class && classes.length ? classes.indexOf(params.class) : null;
     if (index < 0) throw new Error(`This run has no class “${params.class}”.`);
     if (!model) {
       model = latest;
