@@ -42,6 +42,7 @@ class Scorer(Callback):
         self._availability: Future[object] | None = None
         self._seconds_per_picture: float | None = None
         self._attempted: int | None = None  # the checkpoint whose score was last begun
+        self._measured_step: int | None = None  # the last whose variety is known
 
     def on_start(self, run: Run) -> None:
         settings = run.settings
@@ -103,17 +104,17 @@ class Scorer(Callback):
         with run.interruptible(), self._disabling_on_failure():
             if self._seconds_per_picture is None:
                 with self._budget.spending():
-                    self._seconds_per_picture = self._evaluator.seconds_per_picture(_sampler(run))
+                    self._seconds_per_picture = self._evaluator.seconds_per_picture(run.sampler())
             count = _sample_count(run)
             pictures = count + self._evaluator.uncached(2 * count)  # half for the yardstick
             return self._budget.seconds >= pictures * self._seconds_per_picture
         return False
 
     def _score_if_missing(self, run: Run) -> None:
-        number, count = run.checkpoint_number, _sample_count(run)
-        if not self._is_enabled or run.step == 0 or self._attempted == number:
+        if not self._is_enabled or run.step == 0 or self._attempted == run.checkpoint_number:
             return
-        self._attempted = number
+        number = self._attempted = run.checkpoint_number
+        count = _sample_count(run)
         is_news = False
         with run.interruptible(), self._disabling_on_failure():
             if not _stored_score(run, count):
@@ -121,12 +122,13 @@ class Scorer(Callback):
                     self._availability.result()
                 if run.is_ending:
                     console.info(f"Scoring checkpoint {number}. Ctrl-C skips that.")
-                evaluation = self._evaluator.evaluate(_sampler(run), self._labels, count)
+                evaluation = self._evaluator.evaluate(run.sampler(), self._labels, count)
                 evaluation.record(run.folder, number, run.step)
                 is_news = True
             checkpoints = run.folder.checkpoints
             is_news |= hold_runoff(self._evaluator, checkpoints, partial(self._evaluate, run))
         if is_news and (score := _stored_score(run, count)):
+            self._measured_step = run.step
             _announce(run, score)
             run.notify("on_score", score.as_row(number, run.step))
 
@@ -136,12 +138,14 @@ class Scorer(Callback):
 
     def _measure_variety(self, run: Run) -> None:
         """Without a score, this cheap measure in pixels still detects mode collapse."""
-        stored, number = run.folder.checkpoints.scores, run.checkpoint_number
         is_due = run.images_seen >= WARMUP_IMAGES and self._budget.seconds > 0
-        if is_due and not run.signal_number and not stored.latest("variety", [number]):
+        if is_due and not run.signal_number and self._measured_step != run.step:
+            self._measured_step = run.step
             with run.interruptible(), self._disabling_on_failure(), self._budget.spending():
-                if (variety := self._evaluator.variety(_sampler(run), self._labels)) is not None:
-                    stored.add(number, run.step, {"variety": variety})
+                if (variety := self._evaluator.variety(run.sampler(), self._labels)) is not None:
+                    # Only now, as the number waits for the checkpoint to be written.
+                    number = run.checkpoint_number
+                    run.folder.checkpoints.scores.add(number, run.step, {"variety": variety})
 
     @contextmanager
     def _disabling_on_failure(self) -> Iterator[None]:
@@ -158,10 +162,6 @@ class Scorer(Callback):
                 console.warn(f"This run goes on without scores{so}. {reason}")
             self._is_enabled = False
             self._evaluator.unload()
-
-
-def _sampler(run: Run) -> Sampler:
-    return Sampler(run.trainer.generator_ema)
 
 
 def _is_full_score_step(run: Run) -> bool:
