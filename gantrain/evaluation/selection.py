@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +23,6 @@ _SHORTLIST_PER_PICK = 2
 class Picked(NamedTuple):
     positions: list[int]
     copies: int | None  # how many were dropped as near copies; None without the data
-
-
-def pick(*arguments: Any, **options: Any) -> list[int]:
-    return pick_best(*arguments, **options).positions
 
 
 def pick_best(

@@ -36,6 +36,12 @@ def warnings_in(text):
     return {kind for kind, words in WARNINGS.items() if words in text}
 
 
+@pytest.fixture(autouse=True)
+def _no_charts(monkeypatch):
+    """They are slow to draw, and the report's own tests look at them."""
+    monkeypatch.setattr("gantrain.reporting.report.chart", lambda *_, **__: b"")
+
+
 @pytest.fixture
 def scored(train, extractor):
     def run(steps, *words, status=0):
@@ -77,7 +83,9 @@ def test_the_last_checkpoint_is_scored_once_so_best_works(scored, gantrain):
 def test_a_score_that_a_signal_skipped_is_made_up(scored, monkeypatch, name, steps):
     number, step = getattr(signal, name), Trainer.train
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "train", lambda *a: os.kill(os.getpid(), number) or step(*a))
+        patch.setattr(
+            Trainer, "train", lambda *a, **k: os.kill(os.getpid(), number) or step(*a, **k)
+        )
         scored(2, "--calculate-fid-every", 1, status=128 + number)
     assert [row["step"] for row in score_rows()] == steps
     scored(2)
@@ -241,7 +249,7 @@ def test_log_writes_events_beside_the_pictures(scored):
 
 def test_a_tensorboard_folder_that_vanishes_is_rebuilt(train, monkeypatch):
     step = Trainer.train
-    monkeypatch.setattr(Trainer, "train", lambda *a: shutil.rmtree("board") or step(*a))
+    monkeypatch.setattr(Trainer, "train", lambda *a, **k: shutil.rmtree("board") or step(*a, **k))
     train(3, "--tensorboard-dir", "board", "--log-every", 1)
     assert tensorboard_steps("board/default")["training/images"] == [1, 2, 3]
 

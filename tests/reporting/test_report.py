@@ -78,10 +78,10 @@ def test_the_report_works_offline_on_a_phone(page, short_run, pictures, extracto
 def test_the_report_is_kept_current_during_the_run(short_run, monkeypatch):
     seen, original = [], Trainer.train
 
-    def train(self, batch):
+    def train(self, batch, **options):
         caption = f"Step {self.progress.step - 1}"  # A step's grid is in the next update.
         seen.append(REPORT.exists() and caption in REPORT.read_text("utf-8"))
-        return original(self, batch)
+        return original(self, batch, **options)
 
     monkeypatch.setattr(report, "_TIME_FRACTION", 1e6)
     monkeypatch.setattr(Trainer, "train", train)
