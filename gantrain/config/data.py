@@ -2,21 +2,20 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from gantrain.config import flags
 from gantrain.config.data_ranges import AUTO, value_range
-from gantrain.config.data_sources import PythonData, absolute, data_sources
+from gantrain.config.data_sources import PythonData, data_sources
 from gantrain.config.flags import MACHINE, MODEL, PLACE, Flags, Probability, flag, or_none
 from gantrain.config.size import MAX_ASPECT, MAX_SIDE, MIN_SIDE, Size, cell_size, image_size  # noqa: F401
 from gantrain.config.values import words
 
 MAX_PALETTE_SIZE = 256
 FOLDERS = "folders"
-BEFORE_THEY_WERE_STORED: dict[str, Any] = {}
 
 
 def colours(value: Any) -> tuple[str, ...]:
@@ -148,21 +147,11 @@ class DataSettings(Flags):
             colours = [[0] * self.channels, *([*colour, 255] for colour in colours)]
         return colours
 
-    @property
-    def labels_file(self) -> str | None:
-        return None if self.labels in (AUTO, FOLDERS) else self.labels
-
-    def absolute_data_paths(self) -> dict[str, Any]:
-        return {
-            "data": tuple(map(absolute, self.data)),
-            "attn_data": self.attn_data and absolute(self.attn_data),
-            "labels": absolute(self.labels) if self.labels_file else self.labels,
-        }
-
 
 def stored_data_settings(stored: Mapping[str, Any], **overrides: Any) -> DataSettings:
     """The data settings in a checkpoint's header, with already parsed `overrides` on top."""
-    names = flags.flags_of(DataSettings).keys() & stored.keys() - overrides.keys()
-    inherited = flags.parse_values(DataSettings, {name: stored[name] for name in names})
-    own = {name: overrides[name] for name in flags.flags_of(DataSettings).keys() & overrides}
-    return replace(DataSettings(), **inherited | own)
+    declared = flags.flags_of(DataSettings)
+    values = flags.parse_values(
+        declared, {n: stored[n] for n in declared if n in stored and n not in overrides}
+    )
+    return DataSettings(**values | {name: overrides[name] for name in declared.keys() & overrides})

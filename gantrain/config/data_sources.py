@@ -52,7 +52,3 @@ def _exists(source: str) -> bool:
         return bool(source) and Path(flags.path(source)).exists()
     except OSError:
         return False
-
-
-def absolute(path: str) -> str:
-    return path if path.startswith(PythonData.PREFIX) else str(Path(path).absolute())

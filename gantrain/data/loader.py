@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gantrain.config.data import DataSettings
+from gantrain.config.flags import TRAINING, flags_of
 from gantrain.config.settings import Settings
 from gantrain.data import summary, view
 from gantrain.data.labels import conditions
 from gantrain.data.labels.classes import DIGESTS, LABELS
 from gantrain.data.opening import OpenData, open_data
-from gantrain.data.opening import open_catalog as open_catalog
 from gantrain.data.order import BalancedOrder, picture_at
 from gantrain.errors import command
 from gantrain.runtime import console
@@ -74,12 +75,6 @@ class Loader:
             if count := len(maps.preprocessing.map_colours):
                 console.info(f"The maps have {count} classes, spread from black to white.")
 
-    @property
-    def palette(self) -> np.ndarray | None:
-        """With --pixel-art, the only colours in a batch: uint8 [colours, C]."""
-        colours = self.catalog.preprocessing.palette
-        return np.array(colours, np.uint8) if colours else None
-
     def batch(self, positions: range, *, read_ahead: bool = True) -> Batch:
         """Reading ahead assumes that the next call's positions are one step later."""
         stride = self._settings.images_per_step
@@ -118,10 +113,8 @@ class Loader:
 
 
 def _new_run_command(settings: Settings) -> str:
-    names = (
-        *("data", "split", "attn_data", "labels", "label_column", "fit", "crop_size", "cut"),
-        *("video_fps", "mirror", "models_dir", "results_dir"),
-    )
+    names = [name for name, flag in flags_of(DataSettings).items() if flag.kind == TRAINING]
+    names += ["models_dir", "results_dir"]
     own = {n: value for n in names if (value := getattr(settings, n)) != getattr(Settings, n)}
     run = Path(settings.models_dir, settings.name)
     return command("train", **own, conditional=True, name=unused_path(run).name, init_from=run)

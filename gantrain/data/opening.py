@@ -94,7 +94,7 @@ def open_other(
     settings: DataSettings, locations: Sequence[str], classes: Sequence[str] = ()
 ) -> AbstractContextManager[Catalog]:
     """Other pictures, read as the run's are. Of data that has splits, the held-out one."""
-    own_labels = replace(settings, labels=AUTO) if settings.labels_file else settings
+    own_labels = replace(settings, labels=FOLDERS if settings.labels == FOLDERS else AUTO)
     return _open_split(own_labels, locations, classes, (VAL, TEST, ALL))
 
 

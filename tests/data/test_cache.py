@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given, strategies
 
 from gantrain.data.cache import workers
+from gantrain.data.opening import open_catalog
 from gantrain.data.order import picture_at, share_of_step
 from gantrain.errors import UsageError
 from gantrain.training.trainer import Trainer
+from tests.data.helpers import load, settings_of
 from tests.support import (
     catalog_of,
     contents,
-    differing,
     draw_picture,
     draw_pictures,
     needs_posix,
-    saved,
     steps_saved,
 )
 
@@ -79,19 +79,21 @@ def test_a_picture_that_is_replaced_by_one_of_its_size_and_time_is_noticed(data)
         time.sleep(0.02)  # A file system's clock is coarse.
 
 
-def test_cached_or_streamed_with_any_workers_the_weights_are_the_same(train):
+def test_cached_or_streamed_with_any_workers_the_batches_are_the_same(pictures, capsys):
     ways = {
-        "streamed": ["--cache-gb", 0, "--num-workers", 2],
-        "half": ["--cache-gb", 4e-5, "--num-workers", 1],
-        "cached": ["--num-workers", 3],
-        "warm": [],
+        "streamed": {"cache_gb": 0, "num_workers": 2},
+        "half": {"cache_gb": 4e-5, "num_workers": 1},
+        "cached": {"num_workers": 2},
+        "warm": {},
     }
-    sizes = []
+    sizes, batches = [], set()
     for name, flags in ways.items():
-        text = train(4, "--dataset-aug-prob", 0.5, "--mirror", "--name", name, *flags).out
-        assert ("Not in the cache" in text) == (name in ("streamed", "half"))
-        assert differing(saved(name), saved("streamed")) == []
+        batches.add(
+            load(pictures, 16, dataset_aug_prob=0.5, mirror=True, **flags)[1].pixels.tobytes()
+        )
+        assert ("Not in the cache" in capsys.readouterr().out) == (name in ("streamed", "half"))
         sizes.append(cached_bytes())
+    assert len(batches) == 1
     assert 0 == sizes[0] < sizes[1] <= 4e4 < sizes[2] == sizes[3]
 
 
@@ -226,10 +228,10 @@ def test_a_killed_build_and_two_at_once_harm_nothing(processes):
 def before_step(monkeypatch, step, action):
     original = Trainer.train
 
-    def train(self, pixels):
+    def train(self, pixels, **options):
         if self.progress.step == step:
             action()
-        return original(self, pixels)
+        return original(self, pixels, **options)
 
     monkeypatch.setattr(Trainer, "train", train)
 
@@ -247,23 +249,21 @@ def test_a_streamed_file_that_is_lost_saves_and_stops(train, own_pictures, monke
     assert "1 removed" in train(20, *flags).out
 
 
-def test_a_cached_file_may_vanish(train, own_pictures, monkeypatch):
-    train(6, "--name", "whole")
-    before_step(monkeypatch, 1, (own_pictures / "3.png").unlink)
-    train(6, "--data", own_pictures)
-    assert differing(saved(), saved("whole")) == []
+def test_a_cached_file_may_vanish(own_pictures):
+    catalog = catalog_of(own_pictures)
+    expected = contents(catalog_of(own_pictures, cache_dir="fresh"))
+    (own_pictures / "3.png").unlink()
+    assert contents(catalog) == expected
 
 
 @needs_posix
-def test_a_worker_that_dies_is_replaced(train, monkeypatch):
-    def kill_the_worker():
+def test_a_worker_that_dies_is_replaced(pictures, capsys):
+    with open_catalog(settings_of(pictures, cache_gb=0, num_workers=1)) as catalog:
+        before = contents(catalog)
         [worker] = (p for p in psutil.Process().children() if workers._PROGRAM in p.cmdline())
         os.kill(worker.pid, signal.SIGKILL)
-
-    train(6, "--name", "whole", "--cache-gb", 0)
-    before_step(monkeypatch, 1, kill_the_worker)
-    assert "A data worker died" in train(6, "--cache-gb", 0, "--num-workers", 1).err
-    assert differing(saved(), saved("whole")) == []
+        assert contents(catalog) == before
+    assert "A data worker died" in capsys.readouterr().err
 
 
 def test_a_file_that_crashes_its_decoder_is_named_and_skipped(pictures, monkeypatch):

@@ -17,6 +17,10 @@ def enlarged(pixels, side):
     return Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST)
 
 
+def palette_of(loader):
+    return np.array(loader.catalog.preprocessing.palette)
+
+
 def colours_in(pixels):
     return np.unique(pixels.reshape(-1, pixels.shape[-1]), axis=0).tolist()
 
@@ -28,7 +32,7 @@ def test_enlarged_art_returns_to_its_own_grid(image_size):
     loader, batch = load("art", image_size=image_size, **ART)
     expected = [np.asarray(enlarged(sprite(seed), image_size)) for seed in range(4)]
     assert as_set(batch.pixels) == as_set(expected)
-    assert loader.palette.tolist() == COLOURS.tolist()
+    assert palette_of(loader).tolist() == COLOURS.tolist()
     assert loader.resolved == {"palette": ("#000000", "#e63c28", "#fadc78")}
 
 
@@ -59,15 +63,17 @@ def test_every_pixel_is_in_a_palette_of_bounded_size(flags, transparent, greysca
         save(f"art/{seed}.png", draw_picture(seed, mode="RGBA"))
     flags = flags | {"transparent": transparent, "greyscale": greyscale}
     loader, batch = load("art", 12, pixel_art=True, palette_size=6, **flags)
-    assert len(loader.palette) == 6 and colours_in(batch.pixels) == sorted(loader.palette.tolist())
-    assert not transparent or set(loader.palette[:, -1]) == {0, 255}
+    assert len(palette_of(loader)) == 6 and colours_in(batch.pixels) == sorted(
+        palette_of(loader).tolist()
+    )
+    assert not transparent or set(palette_of(loader)[:, -1]) == {0, 255}
 
 
 def test_a_bounded_palette_keeps_a_rare_but_distinct_colour():
     pixels = noise(32, 32, 3) // 16 + np.array([200, 30, 30], "u1")
     pixels[:3, :3] = (0, 0, 255)
     save("art/a.png", Image.fromarray(pixels))
-    assert [0, 0, 255] in load("art", pixel_art=True, palette_size=4)[0].palette.tolist()
+    assert [0, 0, 255] in palette_of(load("art", pixel_art=True, palette_size=4)[0]).tolist()
 
 
 def test_a_run_keeps_its_palette_and_shows_the_reals_in_it(train):
@@ -84,4 +90,4 @@ def test_a_given_palette_is_used_as_it_is():
     save("art/a.png", Image.fromarray(sprite(0)))
     loader, batch = load("art", palette="FF0000,#000000", **ART)
     assert colours_in(batch.pixels) == [[0, 0, 0, 0], [0, 0, 0, 255], [255, 0, 0, 255]]
-    assert loader.resolved == {} and load("art")[0].palette is None
+    assert loader.resolved == {} and not palette_of(load("art")[0]).size

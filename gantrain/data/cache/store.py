@@ -11,7 +11,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -185,12 +185,9 @@ class PixelReader:
 
     def read(self, start: int, length: int) -> bytes:
         """Fewer bytes if the file was cut short."""
-        if self._file:
-            with self._lock, suppress(OSError):
-                self._file.seek(start)
-                return self._file.read(length)
-        elif self._folder:
-            with suppress(OSError), (self._folder / "pixels").open("rb", 0) as file:
+        if self._folder:
+            with self._lock, suppress(OSError), ExitStack() as stack:
+                file = self._file or stack.enter_context((self._folder / "pixels").open("rb", 0))
                 file.seek(start)
                 return file.read(length)
         return b""

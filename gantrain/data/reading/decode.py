@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import IO, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from gantrain.data.reading import arrays, deep, dicom, pillow, tiff
 from gantrain.data.reading.deep import Depth, Range, Samples
@@ -22,15 +22,6 @@ _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _HEADROOM = 2  # Fast reductions stop at twice the size needed, and a good filter does the rest.
 _BAND_PIXELS = 1 << 22
-_EXIF_TRANSPOSES = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 class Decoded(NamedTuple):
@@ -107,8 +98,9 @@ def _displayed(picture: Picture, options: Options) -> Decoded:
         bounds = bounds or deep.choose_range(image.kind, np.array([low]), np.array([high]))
         depth, image = Depth(image.kind, low, high, *bounds), deep.to_8_bits(image, bounds)
     image = _in_srgb(_reduced(image, options.side_needed(size)), picture.profile)
-    if picture.orientation in _EXIF_TRANSPOSES:
-        image = image.transpose(_EXIF_TRANSPOSES[picture.orientation])
+    if picture.orientation in range(2, 9):
+        image.getexif()[ExifTags.Base.Orientation] = picture.orientation
+        ImageOps.exif_transpose(image, in_place=True)
         size = size if picture.orientation < 5 else (size[1], size[0])
     return Decoded(image, size, depth, picture.pages, picture.dropped_bands, digest)
 
