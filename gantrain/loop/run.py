@@ -1,7 +1,6 @@
 """The training loop, which every process of a run executes."""
 
 import os
-import signal
 import socket
 import time
 from collections.abc import Iterator
@@ -10,16 +9,24 @@ from contextlib import contextmanager, suppress
 import torch
 from retry.api import retry_call
 
-from gantrain.config.flags import Overrides, select
 from gantrain.config.invocation import Invocation
 from gantrain.data.loader import Batch
 from gantrain.data.order import share_of_step
-from gantrain.errors import GantrainError, NanException, OutOfMemory, PeerLost, Stopped, setting
-from gantrain.loop import restart
+from gantrain.errors import (
+    GantrainError,
+    NanException,
+    OutOfMemory,
+    PeerLost,
+    Stopped,
+    as_flags,
+    as_keywords,
+    setting,
+    spelled,
+)
 from gantrain.loop.active_run import Run
-from gantrain.loop.caller import COMMAND_LINE, Caller
 from gantrain.loop.recovery import Recovery
-from gantrain.loop.setup import set_up
+from gantrain.loop.request import TrainRequest
+from gantrain.loop.start import start_run
 from gantrain.reporting.progress import describe_progress, training_bar
 from gantrain.runtime import console, distributed, signals
 from gantrain.runtime.cluster import RankInfo
@@ -31,13 +38,14 @@ TRIES = 3
 
 
 def run_training(
-    overrides: Overrides, rank_info: RankInfo, device_name: str, caller: Caller = COMMAND_LINE
+    request: TrainRequest, rank_info: RankInfo, device_name: str, _: object = None
 ) -> None:
     """One process of a run, from joining the others to the last save."""
     with (
-        _joined(select(Invocation, overrides), rank_info, torch.device(device_name)) as group,
-        set_up(overrides, group, caller) as run,
-        _started(run, caller.how_to_resume(overrides)),
+        spelled(as_keywords if request.is_python else as_flags),
+        _joined(request.invocation, rank_info, torch.device(device_name)) as group,
+        start_run(request, group) as run,
+        _started(run, request.how_to_resume()),
         training_bar(run.settings, run.step) as bar,
     ):
         recovery, batches = Recovery(run), Batches(run)
@@ -151,8 +159,6 @@ def _started(run: Run, how_to_resume: str) -> Iterator[None]:
         try:
             _announce_start(run)
             with group.synchronized("rank 0 to start"):
-                if group.is_main:
-                    run.checkpointer.make_room()
                 run.notify("on_start")
             yield
         except BaseException as error:
@@ -182,10 +188,6 @@ def _end(run: Run) -> None:
     run.writer.in_background = False
     run.flush()
     run.notify("on_end")
-    # After a scheduler's signal, or an error that says to try again, the same command continues.
-    was_interrupted = run.signal_number or isinstance(run.error, GantrainError)
-    if run.signal_number == signal.SIGINT or not was_interrupted:
-        restart.clear_unfinished(run.folder)
 
 
 def _announce_start(run: Run) -> None:

@@ -91,12 +91,10 @@ class RunFolder:
             if not any(os.path.lexists(folder.with_name(name)) for folder in self._folders)
         )
 
-    def clear(self, name: str | None = None) -> str | None:
+    def clear(self, name: str) -> None:
         """Move an earlier run's files to that name. Other files stay."""
-        if name := name or self.old_name():
-            write_atomically(self.checkpoints.folder / _MOVE_JOURNAL, os.fsencode(name))
-            self._move_run_files(name)
-        return name
+        write_atomically(self.checkpoints.folder / _MOVE_JOURNAL, os.fsencode(name))
+        self._move_run_files(name)
 
     def _finish_interrupted_move(self) -> None:
         try:

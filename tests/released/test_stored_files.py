@@ -52,11 +52,7 @@ def stand_in_for_resnet18(monkeypatch, header):
     """The flags for untrained weights that pass for the real ones, which need a download."""
     from gantrain.networks.backbone.features import Backbone
 
-    def claim_the_hash(self, *arguments, build=Backbone.__init__, **options):
-        build(self, *arguments, **options)
-        self.sha256 = header.architecture["backbone"]["sha256"]
-
-    monkeypatch.setattr(Backbone, "__init__", claim_the_hash)
+    monkeypatch.setattr(Backbone, "sha256", header.architecture["backbone"]["sha256"])
     safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), "resnet18.safetensors")
     return ["--backbone", "resnet18.safetensors"]
 

@@ -41,7 +41,9 @@ def write_run():
 def clear():
     folder = folder_of()
     with folder.claimed():
-        return folder.clear()
+        if name := folder.old_name():
+            folder.clear(name)
+        return name
 
 
 def assert_moved():
