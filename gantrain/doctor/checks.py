@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict, get_args
 
 from gantrain.config import flags
 from gantrain.config.flags import Flags, flag
@@ -20,7 +20,8 @@ from gantrain.doctor.isolation import call_in_child, preload
 from gantrain.errors import GantrainError, setting
 from gantrain.recipes.registry import RECIPES
 
-GROUPS = ("versions", "disk", "downloads", "device", "step", "resume", "graphs", "collective")
+Group = Literal["versions", "disk", "downloads", "device", "step", "resume", "graphs", "collective"]
+GROUPS: tuple[str, ...] = get_args(Group)
 REINSTALL = "Install gantrain in a new virtual environment."
 _OTHER_TORCH = "Update torch and the device's driver, or try an earlier torch."
 
@@ -31,9 +32,7 @@ class DoctorOptions(Flags):
     models_dir: str = flag(RunLocation.models_dir, flags.path, "The folder for checkpoints.")
     results_dir: str = flag(RunLocation.results_dir, flags.path, "The folder for previews.")
     cache_dir: str | None = flag(None, flags.path, "The folder for decoded pictures.")
-    only: tuple[str, ...] = flag(
-        (), tuple[Literal[GROUPS], ...], f"Run only these: {', '.join(GROUPS)}."
-    )
+    only: tuple[str, ...] = flag((), tuple[Group, ...], f"Run only these: {', '.join(GROUPS)}.")
 
 
 class Result(TypedDict):

@@ -16,13 +16,13 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gantrain.config.flags import parse_values
 from gantrain.data.loader import Batch
 from gantrain.errors import GantrainError
+from gantrain.loop.resolve import new_recipe
 from gantrain.loop.train import train
 from gantrain.networks.backbone.pretrained import Pretrained, as_file
 from gantrain.networks.ops.platform import as_on_a_gpu
-from gantrain.recipes.registry import RECIPES, resolve, training_flags
+from gantrain.recipes.registry import RECIPES
 from gantrain.runs import checkpoint
 from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo
@@ -175,12 +175,10 @@ def check_graphs(recipe: str, device_name: str, scratch: Path) -> str:
 def _trainer_and_batch(
     overrides: dict[str, Any], device: torch.device, precision: str
 ) -> tuple[Trainer, Batch]:
-    parsed = parse_values(training_flags(), overrides | {"data": "unused"})
-    settings = resolve(parsed, None, world_size=1)
     configure_torch(device, deterministic=True)
-    recipe = RECIPES[settings.recipe](settings)
+    recipe = new_recipe(**overrides)
     trainer = recipe.trainer(ProcessGroup(RankInfo(), device), precision)
-    batch = Batch(_pictures(settings.batch_size))
+    batch = Batch(_pictures(recipe.settings.batch_size))
     trainer.calibrate(batch)
     return trainer, batch
 

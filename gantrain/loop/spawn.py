@@ -10,15 +10,15 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 import torch.multiprocessing as mp
 
-from gantrain.config.flags import Overrides
 from gantrain.errors import GantrainError, PeerLost, Stopped, UsageError
-from gantrain.loop.caller import COMMAND_LINE, Caller
+from gantrain.loop.request import TrainRequest
 from gantrain.loop.run import run_training
 from gantrain.runtime import distributed, signals
 from gantrain.runtime.cluster import RankInfo
@@ -35,17 +35,18 @@ class RankFailed(GantrainError):
     pickled = b""  # the exception itself, if it can be pickled
 
 
-def spawn(overrides: Overrides, device_names: list[str], caller: Caller = COMMAND_LINE) -> None:
-    arguments = _pickle_arguments(overrides, caller)
+def spawn(request: TrainRequest, device_names: list[str]) -> None:
+    with _sending():  # Pickled by hand, so that a failure on either side can be explained.
+        pickled = pickle.dumps(request)
     count = len(device_names)
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores() // count))
     readers, writers = zip(*(multiprocessing.Pipe(duplex=False) for _ in range(count)), strict=True)
     processes: list[BaseProcess] = []
 
-    request = signals.StopRequest()
+    stop = signals.StopRequest()
 
     def forward(number: int) -> None:
-        request(number)  # A second Ctrl-C raises, and so ends even children that hang.
+        stop(number)  # A second Ctrl-C raises, and so ends even children that hang.
         if sys.platform != "win32":  # On Windows, each process gets Ctrl-C, and os.kill is fatal.
             for process in processes:
                 with suppress(ProcessLookupError):
@@ -62,7 +63,7 @@ def spawn(overrides: Overrides, device_names: list[str], caller: Caller = COMMAN
         try:
             signals.hold(True)
             context = mp.spawn(
-                _child, (arguments, rank_infos, device_names, writers), count, join=False
+                _child, (pickled, rank_infos, device_names, writers), count, join=False
             )
             processes += context.processes
             signals.hold(False)
@@ -73,33 +74,22 @@ def spawn(overrides: Overrides, device_names: list[str], caller: Caller = COMMAN
                 process.kill()
             for process in processes:
                 process.join()
-    if caller.is_python and (original := _original_exception(outcome)):
+    if request.is_python and (original := _original_exception(outcome)):
         raise original from outcome
     if outcome:
         raise outcome
 
 
-def _pickle_arguments(overrides: Overrides, caller: Caller) -> bytes:
-    """Pickled by hand, so that a failure on either side can be explained."""
+@contextmanager
+def _sending() -> Iterator[None]:
     try:
-        return pickle.dumps((overrides, caller))
-    except (AttributeError, TypeError, pickle.PicklingError) as error:
-        raise _not_sendable(error) from error
-
-
-def _unpickle_arguments(arguments: bytes) -> tuple[Overrides, Caller]:
-    try:
-        return pickle.loads(arguments)
-    except (AttributeError, ImportError) as error:
-        raise _not_sendable(error) from error
-
-
-def _not_sendable(error: Exception) -> UsageError:
-    return UsageError(
-        f"The data, recipe or callbacks cannot be sent to other processes ({error}).\n"
-        "Define their classes at the top level of a module or script, not in a notebook, and open "
-        "files in on_start. Or train in one process."
-    )
+        yield
+    except (AttributeError, ImportError, TypeError, pickle.PicklingError) as error:
+        raise UsageError(
+            f"The data, recipe or callbacks cannot be sent to other processes ({error}).\n"
+            "Define their classes at the top level of a module or script, not in a notebook, and "
+            "open files in on_start. Or train in one process."
+        ) from error
 
 
 def _original_exception(outcome: Outcome) -> BaseException | None:
@@ -150,7 +140,7 @@ def _death(rank: int, process: BaseProcess) -> GantrainError:
 
 def _child(
     rank: int,
-    arguments: bytes,
+    pickled: bytes,
     rank_infos: list[RankInfo],
     device_names: list[str],
     writers: list[Connection],
@@ -158,8 +148,9 @@ def _child(
     threading.Thread(target=_end_with_parent, daemon=True).start()
     outcome: Outcome = None
     try:
-        overrides, caller = _unpickle_arguments(arguments)
-        run_training(overrides, rank_infos[rank], device_names[rank], caller)
+        with _sending():
+            request = pickle.loads(pickled)
+        run_training(request, rank_infos[rank], device_names[rank])
     except (GantrainError, Stopped) as expected:
         outcome = expected
     except BaseException as error:

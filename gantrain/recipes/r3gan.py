@@ -40,7 +40,7 @@ class R3GAN(Recipe):
     activations_per_feature = 60
 
     @classmethod
-    def new_run_defaults(cls, settings: Settings, machine: Machine) -> Mapping[str, Any]:
+    def new_run_defaults(cls, settings: R3GANSettings, machine: Machine) -> Mapping[str, Any]:
         shrink = shrinkage(settings.size)
         # No learning rate is equalised here, so the rate is inverse to the width.
         rate = 2e-4 * shrink * rate_factor(settings.images_per_step)
@@ -50,12 +50,6 @@ class R3GAN(Recipe):
             "learning_rate": float(f"{rate:.2g}"),
         }
         return unless_overridden(scaled, cls, R3GAN)
-
-    @classmethod
-    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-        names = ("image_size", "batch_size", "gradient_accumulate_every")
-        settings = Settings(**{name: chosen[name] for name in names if name in chosen})
-        return {**cls.defaults, **cls.new_run_defaults(settings, Machine())}
 
     def new_architecture(self) -> Architecture:
         base = super().new_architecture()

@@ -90,7 +90,7 @@ class StyleGAN2(Recipe):
     activations_per_feature = 20
 
     @classmethod
-    def new_run_defaults(cls, settings: Settings, machine: Machine) -> Mapping[str, Any]:
+    def new_run_defaults(cls, settings: StyleGAN2Settings, machine: Machine) -> Mapping[str, Any]:
         shrink = shrinkage(settings.size)
         rate = 2.5e-3 * shrink ** (2 / 3) * rate_factor(settings.images_per_step)
         scaled = {
@@ -101,12 +101,6 @@ class StyleGAN2(Recipe):
         # The geometric augmentations resample, which would blur pixel art.
         crisp = {"aug_types": ("blit", "recolor")} if settings.pixel_art else {}
         return unless_overridden(scaled, cls, StyleGAN2) | crisp
-
-    @classmethod
-    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-        names = ("image_size", "batch_size", "gradient_accumulate_every", "pixel_art")
-        settings = Settings(**{name: chosen[name] for name in names if name in chosen})
-        return {**cls.defaults, **cls.new_run_defaults(settings, Machine())}
 
     @classmethod
     def check_new_run(cls, settings: StyleGAN2Settings) -> None:

@@ -8,7 +8,6 @@ import torch
 
 from gantrain.errors import UsageError, setting
 from gantrain.runtime import console
-from gantrain.runtime.precision import choose_precision as choose_precision
 
 CPU = torch.device("cpu")
 _INSTALL_URL = "https://pytorch.org/get-started/locally/"

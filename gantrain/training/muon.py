@@ -24,7 +24,7 @@ def orthogonalized(grads: list[Tensor]) -> list[Tensor]:
         # On a GPU, padding costs arithmetic and saves launches. A CPU takes each matrix alone.
         size_class = (max(len(x), _FREE_PADDING) - 1).bit_length()
         batches[size_class if platform.uses_gpu_path(x) else index].append(index)
-    whitened = {}
+    whitened: dict[int, Tensor] = {}
     for indices in batches.values():
         whitened |= dict(zip(indices, _whitened([matrices[n] for n in indices]), strict=True))
     updates = _unit_norm([whitened[index] for index in range(len(grads))])

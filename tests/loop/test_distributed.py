@@ -182,7 +182,7 @@ def test_ranks_that_differ_are_refused_by_name(pair, monkeypatch, difference):
         "missing data": (["--data", "gone"], "On rank 1: --data"),
     }[difference]
     if difference == "their gantrain":
-        monkeypatch.setattr("gantrain.loop.setup.__version__", "99")
+        monkeypatch.setattr("gantrain.loop.ranks.__version__", "99")
     texts = pair(by_hand(f"tcp://127.0.0.1:{free_port()}"), status=2, second=second)
     assert all(message in text for text in texts) and steps_saved() == []
 

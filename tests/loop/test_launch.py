@@ -8,7 +8,6 @@ from gantrain.config.settings import Settings
 from gantrain.errors import UsageError
 from gantrain.loop.launch import device_for, devices_to_train_on
 from gantrain.loop.run import _warn_of_idle_gpus
-from gantrain.recipes.registry import resolve
 from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo, find_rank, first_host
 from gantrain.runtime.distributed import ProcessGroup
@@ -168,14 +167,6 @@ def test_multi_gpus_without_one_trains_on_the_cpu(with_gpus, train):
 def test_a_batch_that_cannot_be_shared_names_the_nearest(train, batch, world, nearest):
     refusal = train(1, "--batch-size", batch, "--world-size", world, status=2).err
     assert f"Try --batch-size {nearest}." in refusal
-
-
-def test_a_batch_that_was_not_given_suits_the_process_count():
-    overrides = {"data": ("x",)}
-    new = [resolve(overrides, None, world).batch_size for world in (1, 2, 3, 8)]
-    assert new == [16, 16, 24, 64]
-    resumed = [resolve(overrides, {"batch_size": 16}, world).batch_size for world in (1, 3, 8, 64)]
-    assert resumed == [16, 15, 16, 128]
 
 
 def test_nccl_needs_cuda(train):

@@ -9,12 +9,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.reference import plain_path
+from gantrain.config.machine import Machine
 from gantrain.config.settings import Settings
 from gantrain.data.loader import Batch
 from gantrain.errors import NanException
+from gantrain.loop.request import TrainRequest
+from gantrain.loop.resolve import for_new_run
 from gantrain.networks.base import Discriminator
 from gantrain.networks.ops.platform import as_on_a_gpu
-from gantrain.recipes.registry import RECIPES, resolve
+from gantrain.recipes.registry import RECIPES
 from gantrain.reporting.forecast import forecast
 from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo
@@ -43,7 +46,7 @@ def once():
 
 
 def new_settings(recipe, **flags):
-    return resolve({"data": ("x",), "recipe": recipe, **flags}, None, 1)
+    return for_new_run(TrainRequest({"data": ("x",), "recipe": recipe, **flags}), Machine())[1]
 
 
 @pytest.fixture
