@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 
 from gantrain.errors import UsageError
 from tests.data.helpers import CASES, classes_by_name, in_order, load
@@ -115,3 +116,32 @@ def test_maps(pictures, maps, greys):
 def test_refusals(case, flags, cause):
     with pytest.raises(UsageError, match=cause):
         load(CASES / case, **flags)
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ("labels_become_shards/trailing_comma.zip", "dataset.json is not valid JSON"),
+        ("multi_label/three_columns.zip", "columns of labels"),
+        ("multi_label/vectors.zip", "not one-hot"),
+        ("multi_label/listed_twice.zip", "listed twice"),
+    ],
+)
+def test_unusable_labels(case, cause):
+    with pytest.raises(UsageError, match=cause):
+        classes_by_name(CASES / case)
+
+
+def test_the_first_of_two_bands(capsys):
+    folder = CASES / "extra_bands/two_float"
+    first = [255 * tifffile.imread(folder / f"{number}.tif")[..., :1] for number in range(8)]
+    assert np.allclose(in_order(folder, image_size=48), first, atol=1)
+    assert "dropped the bands" in capsys.readouterr().out
+
+
+def test_sprites(capsys):
+    assert len(load(CASES / "sprite_strip/strip.png", cut="32x32")[0].catalog) == 40
+    load(CASES / "sprite_strip/strip.png")
+    assert "--cut 32x32" in capsys.readouterr().err
+    art = load(CASES / "pixel_art/data", pixel_art=True, transparent=True)[1].pixels.reshape(-1, 4)
+    assert set(art[:, 3]) == {0, 255} and len(np.unique(art[:, :3], axis=0)) == 3
