@@ -28,19 +28,20 @@ def table(header: list[str], rows: list[list[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
 
 
-def make_trainer(group=None, **overrides):
-    """A fresh trainer with a recipe's defaults, outside any run."""
-    from gantrain.recipes.registry import choose_recipe, resolve
+def make_trainer(group=None, **keywords):
+    """A fresh trainer with a recipe's defaults for a laptop, outside any run."""
+    from gantrain.config.machine import Machine
+    from gantrain.loop.resolve import new_recipe
     from gantrain.runtime import devices
     from gantrain.runtime.cluster import RankInfo
     from gantrain.runtime.configure import configure_torch
     from gantrain.runtime.distributed import ProcessGroup
     from gantrain.runtime.precision import choose_precision
 
-    settings = resolve({"data": ("unused",), **overrides}, None, group.size if group else 1)
+    recipe = new_recipe(Machine(ranks=group.size if group else 1), **keywords)
+    settings = recipe.settings
     group = group or ProcessGroup(RankInfo(), devices.usable_devices(settings.device)[0])
-    configure_torch(group.device, deterministic=False)
-    recipe = choose_recipe(overrides, None)(settings)
+    configure_torch(group.device, deterministic=settings.deterministic)
     return recipe.trainer(group, choose_precision(settings.precision, group.device))
 
 

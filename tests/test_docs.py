@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tomllib
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -26,12 +27,11 @@ import pytest
 import gantrain.loop.run
 import gantrain.runtime.devices
 from gantrain import cli, train
-from gantrain.cli.commands import COMMANDS, command, flags_of_command, trains
+from gantrain.cli import commands
+from gantrain.cli.commands import COMMANDS, command, flags_of_command, run_command, trains
 from gantrain.config.data import Size
-from gantrain.config.flags import NO_VALUE, flags_of, parse_values
-from gantrain.errors import UsageError
-from gantrain.recipes.fast import PRESETS
-from gantrain.recipes.registry import RECIPES
+from gantrain.config.flags import field_name, flags_of
+from gantrain.loop import resolve
 from gantrain.runtime import downloads
 from tests.foreign import PEER_FILE
 from tests.models import draw_classes_and_masks
@@ -48,6 +48,7 @@ LIMITS = {
     "interpolation_num_steps": 2,
     "num_generate": 2,
     "steps": 2,
+    "per_class": 2,
     "num_images": 8,
     "num_reals": 8,
     "calculate_fid_num_images": 8,
@@ -79,27 +80,27 @@ def small_world(monkeypatch, backbone, extractor):
         return extractor if "dinov2" in repository else backbone
 
     monkeypatch.setattr(downloads, "cached_or_reachable", cached_weights)
-    for defaults in (*(recipe.defaults for recipe in RECIPES.values()), *PRESETS.values()):
-        for name, value in (MODEL_LIMITS | {"num_image_tiles": 2, "extractor": "none"}).items():
-            monkeypatch.setitem(defaults, name, value)
-        if "backbone" in defaults:
-            monkeypatch.setitem(defaults, "backbone", str(backbone))
+    resolved, run_training = resolve._settings, gantrain.loop.run.run_training
 
-    run_training = gantrain.loop.run.run_training
+    def with_small_defaults(recipe, chosen, *others):
+        small = MODEL_LIMITS | {"num_image_tiles": 2, "extractor": "none"}
+        if "backbone" in recipe.defaults:
+            small["backbone"] = str(backbone)
+        return resolved(recipe, {**chosen, **small}, *others)
 
-    def one_step(overrides, *others):
-        overrides = shrunk(overrides, MODEL_LIMITS | LIMITS)
-        if overrides.get("backbone", "none") != "none":
-            overrides["backbone"] = str(backbone)
+    def one_step(request, *others):
+        given = shrunk(request.given, MODEL_LIMITS | LIMITS)
+        if given.get("backbone", "none") != "none":
+            given["backbone"] = str(backbone)
         machine = {"max_minutes": 1e-9, "num_workers": 0, "precision": "fp32", "compile": False}
-        return run_training(overrides | machine, *others)
+        return run_training(replace(request, given=given | machine), *others)
 
     cpu = gantrain.runtime.devices.CPU
     monkeypatch.setattr(gantrain.runtime.devices, "usable_devices", lambda _: [cpu])
+    monkeypatch.setattr(resolve, "_settings", with_small_defaults)
     monkeypatch.setattr(gantrain.loop.run, "run_training", one_step)
     monkeypatch.setattr(command("demo"), "_PICTURES", 8)
-    for name in COMMANDS:
-        monkeypatch.setattr(command(name), "run", made_small(name, command(name).run))
+    monkeypatch.setattr(commands, "run_command", run_small)
 
 
 def is_parse_only(name, overrides):
@@ -109,31 +110,30 @@ def is_parse_only(name, overrides):
     return name in PARSE_ONLY or several or needs_network
 
 
-def made_small(name, run):
+def run_small(name, values):
     declared = flags_of(command(name).Options)
-
-    def run_small(overrides):
-        if is_parse_only(name, overrides):
-            return
-        if trains(name):
-            reads = {"load_from", "disc_load_from"} & overrides.keys()
-            for source in map(Path, overrides.get("data", ())):
-                if not source.suffix and not source.is_absolute() and not source.exists():
-                    shutil.copytree("images", source)
-        else:
-            reads = "load_from" in declared
-            counts = ("interpolation_num_steps", "steps", "num_images", "num_reals")
-            if "fps" in declared and overrides.get("time_lapse"):
-                counts = ()
-            overrides = shrunk({n: LIMITS[n] for n in counts if n in declared} | overrides, LIMITS)
-            overrides |= {"device": "cpu"} if "device" in overrides else {}
-        if reads and overrides.get("name", "default") in ("default", ("default",)):
-            supply_the_default_run()
-        if "seeds" in overrides:
-            overrides["seeds"] = tuple(seeds[:MAX_SEEDS] for seeds in overrides["seeds"])
-        run(overrides)
-
-    return run_small
+    if is_parse_only(name, values):
+        return
+    if trains(name):
+        reads = {"load_from", "disc_load_from"} & values.keys()
+        for source in map(Path, values.get("data", ())):
+            if not source.suffix and not source.is_absolute() and not source.exists():
+                shutil.copytree("images", source)
+    else:
+        reads = "load_from" in declared
+        counts = ("interpolation_num_steps", "steps", "num_images", "num_reals")
+        if "fps" in declared and {"time_lapse", "seconds"} & values.keys():
+            counts = ()
+        values = shrunk({n: LIMITS[n] for n in counts if n in declared} | values, LIMITS)
+        values |= {"device": "cpu"} if "device" in values else {}
+        values |= {"seconds": 0.2} if "seconds" in values else {}
+        if name == "dataset":  # No picture of an untrained model would pass the filters.
+            values["unfiltered"] = True
+    if reads and values.get("name", "default") in ("default", ("default",)):
+        supply_the_default_run()
+    if "seeds" in values:
+        values = {**values, "seeds": tuple(seeds[:MAX_SEEDS] for seeds in values["seeds"])}
+    run_command(name, values)
 
 
 def supply_the_default_run():
@@ -220,10 +220,7 @@ def test_commands_in_the_prose_have_those_flags(page):
         if not name.islower() or ":" in span:  # a placeholder, or a recipe with flags of its own
             continue
         for flag in set(re.findall(r" (--[\w-]+)", span)) - {"--help", "--version"}:
-            try:
-                parse_values(flags_of_command(name), {flag: NO_VALUE})
-            except UsageError as error:
-                assert "needs a value" in str(error), span
+            field_name(flag, flags_of_command(name))
 
 
 def test_the_cluster_examples_parse():

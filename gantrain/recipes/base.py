@@ -59,11 +59,6 @@ class Recipe:
         """Raise UsageError for settings that a new run cannot have. No data has been read yet."""
 
     @classmethod
-    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`defaults`, for a recipe in which they depend on the settings that were `chosen`."""
-        return cls.defaults
-
-    @classmethod
     def new_run_defaults(cls, settings: Any, machine: Machine) -> Mapping[str, Any]:
         """Defaults that follow from the machine or from other settings. A run stores them.
 
@@ -196,12 +191,6 @@ class Recipe:
 
     # What the training loop calls.
 
-    @classmethod
-    def check_memory(cls, settings: core.Settings, group: ProcessGroup) -> None:
-        from gantrain.recipes.memory import check_memory
-
-        check_memory(cls, settings, group)
-
     def trainer(self, group: ProcessGroup, precision: str) -> Trainer:
         from gantrain.training.trainer import Trainer
 
@@ -229,7 +218,7 @@ class Recipe:
         generator, discriminator = self.generator(), self.discriminator()
         _freeze(discriminator, settings.freeze_d)
         top_k = TopK(settings.generator_top_k_gamma, settings.generator_top_k_frac)
-        schedule = architecture.get("weight_schedule")
+        schedule = architecture["weight_schedule"]
         fixed_prob = None if isinstance(settings.aug_prob, str) else settings.aug_prob
         return Method(
             generator=generator,
@@ -240,7 +229,7 @@ class Recipe:
                 relative_to_mean=settings.rel_disc_loss,
                 top_k=top_k if settings.top_k_training else None,
             ),
-            class_weight=architecture.get("class_weight", 0.0),
+            class_weight=architecture["class_weight"],
             pairing=self.pairing(),
             penalties=self.penalties(),
             regularizers=self.regularizers(),

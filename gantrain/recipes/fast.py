@@ -73,12 +73,6 @@ class Fast(Recipe):
         return {n: x for n, x in sized.items() if cls.defaults.get(n) == Fast.defaults.get(n)}
 
     @classmethod
-    def defaults_for(cls, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-        known = {n: chosen[n] for n in ("preset", "aug_types") if n in chosen}
-        settings = cls.Settings(**{**cls.defaults, **known})
-        return {**cls.defaults, **cls.new_run_defaults(settings, Machine())}
-
-    @classmethod
     def widths(cls, settings: core.Settings, levels: int) -> list[int]:
         """Counted from the first map, so that weights carry over between sizes."""
         capacity = settings.network_capacity

@@ -94,7 +94,8 @@ def _fitted_output(
         )
         guides = student.example_guides
         canvas = student.pyramid.shape_at(student.pyramid.levels - 1)
-        wanted = resized(teacher.render(teacher_ws, teacher.example_guides), canvas)
+        theirs = None if guides is None else resized(guides, (teacher.height, teacher.width))
+        wanted = resized(teacher.render(teacher_ws, theirs), canvas)
         wanted = change.output_channels(wanted.transpose(0, 1)).transpose(0, 1)
         wanted = wanted + change.opaque_bias[:, None, None]
         residual = wanted - resized(student.render(student_ws, guides), canvas)
