@@ -49,24 +49,27 @@ def _as_function(name: str, bare: Collection[str]) -> Callable[..., None]:
     # Values stay strings, because fire would read `2024_01` as a number and `false` as truthy.
     @fire.decorators.SetParseFn(str)
     def run(*positional: str, **named: str) -> None:
-        flags, configured = flags_of_command(name), dict[str, Any]()
-        for typed in {"recipe", "config"} & {*bare}:  # These two are read before the others.
-            _switch(typed, flags)
-        if trains(name):
-            flags, configured = flags_and_config(named, partial(flags_of_command, name))
-        if {"help", "h"} & named.keys():
-            recipe = {normalized(typed): v for typed, v in (configured | named).items()}.get(
-                "recipe"
-            )
-            console.info(help_text(name, flags, recipe))
-            return
-        values = _by_name(name, positional)
-        for typed, value in named.items():
-            is_bare = normalized(typed) in bare and value == "true"  # A later value wins.
-            values.update([_switch(normalized(typed), flags) if is_bare else (typed, value)])
-        commands.run_command(name, configured | parse_values(flags, values))
+        _run(name, positional, {normalized(typed): v for typed, v in named.items()}, bare)
 
     return run
+
+
+def _run(
+    name: str, positional: Sequence[str], named: dict[str, str], bare: Collection[str]
+) -> None:
+    flags, configured = flags_of_command(name), dict[str, Any]()
+    if trains(name):
+        for typed in {"recipe", "config"} & {*bare}:  # These two are read before the others.
+            _switch(typed, flags)
+        flags, configured = flags_and_config(named, partial(flags_of_command, name))
+    if "help" in named or "h" in named:
+        console.info(help_text(name, flags, (configured | named).get("recipe")))
+        return
+    values = _by_name(name, positional)
+    for typed, value in named.items():
+        is_bare = typed in bare and value == "true"  # A later value wins.
+        values.update([_switch(typed, flags) if is_bare else (typed, value)])
+    commands.run_command(name, configured | parse_values(flags, values))
 
 
 def _switch(typed: str, flags: Mapping[str, Flag]) -> tuple[str, Any]:

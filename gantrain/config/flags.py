@@ -9,9 +9,7 @@ import dataclasses
 import difflib
 import functools
 import inspect
-import math
 import os
-import re
 import reprlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -22,8 +20,6 @@ from pydantic import Field
 
 from gantrain.config.values import validate as validate
 from gantrain.errors import UsageError, setting
-from gantrain.errors import flag_name as flag_name
-from gantrain.errors import format_value as format_value
 
 T = TypeVar("T")
 Parser = Callable[[Any], Any]
@@ -69,7 +65,7 @@ class Flag:
 
     @property
     def is_switch(self) -> bool:
-        return self.type in (bool, bool | None, switch)
+        return self.type in (bool, bool | None)
 
 
 def flag(default: T, parse: Any = None, help: str = "", kind: str = TRAINING, **roles: Any) -> T:
@@ -241,94 +237,4 @@ def or_none(parse: Parser) -> Parser:
     return parse_or_none
 
 
-# What follows goes once every declaration has its type as an annotation.
-
-Overrides = Mapping[str, Any]
-Declared = type | Mapping[str, Flag]
-NO_VALUE = "\0no value"
-
-
-def select(options: type[T], overrides: Overrides) -> T:
-    """`options`, built from those of the `overrides` that it declares."""
-    if hasattr(overrides, "invocation"):
-        return overrides.invocation
-    return options(**{name: overrides[name] for name in flags_of(options).keys() & overrides})
-
-
-def switch(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
-        raise ValueError("true or false")
-    return word in ("true", "yes", "on", "1")
-
-
-def _as_float(value: Any) -> float:
-    try:
-        return math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def integer(minimum: int = -(2**53), maximum: int = 2**53) -> Parser:
-    expected = "a whole number"
-    if maximum < 2**53:
-        expected += f" from {minimum} to {maximum}"
-    elif minimum > -(2**53):
-        expected += f" of {minimum} or more"
-
-    def parse(value: Any) -> int:
-        parsed = _as_float(value)
-        if not (parsed.is_integer() and minimum <= parsed <= maximum):
-            raise ValueError(expected)
-        return int(parsed)
-
-    return parse
-
-
-def number(expected: str, accepts: Callable[[float], bool] = math.isfinite) -> Parser:
-    def parse(value: Any) -> float:
-        parsed = _as_float(value)
-        if not (math.isfinite(parsed) and accepts(parsed)):
-            raise ValueError(expected)
-        return parsed
-
-    return parse
-
-
-positive = number("a number above 0", lambda value: value > 0)
-not_negative = number("a number of 0 or more", lambda value: value >= 0)
-probability = number("a number from 0 to 1", lambda value: 0 <= value <= 1)
-
-
-def choice(*options: Any) -> Parser:
-    by_word = {str(option): option for option in options}
-
-    def parse(value: Any) -> Any:
-        word = str(value).strip().lower().removesuffix(".0")
-        if word not in by_word:
-            raise ValueError(f"one of {', '.join(by_word)}")
-        return by_word[word]
-
-    return parse
-
-
-def several(parse_item: Parser) -> Parser:
-    """A list: `a,b`, `[a,b]`, or `none` for the empty one."""
-
-    def parse(value: Any) -> tuple[Any, ...]:
-        if not isinstance(value, list | tuple):
-            words = re.findall(r"""[^\s,\[\]()'"]+""", str(value))
-            value = [word for word in words if word.lower() != "none"]
-        return tuple(map(parse_item, value))
-
-    return parse
-
-
-def or_word(word: str, parse_other: Parser) -> Parser:
-    def parse(value: Any) -> Any:
-        try:
-            return word if str(value).lower() == word else parse_other(value)
-        except ValueError as expected:
-            raise ValueError(f"{expected}, or {word}") from None
-
-    return parse
+Overrides = Mapping[str, Any]  # goes once spawn.py takes a request

@@ -11,7 +11,6 @@ from gantrain.config.data import Size
 from gantrain.config.flags import MODEL, Probability, flag
 from gantrain.errors import command, setting
 
-BACKBONE_FLAG = "--backbone"
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 SMALLEST_MICRO_BATCH = 2  # Batch statistics need more than one image.
 AUGMENTATION_TYPES = (

@@ -81,7 +81,3 @@ def _command_hash(request: TrainRequest) -> str:
     # The rendezvous address may change on a restart.
     flags = {name: format_value(v) for name, v in request.given.items() if name != "dist_url"}
     return hashlib.sha256(json.dumps(flags, sort_keys=True).encode()).hexdigest()[:16]
-
-
-def clear_unfinished(folder: RunFolder) -> None:
-    """Goes once run.py no longer calls it."""

@@ -14,10 +14,7 @@ from gantrain.data.loader import Loader, open_loader
 from gantrain.errors import (
     GantrainError,
     UsageError,
-    as_flags,
-    as_keywords,
     setting,
-    spelled,
 )
 from gantrain.loop import ranks, restart, weights
 from gantrain.loop.active_run import Run
@@ -39,7 +36,6 @@ def start_run(request: TrainRequest, group: ProcessGroup) -> Iterator[Run]:
     folder = RunFolder(request.invocation)
 
     with ExitStack() as stack:
-        stack.enter_context(spelled(as_keywords if request.is_python else as_flags))
         with group.synchronized("rank 0 to lock the run"):
             if group.is_main:
                 stack.enter_context(folder.claimed())

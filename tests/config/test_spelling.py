@@ -1,14 +1,19 @@
+import ast
 import pickle
+import re
 from pathlib import Path
 
 import pytest
 
+import gantrain
+from gantrain.cli.commands import COMMANDS, flags_of_command
 from gantrain.config.data import PythonData
 from gantrain.errors import (
     UsageError,
     as_flags,
     as_keywords,
     command,
+    flag_name,
     renaming,
     setting,
     short_list,
@@ -66,3 +71,28 @@ def test_a_call_shows_no_data():
 def test_a_long_list_is_shortened():
     assert short_list(range(3)) == "0, 1, 2"
     assert short_list(range(5000), limit=4) == "0, 1, ..., 4998, 4999 (5,000 in all)"
+
+
+def test_only_the_command_line_writes_a_flag_into_a_message():
+    package, found = Path(gantrain.__file__).parent, []
+    ours = {flag_name(field) for name in COMMANDS for field in flags_of_command(name)}
+    for path in package.rglob("*.py"):
+        if path.is_relative_to(package / "cli") or path.name == "model_card.py":
+            continue  # A model card shows shell commands.
+        tree = ast.parse(path.read_text("utf-8"))
+        # Docstrings, and the help in a declaration, are no messages.
+        exempt = {
+            inner
+            for node in ast.walk(tree)
+            if (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
+            or (isinstance(node, ast.Call) and getattr(node.func, "id", "") == "flag")
+            for inner in ast.walk(node)
+        }
+        found += [
+            f"{path.relative_to(package)}:{node.lineno} {name}"
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in exempt
+            for name in re.findall(r"--[a-z][\w-]+", node.value)
+            if name in ours
+        ]
+    assert found == []

@@ -52,10 +52,7 @@ def flags_of_command(name: str, recipe: RecipeChoice | None = None) -> dict[str,
 def run_command(name: str, values: Mapping[str, Any]) -> None:
     """`values` are parsed."""
     module = command(name)
-    if "overrides" in getattr(module.run, "__annotations__", ()):
-        module.run(values)
-    else:
-        module.run(TrainRequest(values) if trains(name) else module.Options.of(values))
+    module.run(TrainRequest(values) if trains(name) else module.Options.of(values))
 
 
 def positional_names(name: str) -> tuple[str, ...]:
