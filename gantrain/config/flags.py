@@ -235,6 +235,3 @@ def or_none(parse: Parser) -> Parser:
             raise ValueError(f"{expected}, or none") from None
 
     return parse_or_none
-
-
-Overrides = Mapping[str, Any]  # goes once spawn.py takes a request

@@ -124,18 +124,6 @@ def stored_settings(recipe: type[Recipe], stored: Mapping[str, Any]) -> Settings
     return recipe.Settings(**{**recipe.defaults, **parse_stored(recipe, stored)})
 
 
-def resolve(overrides: Any, stored: None, world_size: int) -> Settings:
-    import importlib
-
-    resolving = importlib.import_module("gantrain.loop.resolve")
-    request = resolving.TrainRequest(overrides)
-    return resolving.for_new_run(request, resolving.Machine(ranks=world_size))[1]
-
-
-def choose_recipe(overrides: Any, stored: None) -> type[Recipe]:
-    return find_recipe(resolve({"data": ("x",), **overrides}, None, 1).recipe)
-
-
 def build_generator(header: Header, choice: RecipeChoice | None = None) -> "Generator":
     """The generator that a checkpoint describes. `choice` locates a recipe of one's own."""
     recipe = stored_recipe(header.settings, choice)
