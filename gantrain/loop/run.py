@@ -37,9 +37,7 @@ from gantrain.runtime.memory import out_of_memory_explained
 TRIES = 3
 
 
-def run_training(
-    request: TrainRequest, rank_info: RankInfo, device_name: str, _: object = None
-) -> None:
+def run_training(request: TrainRequest, rank_info: RankInfo, device_name: str) -> None:
     """One process of a run, from joining the others to the last save."""
     with (
         spelled(as_keywords if request.is_python else as_flags),

@@ -17,7 +17,7 @@ _STYLEGAN2_SETTINGS = (
 )
 # What a file without the setting was made with. Exports and imports have only the first group.
 _OF_A_MODEL = {"tileable": False, "pixel_art": False, "palette": [], "value_range": "auto"}
-_OF_A_RUN = {
+_OF_A_RUN: Entries = {
     "palette_size": 64,
     "crop_size": None,
     "cut": None,

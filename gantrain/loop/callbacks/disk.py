@@ -12,6 +12,7 @@ from gantrain.runtime.console import format_size
 from gantrain.runtime.files import DiskFull
 
 _CHECK_SECONDS = 1.0
+_REPORT_BYTES = 100_000
 _PLENTY = 4  # times what is needed, which also covers the files that are still being written
 
 
@@ -20,8 +21,9 @@ class DiskSpace(Callback):
         self._due_at = 0.0
 
     def on_start(self, run: Run) -> None:
-        self._checkpoint_bytes = _size(run.checkpoint)
-        self._grid_bytes = _size(run.folder.history.grid_path(run.checkpoint_number))
+        # With room for one more preview, for the last grid, and for the report to grow.
+        grid_bytes = _size(run.folder.history.grid_path(run.checkpoint_number))
+        self._save_bytes = _size(run.checkpoint) + 4 * grid_bytes + _REPORT_BYTES
         self._check(run)
 
     def on_step(self, run: Run, metrics: dict[str, float]) -> None:
@@ -33,9 +35,7 @@ class DiskSpace(Callback):
 
     def _check(self, run: Run) -> None:
         checkpoints, keep_last = run.folder.checkpoints, run.settings.keep_last
-        # The next step may write a preview and the report, and the last save has a grid.
-        others = 2 * self._grid_bytes + _size(run.folder.history.report_path)
-        needed = self._checkpoint_bytes + others
+        needed = self._save_bytes
         if run.is_ending or _free_bytes(checkpoints.folder) >= _PLENTY * needed:
             self._due_at = run.elapsed_seconds + _CHECK_SECONDS
             return
