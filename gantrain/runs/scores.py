@@ -138,9 +138,6 @@ class Scores:
     def all_series(self, numbers: Collection[int]) -> list[Series]:
         return _main_first(_by_method(self.entries(), numbers).values())
 
-    def series(self, numbers: Collection[int]) -> Series:
-        return next(iter(self.all_series(numbers)), {})
-
     def latest(self, name: str, numbers: Collection[int]) -> dict[str, Any] | None:
         """Of the newest checkpoint that has a value for `name`, the row with the most reals."""
         wanted = set(numbers)
