@@ -64,9 +64,10 @@ def chart(
             axes.plot(*smoothed(line.points).T, color=line.colour, marker=dots, markersize=3.5)
         if yardstick is not None:
             axes.axhline(yardstick, color=_GREY, linestyle="dashed", linewidth=1)
-            place = {"textcoords": "offset points", "va": "top" if is_fraction else "bottom"}
-            offset = (0, -3 if is_fraction else 2)
-            axes.annotate("real pictures", (0, yardstick), offset, color=_GREY, **place)
+            offset = (0, -12 if is_fraction else 4)
+            axes.annotate(
+                "real pictures", (0, yardstick), offset, textcoords="offset points", color=_GREY
+            )
         if is_fraction:
             axes.set_ylim(-0.03, 1.03)
         axes.set_xlim(-0.02 * last_step, 1.02 * last_step)

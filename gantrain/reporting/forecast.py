@@ -41,7 +41,8 @@ def forecast(
         period = "A day of training" if seconds == _DAY_SECONDS else "This run"
         console.info(f"{period} writes about {format_size(needed)}.")
         if needed + checkpoint_bytes > (free := shutil.disk_usage(checkpoint_path).free):
+            prune = f"{setting('keep_last', 5)}, or " * (settings.keep_last == "all")
             console.warn(
                 f"Only {format_size(free)} is free in {checkpoint_path.parent}. "
-                f"Pass {setting('keep_last', 5)}, or another {setting('models_dir')}."
+                f"Free some, or pass {prune}another {setting('models_dir')}."
             )

@@ -61,7 +61,7 @@ class Judge:
         inputs = (to_rgb(picture).resize(size, Image.Resampling.BICUBIC) for picture in pictures)
         batches = []
         while batch := list(itertools.islice(inputs, _BATCH_SIZE)):
-            pixels = torch.from_numpy(np.stack(batch)).to(self._mean.device) / 255
+            pixels = torch.from_numpy(np.array(batch)).to(self._mean.device) / 255
             pixels = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)
             batches.append(self._network(pixels).cpu())
         return torch.cat(batches) if batches else torch.empty(0)

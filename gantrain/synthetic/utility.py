@@ -125,7 +125,8 @@ def compare_training_sets(
     """Balanced accuracies with 95% intervals, and what they say."""
     both = Labelled(*map(torch.cat, zip(real, synthetic, strict=True)))
     sets = {"real": real, "reweighted": real, "synthetic": synthetic, "both": both}
-    is_right, rows = {}, {}
+    is_right: dict[str, Tensor] = {}
+    rows: dict[str, dict[str, Any]] = {}
     for title, own in sets.items():
         is_right[title] = torch.zeros(len(test.labels))
         if len(own.labels) > 1:

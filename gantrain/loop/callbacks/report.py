@@ -72,5 +72,5 @@ class Report(Callback):
         try:
             yield
         except (GantrainError, OSError) as error:
-            reason = error.message.partition("\n")[0]
+            reason = str(error).partition("\n")[0]
             self._warn_once("write failed", f"The report is not up to date. {reason}")
