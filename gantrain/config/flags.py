@@ -82,7 +82,8 @@ def flag(default: T, parse: Any = None, help: str = "", kind: str = TRAINING, **
         raise ValueError(f"A flag's kind is one of {', '.join(KINDS)}, not {kind!r}.")
     if isinstance(parse, str):
         raise TypeError(f"A flag's second argument is its parser. Pass help={parse!r}.")
-    declared = Flag(default, parse, help, kind, **{"inherited": kind == MODEL} | roles)
+    roles.setdefault("inherited", kind == MODEL)
+    declared = Flag(default, parse, help, kind, **roles)
     return dataclasses.field(default=default, metadata={"flag": declared})
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
@@ -13,11 +13,12 @@ from gantrain.errors import command, setting
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 SMALLEST_MICRO_BATCH = 2  # Batch statistics need more than one image.
-AUGMENTATION_TYPES = (
-    *("color", "brightness", "saturation", "contrast", "translation", "cutout"),
-    *("lightcolor", "lightbrightness", "lightsaturation", "lightcontrast"),
-    *("offset", "offset_h", "offset_v", "blit", "geometry", "recolor", "filter", "noise"),
-)
+AugmentationType = Literal[
+    "color", "brightness", "saturation", "contrast", "translation", "cutout",
+    "lightcolor", "lightbrightness", "lightsaturation", "lightcontrast",
+    "offset", "offset_h", "offset_v", "blit", "geometry", "recolor", "filter", "noise",
+]  # fmt: skip
+AUGMENTATION_TYPES = get_args(AugmentationType)
 
 
 def backbone_download_hints(model: str) -> str:
@@ -93,10 +94,8 @@ class MethodSettings:
         "auto",
         help="The probability of each augmentation; auto is ADA. 1 with the default types of fast.",
     )
-    aug_types: tuple[str, ...] = flag(
-        (),
-        tuple[Literal[AUGMENTATION_TYPES], ...],
-        f"Any of {', '.join(AUGMENTATION_TYPES)}; or none.",
+    aug_types: tuple[AugmentationType, ...] = flag(
+        (), help=f"Any of {', '.join(AUGMENTATION_TYPES)}; or none."
     )
 
     @property

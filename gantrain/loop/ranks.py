@@ -48,7 +48,7 @@ def agree_on_plan(
     with group.synchronized("the settings to be checked"):
         if plan is None:
             saved = checkpoint.decode(content, "The header from rank 0") if content else None
-            source = saved and LoadedCheckpoint(saved, None, Path(path))
+            source = LoadedCheckpoint(saved, None, Path(path)) if saved else None
             resumed, pretrained = (source, None) if resumes else (None, source)
             recipe, settings = settings_for(request, machine, resumed, pretrained)
             plan = StartPlan(

@@ -87,6 +87,8 @@ def test_spellings(line, expected):
         ("--data nowhere", "nowhere does not exist"),
         ("--data", "--data needs a value"),
         ("--recipe --data .", "--recipe needs a value"),
+        ("generate --image-size 512", "Use --scale."),
+        ("generate --sounds 3", "lists them"),
         ("--epochs 3", "Use --num-train-steps. The step to stop at."),
         ("--seed 1", "gantrain --data ./images"),
         ("--image-size big", "--image-size must be"),

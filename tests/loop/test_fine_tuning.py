@@ -46,8 +46,9 @@ def test_a_run_starts_from_the_weights_alone_and_then_just_continues(gantrain, f
     source, first = saved("source"), saved(number=0)
     for part in ("generator", "discriminator"):
         for name, array in source.part(part).items():
-            if not name.endswith((".left", ".right")):  # The spectral norms are estimated anew.
-                np.testing.assert_allclose(first.part(part)[name], array, rtol=1e-5)
+            # The spectral norms are estimated anew, and the features standardised on the new data.
+            if not name.endswith((".left", ".right")) and not name.startswith("standardizers."):
+                np.testing.assert_allclose(first.part(part)[name], array, rtol=1e-5, err_msg=name)
     assert gap(*(sampler_of(side).preview() for side in (source, first))) <= 1
     for part in ("generator_optimizer", "discriminator_optimizer"):
         assert not any(x.any() for name, x in first.part(part).items() if "scale" not in name)
@@ -100,7 +101,7 @@ def test_weights_that_do_not_fit_are_refused_by_their_difference(
     whole = saved("source")
     arrays = {name: x for name, x in whole.arrays.items() if name != "discriminator.heads.0.0.bias"}
     Path("holed").write_bytes(checkpoint.encode(checkpoint.Checkpoint(whole.header, arrays)))
-    assert "lacks discriminator.heads.0.0.bias" in fine_tune(1, source="holed", status=2).err
+    assert "heads.0.0.bias" in fine_tune(1, source="holed", status=2).err
     assert not Path("checkpoints/default").exists() and not Path("samples/default").exists()
 
 

@@ -44,7 +44,7 @@ def trains(name: str) -> bool:
     return issubclass(command(name).Options, Settings)
 
 
-def flags_of_command(name: str, recipe: RecipeChoice | None = None) -> dict[str, Flag]:
+def flags_of_command(name: str, recipe: RecipeChoice | None = None) -> Mapping[str, Flag]:
     """A command's flags. If it trains, they include the recipe's own."""
     return {**(training_flags(recipe) if trains(name) else {}), **flags_of(command(name).Options)}
 
