@@ -55,8 +55,8 @@ TRAINERS = {
 PLAN = [
     *(f"{name}:laptop=1,5" for name in ("flowers", "motorbikes", "emoji")),
     *(
-        f"{name}:{preset}=50steps"
-        for name in ("flowers", "motorbikes")
+        f"{name}:{preset}={steps}steps"
+        for name, steps in (("flowers", 50), ("motorbikes", 30))
         for preset in ("laptop", "gpu", "quality")
     ),
     *(f"flowers-32:{trainer}=20" for trainer in ("stylegan2", "r3gan", "peer")),
