@@ -135,7 +135,7 @@ class Recipe:
 
         from gantrain.networks.transfer import Change, load_matching
 
-        fresh = {}
+        fresh: dict[str, list[str]] = {}
         for part in ("discriminator", "generator_ema", "generator"):
             network, kind = getattr(trainer, part), part.removesuffix("_ema")
             arrays = source.part(part)

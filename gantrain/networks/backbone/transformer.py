@@ -22,8 +22,8 @@ class TokenMaps(nn.Module):
         self.network, self.pretrained_cfg = network, network.pretrained_cfg
         self.blocks = [round(depth * len(network.blocks)) - 1 for depth in _DEPTHS]
         network.prune_intermediate_layers(self.blocks)
-        for block in network.blocks:  # The fused kernels' gradients are not deterministic.
-            block.attn.fused_attn = False
+        for block in network.blocks:  # The fused kernels' gradients may not be deterministic.
+            block.attn.fused_attn = False  # type: ignore[union-attr, assignment]
 
     def forward(self, images: Tensor) -> Features:
         network = self.network

@@ -133,8 +133,8 @@ def discriminator_weights(
                 weights.pop(name, None)
                 continue
             if name.startswith(f"{last}."):
-                rows = old[name].tensor_split([old_shared])
-                rows = torch.cat([with_length(rows[0], 0, shared), rows[1]])
+                common, by_class = old[name].tensor_split([old_shared])
+                rows = torch.cat([with_length(common, 0, shared), by_class])
                 blank = rows.new_zeros(len(fresh[name]), *rows.shape[1:])
                 weights[name] = change.by_class(rows, blank, 0, shared)
             weights[name] = _with_width(weights[name], fresh[name])
