@@ -95,14 +95,13 @@ class Selection(Sequence[Picture]):
         turn = column if self.maps_take_turns else row
         guide = self.maps[turn % len(self.maps)] if self.maps else None
         if guide and not self.sources:
-            source: Source = zlib.crc32(as_text(guide.name).encode())
+            source = zlib.crc32(as_text(guide.name).encode())
         else:
             source = self.sources[column]
-        variation = None
-        if self.around is not None and isinstance(source, int):
-            source, variation = self.around, source
         mix_seed = self.mix_seeds[mix] if self.mix_seeds else None
-        return Picture(self.request, source, variation, mix_seed, guide)
+        if self.around is None:
+            return Picture(self.request, source, None, mix_seed, guide)
+        return Picture(self.request, self.around, source, mix_seed, guide)
 
     def pictures(self) -> Iterator[np.ndarray]:
         return self.model.pictures(self, self.request.scale)
