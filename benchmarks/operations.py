@@ -13,22 +13,28 @@ from collections import Counter
 from pathlib import Path
 from unittest import mock
 
-import safetensors.torch
-import timm
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.flop_counter import flop_registry
 
 from benchmarks.common import make_trainer, random_pixels, table
+from gantrain.doctor.training import untrained_backbone
 from gantrain.networks.ops.platform import as_on_a_gpu
+from gantrain.recipes.presets import PRESETS
 from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.distributed import ProcessGroup
 
 CASES = {"fast": 128, "stylegan2": 256}
 _NO_KERNEL = ("empty", "new_empty", "_unsafe_view", "detach", "lift_fresh", "_local_scalar_dense")
-_EMULATED_IN_BF16 = ("convolution", "convolution_backward", "mm", "bmm")  # slowly, by most CPUs
-_LARGEST_REAL_KERNEL = 12  # ADA's low-pass filter
+_EMULATED_IN_BF16 = (
+    "convolution",
+    "convolution_backward",
+    "mm",
+    "bmm",
+    "addmm",
+)  # slowly, by most CPUs
+_LARGEST_REAL_KERNEL = 16  # a transformer's patch
 
 
 def _run(function, arguments, options, inputs):
@@ -120,8 +126,7 @@ def trainer_for(recipe: str, image_size: int, device: str):
         mock.patch("gantrain.runtime.precision.choose_precision", lambda *_: precision),
     ):
         if recipe == "fast":  # The weights don't matter here, so none are downloaded.
-            flags["backbone"] = path = str(Path(folder, "resnet18.safetensors"))
-            safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), path)
+            flags["backbone"] = str(untrained_backbone(PRESETS["laptop"].backbone, Path(folder)))
         return make_trainer(ProcessGroup(RankInfo(), torch.device(device)), **flags)
 
 

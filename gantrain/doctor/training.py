@@ -186,11 +186,13 @@ def _trainer_and_batch(
 def _settings(recipe: str, scratch: Path) -> dict[str, Any]:
     settings = {**SETTINGS, "recipe": recipe}
     if backbone := RECIPES[recipe].defaults.get("backbone"):
-        settings["backbone"] = backbone if backbone == "none" else _untrained(backbone, scratch)
+        settings["backbone"] = (
+            backbone if backbone == "none" else untrained_backbone(backbone, scratch)
+        )
     return settings
 
 
-def _untrained(backbone: str, scratch: Path) -> Path:
+def untrained_backbone(backbone: str, scratch: Path) -> Path:
     """A weights file with the backbone's architecture, so that the checks need no download."""
     import timm
 

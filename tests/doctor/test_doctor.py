@@ -26,7 +26,7 @@ needs_fork = pytest.mark.skipif(isolation.START_METHOD != "fork", reason="plants
 @pytest.fixture
 def tiny_models(monkeypatch, backbone):
     monkeypatch.setattr(training, "SETTINGS", training.SETTINGS | TINY)
-    monkeypatch.setattr(training, "_untrained", lambda *_: backbone)
+    monkeypatch.setattr(training, "untrained_backbone", lambda *_: backbone)
 
 
 @pytest.fixture

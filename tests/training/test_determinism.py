@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gantrain.doctor.training import untrained_backbone
 from gantrain.networks.ops.platform import as_on_a_gpu
 from gantrain.networks.ops.shapes import interpolated
 from gantrain.recipes.registry import RECIPES
@@ -57,9 +58,11 @@ def offenders(trainer):
 
 
 @pytest.mark.parametrize("recipe_name", RECIPES)
-def test_a_step_has_only_deterministic_kernels(small, recipe_name):  # noqa: F811
+def test_a_step_has_only_deterministic_kernels(small, recipe_name, tmp_path):  # noqa: F811
+    backbone = str(untrained_backbone("test_resnet+test_vit", tmp_path))
     own = {
-        "fast": {"image_size": "130x70"},  # grown beyond the starter, and resized for the backbone
+        # It is grown beyond the starter, and resized for the backbone.
+        "fast": {"image_size": "130x70", "backbone": backbone},
         "stylegan2": {"cl_reg": True, "fq_layers": (1,), "attn_layers": (1,)},
     }
     flags = EVERYTHING | {"top_k_training": True, "gradient_accumulate_every": 1}
