@@ -14,7 +14,7 @@ import gantrain
 from gantrain.runs import checkpoint
 from gantrain.runtime import files
 from tests.models import TINY
-from tests.support import checkpoints_of, log_rows, steps_saved
+from tests.support import PATIENCE_SECONDS, checkpoints_of, differing, log_rows, saved, steps_saved
 
 SMALL = TINY | {"recipe": "stylegan2", "num_image_tiles": 2, "extractor": "none"}
 SMALL.pop("backbone", None)
@@ -22,6 +22,38 @@ SMALL.pop("backbone", None)
 
 def train(pictures, **settings):
     return gantrain.train(pictures, **SMALL | settings)
+
+
+class Reader(gantrain.Callback):
+    def on_preview(self, run, path):
+        assert path.is_file()
+
+    def on_checkpoint(self, run, path):
+        assert checkpoint.read(path).header.step == run.step
+
+
+def test_training_goes_on_during_a_save_and_the_files_are_the_same(pictures, monkeypatch):
+    often = {"num_train_steps": 7, "save_every": 4, "evaluate_every": 2}
+    train(pictures, name="waiting", callbacks=[Reader()], **often)
+    encode, moved_on = checkpoint.encode, threading.Event()
+
+    def encode_after_the_next_step(state):
+        assert state.header.step != 4 or moved_on.wait(PATIENCE_SECONDS)
+        return encode(state)
+
+    class Watcher(gantrain.Callback):
+        def on_step(self, run, metrics):
+            if run.step == 5:
+                moved_on.set()
+
+    monkeypatch.setattr(checkpoint, "encode", encode_after_the_next_step)
+    train(pictures, callbacks=[Watcher()], **often)
+    assert differing(saved(number=1), saved("waiting", 1)) == []
+    ours, theirs = (
+        {path.name: path.read_bytes() for path in Path("samples", name).glob("*.png")}
+        for name in ("default", "waiting")
+    )
+    assert ours == theirs and len(ours) == 7
 
 
 def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatch):
