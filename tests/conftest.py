@@ -51,6 +51,13 @@ def _own_world(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def _blank_charts(request, monkeypatch):
+    """Drawing the report's charts is a third of a tiny run, so only their own tests do it."""
+    if request.path.parent.name not in ("reporting", "studio"):
+        monkeypatch.setattr("gantrain.reporting.report.chart", lambda *_, **__: b"<svg/>")
+
+
 @pytest.fixture(scope="session")
 def pictures(tmp_path_factory):
     return draw_pictures(tmp_path_factory.mktemp("pictures"), range(10))

@@ -19,6 +19,7 @@ FOLDERS = ("checkpoints", "samples")
 SMALLEST = [
     *("--image-size", 16, "--network-capacity", 2, "--fmap-max", 4, "--batch-size", 2),
     *("--num-image-tiles", 1, "--extractor", "none", "--aug-types", "none", "--seed", 7),
+    *("--recipe", "r3gan"),  # It has no starter to load, and no statistics to measure.
 ]
 
 
@@ -69,8 +70,7 @@ def restore(files):
     ],
 )
 def test_a_kill_at_every_rename_and_removal(train, monkeypatch, once):
-    # The report is most of such a run's time, and nothing reads it back.
-    monkeypatch.setattr(report, "write_report", lambda *_: None)
+    monkeypatch.setattr(report, "write_report", lambda *_: None)  # Nothing reads it back.
     monkeypatch.setattr(os, "fsync", lambda _: None)
     train(1, *SMALLEST)
     old, command = saved(), [2, *SMALLEST, *once.split()]
