@@ -245,6 +245,13 @@ class Recipe:
         )
 
 
+def unless_overridden(
+    chosen: Mapping[str, Any], recipe: type[Recipe], built_in: type[Recipe]
+) -> dict[str, Any]:
+    """A default that a subclass sets holds at every size, and on every machine."""
+    return {n: x for n, x in chosen.items() if recipe.defaults.get(n) == built_in.defaults.get(n)}
+
+
 def _freeze(discriminator: Discriminator, count: int) -> None:
     layers = discriminator.layers_from_input() if count else []
     if count > len(layers):

@@ -16,7 +16,7 @@ from gantrain.config.location import names_a_file
 from gantrain.config.machine import Machine
 from gantrain.errors import UsageError, setting
 from gantrain.recipes import starter
-from gantrain.recipes.base import Architecture, Recipe
+from gantrain.recipes.base import Architecture, Recipe, unless_overridden
 from gantrain.recipes.presets import PRESETS, preset_for
 from gantrain.runtime import console
 
@@ -69,8 +69,7 @@ class Fast(Recipe):
         sized["preset"] = preset_for(machine.memory_bytes if is_cuda else 0)
         # These types help even on large data sets. Others can leak, so they are left to ADA.
         sized["aug_prob"] = 1.0 if set(settings.aug_types) == set(_AUG_TYPES) else "auto"
-        # A subclass's own defaults stand.
-        return {n: x for n, x in sized.items() if cls.defaults.get(n) == Fast.defaults.get(n)}
+        return unless_overridden(sized, cls, Fast)
 
     @classmethod
     def widths(cls, settings: core.Settings, levels: int) -> list[int]:
