@@ -1,9 +1,11 @@
 """Help pages, from the flags' declarations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 from gantrain.cli.commands import COMMANDS, positional_names, trains
 from gantrain.config.flags import KINDS, Flag, flags_of
+from gantrain.config.machine import Machine
 from gantrain.errors import flag_name, format_value
 from gantrain.recipes.base import Recipe
 from gantrain.recipes.registry import RECIPES, find_recipe
@@ -12,10 +14,12 @@ from gantrain.recipes.registry import RECIPES, find_recipe
 def help_text(name: str, flags: Mapping[str, Flag], recipe: str | None = None) -> str:
     usage = " ".join([name, *map(str.upper, positional_names(name))])
     lines = [f"gantrain {usage} [flags]: {COMMANDS[name]}", ""]
-    recipes: list[type[Recipe]] = []
+    recipes = {}
     if trains(name):
-        recipes = [find_recipe(recipe)] if recipe else list(RECIPES.values())
-        lines += ["Defaults are in [brackets], and each flag ends with its kind:"]
+        chosen = [find_recipe(recipe)] if recipe else RECIPES.values()
+        recipes = {recipe.name: _defaults(recipe) for recipe in chosen}
+        lines += ["Defaults are in [brackets]. A new run fits some to its GPU, size and batch."]
+        lines += ["Each flag ends with its kind:"]
         lines += [*(f"    ({kind}) {meaning}" for kind, meaning in KINDS.items()), ""]
         flags = dict(sorted(flags.items(), key=lambda item: [*KINDS].index(item[1].kind)))
     lines.append("Flags:")
@@ -27,13 +31,20 @@ def help_text(name: str, flags: Mapping[str, Flag], recipe: str | None = None) -
     return "\n".join(lines)
 
 
-def _describe(field: str, flag: Flag, recipes: Sequence[type[Recipe]]) -> str:
+def _defaults(recipe: type[Recipe]) -> dict[str, Any]:
+    """Those of a new run on a CPU."""
+    declared = {name: flag.default for name, flag in flags_of(recipe.Settings).items()}
+    settings = recipe.Settings(**recipe.defaults)
+    return {**declared, **recipe.defaults, **recipe.new_run_defaults(settings, Machine())}
+
+
+def _describe(field: str, flag: Flag, recipes: Mapping[str, Mapping[str, Any]]) -> str:
     """A flag's help and default. If the command trains, also its kind."""
-    users = [recipe for recipe in recipes if field in flags_of(recipe.Settings)]
-    defaults = {r.name: format_value(r.defaults.get(field, flag.default)) for r in users}
+    defaults = {name: format_value(own[field]) for name, own in recipes.items() if field in own}
     if len(set(defaults.values())) > 1:
         default = "; ".join(f"{name}: {value}" for name, value in defaults.items())
     else:
         default = next(iter(defaults.values()), format_value(flag.default))
     is_unset = default in ("none", "false", "")
-    return flag.help + ("" if is_unset else f" [{default}]") + (f" ({flag.kind})" if users else "")
+    kind = f" ({flag.kind})" if defaults else ""
+    return flag.help + ("" if is_unset else f" [{default}]") + kind

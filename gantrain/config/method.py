@@ -92,7 +92,7 @@ class MethodSettings:
     freeze_d: NonNegativeInt = flag(0, help="Freeze the discriminator's first layers.")
     aug_prob: Probability | Literal["auto"] = flag(
         "auto",
-        help="The probability of each augmentation; auto is ADA. 1 with the default types of fast.",
+        help="The probability of each augmentation; auto is ADA.",
     )
     aug_types: tuple[AugmentationType, ...] = flag(
         (), help=f"Any of {', '.join(AUGMENTATION_TYPES)}; or none."

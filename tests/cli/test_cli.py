@@ -14,7 +14,7 @@ from gantrain.config.flags import flags_of
 from gantrain.config.machine import Machine
 from gantrain.errors import UsageError, as_flags, flag_name, spell, spelled
 from gantrain.loop.request import TrainRequest
-from gantrain.loop.resolve import for_resumed_run
+from gantrain.loop.resolve import for_resumed_run, new_recipe
 from gantrain.recipes.fast import Fast
 from gantrain.recipes.registry import find_recipe
 from tests.support import draw_pictures, files_under, needs_posix, saved
@@ -140,8 +140,10 @@ def test_help_lists_every_flag_and_does_nothing_else(gantrain, name):
 def test_the_main_help_lists_the_commands_and_each_recipes_defaults(gantrain):
     text = gantrain().out
     assert all(summary in text for summary in COMMANDS.values())
-    assert "[fast: 256; stylegan2: 512" in text
-    assert "[512] (model)" in gantrain("--recipe", "stylegan2", "-h").out
+    assert "[fast: 8; stylegan2: 16" in text
+    own = gantrain("--recipe", "stylegan2", "-h").out
+    rate = new_recipe(recipe="stylegan2").settings.learning_rate
+    assert "[512] (model)" in own and f"The generator's learning rate. [{rate}]" in own
 
 
 @needs_posix
