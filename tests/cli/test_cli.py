@@ -143,7 +143,7 @@ def test_the_main_help_lists_the_commands_and_each_recipes_defaults(gantrain):
     assert "[fast: 8; stylegan2: 16" in text
     own = gantrain("--recipe", "stylegan2", "-h").out
     rate = new_recipe(recipe="stylegan2").settings.learning_rate
-    assert "[512] (model)" in own and f"The generator's learning rate. [{rate}]" in own
+    assert "[16] (model)" in own and f"The generator's learning rate. [{rate}]" in own
 
 
 @needs_posix
