@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from gantrain.config.flags import flag
 from gantrain.config.machine import Machine
 from gantrain.config.settings import Settings
-from gantrain.recipes.base import Architecture, Recipe
-from gantrain.recipes.stylegan2 import R1Gamma, rate_factor, shrinkage, unless_overridden
+from gantrain.recipes.base import Architecture, Recipe, unless_overridden
+from gantrain.recipes.stylegan2 import R1Gamma, rate_factor, shrinkage
 
 if TYPE_CHECKING:
     from gantrain.networks.base import Discriminator, Generator

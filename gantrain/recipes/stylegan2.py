@@ -15,7 +15,7 @@ from gantrain.config.method import doublings
 from gantrain.config.settings import Settings
 from gantrain.config.values import validate
 from gantrain.errors import UsageError, setting
-from gantrain.recipes.base import Architecture, Recipe
+from gantrain.recipes.base import Architecture, Recipe, unless_overridden
 
 if TYPE_CHECKING:
     from gantrain.networks.base import Discriminator, Generator, Network
@@ -37,13 +37,6 @@ def shrinkage(size: Size) -> int:
 def rate_factor(images_per_step: int) -> float:
     """A batch below 16 has noisier gradients, and so gets a lower rate."""
     return min(1, images_per_step / 16) ** 0.5
-
-
-def unless_overridden(
-    scaled: Mapping[str, Any], recipe: type[Recipe], built_in: type[Recipe]
-) -> dict[str, Any]:
-    """A default that a subclass sets holds at every size."""
-    return {n: x for n, x in scaled.items() if recipe.defaults.get(n) == built_in.defaults.get(n)}
 
 
 def layer_numbers(value: Any) -> tuple[int, ...]:

@@ -62,7 +62,8 @@ def test_more_processes_give_the_same_gradients_and_resume_on_any_count(
     # With all that could come to depend on the rank: classes, guides, and losses over a batch.
     classes = draw_classes(Path("classes"))
     recipe += ["--data", classes, "--conditional", "--attn-data", draw_maps(classes), *EVERY_LOSS]
-    recipe += ["--cl-reg"] * ("stylegan2" in recipe)
+    # fast's discriminator holds still, or the 8-bit backbone would magnify its update's rounding.
+    recipe += ["--cl-reg"] if "stylegan2" in recipe else ["--ttur-mult", 1e-20]
     accumulating = [*recipe, "--batch-size", 2, "--gradient-accumulate-every", 2 * world]
     gantrain(*accumulating, "--num-train-steps", 1)
     shutil.copytree("checkpoints/default", "checkpoints/alone")
@@ -77,7 +78,7 @@ def test_more_processes_give_the_same_gradients_and_resume_on_any_count(
         one, other = (
             np.concatenate([side[name].ravel() for name in names]) for side in (ours, theirs)
         )
-        assert np.linalg.norm(one - other) < 1e-4 * np.linalg.norm(other)
+        assert np.linalg.norm(one - other) < (1e-6 if world == 3 else 1e-4) * np.linalg.norm(other)
     assert "at step 2" in gantrain(*recipe, "--num-train-steps", 3).out
 
 
