@@ -97,7 +97,11 @@ class DataSettings(Flags):
     label_column: str | None = flag(
         None, or_none(flags.text), "The table's column that holds the class.", needs="conditional"
     )
-    balance_classes: bool = flag(False, help="Show every class equally often.", needs="conditional")
+    balance_classes: bool = flag(
+        True,
+        help="Show every class equally often, so that rare ones are learnt.",
+        needs="conditional",
+    )
     fit: Literal["crop", "pad", "stretch"] = flag(
         "crop",
         help="How other shapes are fitted: crop, pad or stretch.",

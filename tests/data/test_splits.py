@@ -93,7 +93,7 @@ def test_a_model_keeps_the_classes_that_it_was_trained_on(folders):
 
 def test_balanced_classes_take_turns_as_a_function_of_the_position():
     draw("rare/0", "rare/1", *(f"usual/{number}" for number in range(6)))
-    settings = settings_of("set", conditional=True, balance_classes=True)
+    settings = settings_of("set", conditional=True)
     with open_loader(settings) as loader, open_loader(settings) as resumed:
         batch, later = loader.batch(range(24)), resumed.batch(range(17, 24))
     assert np.array_equal(batch.pixels[17:], later.pixels)
