@@ -48,7 +48,7 @@ bench: .venv/all-installed
 	$(BIN)/python -m benchmarks.speed --data "$(DATA)" --yardstick "$(YARDSTICK)" \
 		$(if $(PEER_PYTHON),--peer-python "$(PEER_PYTHON)")
 	$(BIN)/python -m benchmarks.learning --data-root "$(DATA_ROOT)" --yardstick "$(YARDSTICK)" \
-		--out build/bench $(PLAN)
+		--out build/bench $(if $(PEER_PYTHON),--peer-python "$(PEER_PYTHON)") $(PLAN)
 
 gpu-prepare: .venv/weights-fetched
 
