@@ -96,9 +96,9 @@ def _architecture(stored: Entries, recipe: str) -> Entries:
     if generator.get("kind") != "fast":
         return architecture
 
-    if recipe == "fast":
-        added = {"class_gain": 1 / 8, "coarse_outputs": []}
-        architecture["generator"] = added | architecture["generator"]
+    # Also for a subclass of the recipe, whose inherited code reads these.
+    added = {"class_gain": 1 / 8, "coarse_outputs": []}
+    architecture["generator"] = added | architecture["generator"]
     if "discriminator" in stored:
         pairing, backbone = stored.get("pairing"), stored["backbone"]
         architecture["pairing"] = pairing and {name: pairing[name] for name in ("codes", "noise")}

@@ -38,6 +38,13 @@ def test_both_formats_give_one_description_of_one_network():
     assert one == two
 
 
+def test_a_subclass_of_fast_gets_what_its_inherited_code_reads():
+    header = header_of(2, "fast")
+    header["settings"]["recipe"] = "Mine"
+    del header["architecture"]["generator"]["coarse_outputs"]
+    assert migrate(header)["architecture"]["generator"]["coarse_outputs"] == []
+
+
 def test_the_networks_of_a_users_recipe_get_no_new_arguments():
     header = header_of(2, "fast")
     header["settings"]["recipe"] = "Mine"
