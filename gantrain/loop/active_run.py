@@ -77,7 +77,11 @@ class Run:
 
     @property
     def checkpoint_number(self) -> int:
-        self.writer.flush()
+        try:
+            self.writer.flush()
+        except Exception as error:  # A failed write ends the run, even if the caller catches this.
+            self.error = self.error or error
+            raise
         assert self.checkpointer.number is not None
         return self.checkpointer.number
 

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -56,7 +56,16 @@ def test_training_goes_on_during_a_save_and_the_files_are_the_same(pictures, mon
     assert ours == theirs and len(ours) == 7
 
 
-def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatch):
+class Tolerant(gantrain.Callback):
+    """Like the scorer, which goes on after a failure."""
+
+    def on_step(self, run, metrics):
+        with suppress(gantrain.GantrainError):
+            assert run.checkpoint.is_file()
+
+
+@pytest.mark.parametrize("callbacks", [[], [Tolerant()]])
+def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatch, callbacks):
     encode = checkpoint.encode
 
     def fail_in_the_background(state):
@@ -66,7 +75,7 @@ def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatc
 
     monkeypatch.setattr(checkpoint, "encode", fail_in_the_background)
     with pytest.raises(gantrain.GantrainError, match="No room"):
-        train(pictures, num_train_steps=50, save_every=2)
+        train(pictures, num_train_steps=50, save_every=2, callbacks=callbacks)
     assert steps_saved() == [0, log_rows()[-1]["step"]]
 
 
