@@ -45,12 +45,10 @@ def fetch(options: FetchOptions) -> dict[str, str]:
     fetched = {}
     if options.backbone != "none":
         # The largest preset's includes the others'. A cluster's login node has no GPU to tell by.
-        pretrained = load_pretrained(options.backbone or PRESETS["quality"].backbone)
+        load_pretrained(options.backbone or PRESETS["quality"].backbone)
         backbone = options.backbone or PRESETS["laptop"].backbone
-        if options.out and not options.backbone:
-            pretrained = load_pretrained(backbone)
         if options.out:
-            write_atomically(Path(options.out), as_file(pretrained), overwrite=False)
+            write_atomically(Path(options.out), as_file(load_pretrained(backbone)), overwrite=False)
         fetched["backbone"] = options.out or backbone
     if options.extractor != "none":
         path = weights_file(options.extractor)

@@ -38,7 +38,7 @@ class Run:
         # The rest is the loop's own.
         self.checkpointer = checkpointer
         self.writer = checkpointer.writer
-        self.data_seconds = 0.0  # spent waiting for batches, in this invocation
+        self.data_seconds = 0.0  # spent waiting for batches, since the log's last row
         self.signal_handler = signals.StopRequest()
         self.save_requested = self.stop_requested = False
         self.stop_reason = ""
@@ -158,9 +158,8 @@ class Run:
 
     def flush(self) -> None:
         """Wait for the files that are being written."""
-        while not self.writer.is_idle:
-            with self.keeping_failure():
-                self.writer.flush()
+        with self.keeping_failure():
+            self.writer.flush()
 
     @contextmanager
     def keeping_failure(self) -> Iterator[None]:

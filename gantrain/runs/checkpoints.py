@@ -1,6 +1,5 @@
 """A run's numbered checkpoints: writing, choosing, falling back and pruning."""
 
-import bisect
 import json
 import re
 from collections.abc import Iterator
@@ -86,15 +85,14 @@ class Checkpoints:
     def ancestry(self, number: int | None) -> Iterator[int]:
         """`number`, its parent, and so on. An unknown parent is taken to be the previous one."""
         links = self.lineage()
-        known = sorted({*links, *self.numbers()})
+        known = {*links, *self.numbers()}
         while number is not None:
             yield number
             link = links.get(number)
             if link and (link.parent is None or link.parent < number):
                 number = link.parent
             else:
-                index = bisect.bisect_left(known, number)
-                number = known[index - 1] if index else None
+                number = max((other for other in known if other < number), default=None)
 
     def branch(self) -> list[int]:
         """The newest checkpoint and its ancestors, oldest first, including deleted ones."""
@@ -133,8 +131,7 @@ class Checkpoints:
                 raise
             self.prune(max(1, keep_last - 1), pending=saved.header)
             number = self._publish(content, parent)
-        links = self.lineage()
-        recorded = {number: link._asdict() for number, link in sorted(links.items())}
+        recorded = {n: link._asdict() for n, link in sorted(self.lineage().items())}
         with suppress(GantrainError):  # The checkpoint is saved, and its header has the link too.
             write_atomically(self._lineage_path, json.dumps(recorded).encode())
         if keep_last is not None:

@@ -12,18 +12,14 @@ if TYPE_CHECKING:
 MODEL_FILE = "model.safetensors"
 
 
-def is_on_hub(location: object) -> bool:
-    return isinstance(location, str) and location.startswith("hf://")
-
-
 def local_path(location: str) -> Path:
     """The file that `hf://user/repo[@revision][/file]` names. Any other text is just a path.
 
     The Hub is asked for its newest version. If it does not answer, the cached copy is used.
     """
-    if not is_on_hub(location):
+    if not location.startswith("hf://"):
         return Path(location)
-    import huggingface_hub
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     uri = _parse(location)
     file = uri.path_in_repo or MODEL_FILE
@@ -34,15 +30,9 @@ def local_path(location: str) -> Path:
     try:
         with downloads.fetching(location, cures):
             downloads.probe_hub(uri.id)
-            return Path(
-                huggingface_hub.hf_hub_download(
-                    uri.id, file, revision=uri.revision, repo_type=uri.type
-                )
-            )
+            return Path(hf_hub_download(uri.id, file, revision=uri.revision, repo_type=uri.type))
     except downloads.Unreachable:
-        cached = huggingface_hub.try_to_load_from_cache(
-            uri.id, file, revision=uri.revision, repo_type=uri.type
-        )
+        cached = try_to_load_from_cache(uri.id, file, revision=uri.revision, repo_type=uri.type)
         if not isinstance(cached, str):
             raise
         console.warn(f"Cannot check {location} for a newer version. Using the cached copy.")

@@ -1,8 +1,8 @@
 """Writing a run's files beside training, so that the device need not wait for the disk."""
 
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import takewhile
 
 _MAX_PENDING = 8  # Each holds its file's content.
 
@@ -13,24 +13,22 @@ class Writer:
     def __init__(self) -> None:
         self.in_background = False  # Otherwise each job is done before `submit` returns.
         self._thread = ThreadPoolExecutor(1, "writer")
-        self._pending: deque[Future[object]] = deque()
-
-    @property
-    def is_idle(self) -> bool:
-        return not self._pending
+        self._pending: list[Future[object]] = []
 
     def submit(self, job: Callable[[], object]) -> None:
         if not self.in_background:
             wait(self._pending)
             job()
             return
-        wait(list(self._pending)[:-_MAX_PENDING])
+        wait(self._pending[:-_MAX_PENDING])
         self._pending.append(self._thread.submit(job))
 
     def check(self) -> None:
-        """Raise the first failure among the jobs that are done, once."""
-        while self._pending and self._pending[0].done():
-            self._pending.popleft().result()
+        """Forget the jobs that are done, and raise the first failure among them."""
+        done = list(takewhile(Future.done, self._pending))
+        del self._pending[: len(done)]
+        for job in done:
+            job.result()
 
     def flush(self) -> None:
         wait(self._pending)

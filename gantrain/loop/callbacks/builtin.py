@@ -26,8 +26,6 @@ def with_builtin_callbacks(settings: Settings, own: Sequence[Callback]) -> list[
         callbacks.append(WriteInBackground())
     if folder := tensorboard_folder(settings):
         callbacks.append(TensorBoard(folder))
-    if settings.max_minutes is not None:
-        callbacks.append(TimeLimit())
 
     stoppers: list[Callback] = []
     if settings.patience is not None:
@@ -43,7 +41,7 @@ def with_builtin_callbacks(settings: Settings, own: Sequence[Callback]) -> list[
     scorer = Scorer(every_checkpoint=_overridden([*stoppers, *own], "on_score"))
     # The scorer is late, so the others have started before its first score. As on_end is called
     # in reverse, they also get the last row and the final score before they end.
-    return [*callbacks, *stoppers, *own, scorer, LastRow(log)]
+    return [*callbacks, TimeLimit(), *stoppers, *own, scorer, LastRow(log)]
 
 
 def _overridden(callbacks: Sequence[Callback], *hooks: str) -> bool:

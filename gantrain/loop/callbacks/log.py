@@ -18,7 +18,6 @@ class Log(Callback):
     def __init__(self) -> None:
         self._metrics: dict[str, list[float]] = defaultdict(list)
         self._step_seconds: list[float] = []
-        self._data_seconds = 0.0  # the run's, at the last row
 
     def on_step(self, run: Run, metrics: dict[str, float]) -> None:
         for name, value in metrics.items():
@@ -43,7 +42,7 @@ class Log(Callback):
             "aug_prob": run.trainer.augmentation.prob,
             **{name: fmean(values) for name, values in self._metrics.items()},
             "images_per_second": speed,
-            "data_wait_seconds": (run.data_seconds - self._data_seconds) / len(self._step_seconds),
+            "data_wait_seconds": run.data_seconds / len(self._step_seconds),
         }
         if (device := run.trainer.device).type == "cuda":
             # Reserved, because a CUDA graph's pool does not count as allocated between steps.
@@ -58,7 +57,7 @@ class Log(Callback):
     def _reset(self, run: Run) -> None:
         self._metrics.clear()
         self._step_seconds.clear()
-        self._data_seconds = run.data_seconds
+        run.data_seconds = 0.0
 
 
 class LastRow(Callback):

@@ -13,18 +13,12 @@ from gantrain.runtime.console import pluralize
 
 
 class TimeLimit(Callback):
-    def __init__(self) -> None:
-        self._has_trained = False
-
     def on_step(self, run: Run, metrics: dict[str, float]) -> None:
-        self._has_trained = True
-        self._check(run)
+        if run.is_out_of_time:
+            run.stop()
 
     def on_score(self, run: Run, score: dict[str, Any]) -> None:
-        self._check(run)
-
-    def _check(self, run: Run) -> None:
-        if self._has_trained and run.is_out_of_time:
+        if run.step_seconds and run.is_out_of_time:  # Each call takes at least one step.
             run.stop()
 
 
