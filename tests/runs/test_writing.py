@@ -56,26 +56,26 @@ def test_training_goes_on_during_a_save_and_the_files_are_the_same(pictures, mon
     assert ours == theirs and len(ours) == 7
 
 
-class Tolerant(gantrain.Callback):
-    """Like the scorer, which goes on after a failure."""
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatch, is_caught):
+    encode, moved_on = checkpoint.encode, threading.Event()
 
-    def on_step(self, run, metrics):
-        with suppress(gantrain.GantrainError):
-            assert run.checkpoint.is_file()
-
-
-@pytest.mark.parametrize("callbacks", [[], [Tolerant()]])
-def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatch, callbacks):
-    encode = checkpoint.encode
+    class Watcher(gantrain.Callback):
+        def on_step(self, run, metrics):
+            if run.step == 5:
+                moved_on.set()
+                with suppress(gantrain.GantrainError):  # as the scorer does
+                    return is_caught and run.checkpoint
 
     def fail_in_the_background(state):
         if threading.current_thread() is not threading.main_thread():
+            moved_on.wait(PATIENCE_SECONDS)
             raise files.DiskFull("No room.")
         return encode(state)
 
     monkeypatch.setattr(checkpoint, "encode", fail_in_the_background)
     with pytest.raises(gantrain.GantrainError, match="No room"):
-        train(pictures, num_train_steps=50, save_every=2, callbacks=callbacks)
+        train(pictures, num_train_steps=8, save_every=4, callbacks=[Watcher()])
     assert steps_saved() == [0, log_rows()[-1]["step"]]
 
 
