@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from gantrain.config import flags
 from gantrain.config.flags import flags_of, parse_values
 from gantrain.config.location import RunLocation
 from gantrain.errors import UsageError, renaming, setting, short_list
@@ -335,8 +336,8 @@ class TrainedGenerator(nn.Module):
 
         `data` and `extractor` are those of the run by default.
         """
-        sources = (os.fspath(data),) if data else ()
-        weights = os.fspath(extractor) if extractor else None
+        sources = (flags.path(data),) if data else ()
+        weights = flags.path(extractor) if extractor else None
         return pick_seeds(self._select(seeds, **options), count, sources, weights)
 
     @renaming(**_KEYWORDS)
@@ -354,7 +355,7 @@ class TrainedGenerator(nn.Module):
 
         `progress(step, steps, pixels)` gets the best picture so far, and may raise to cancel.
         """
-        if not isinstance(picture, Image.Image) and Path(picture).is_dir():
+        if not isinstance(picture, Image.Image) and Path(picture).expanduser().is_dir():
             raise UsageError(f"{picture} is a folder. Give it to `project_folder`.")
         return project(
             self._model,
@@ -375,7 +376,7 @@ class TrainedGenerator(nn.Module):
         With `out`, each is saved there as it is found, and those already there are left out.
         """
         found = Projector(self._model, **options).folder(
-            folder, Path(out).expanduser() if out else None
+            Path(folder).expanduser(), Path(out).expanduser() if out else None
         )
         return {projection.latent.name: projection for projection in found}
 
@@ -404,8 +405,8 @@ class TrainedGenerator(nn.Module):
     ) -> Path:
         """As `gantrain export`: a .safetensors or .onnx file, or a "hub" or "web" folder."""
         request = PictureRequest.parse(trunc_psi=truncation, class_=class_name)
-        export(self._model, Path(out), format, request)
-        return Path(out)
+        export(self._model, path := Path(out).expanduser(), format, request)
+        return path
 
     def _select(self, seeds: Seeds, **options: Any) -> Selection:
         if isinstance(guide := options.get("guide"), str | os.PathLike):

@@ -31,7 +31,8 @@ class OutputOptions(ModelOptions):
     def refuse_unused(self, reason: str, *names: str) -> None:
         """No flag is accepted and then ignored."""
         for name in names:
-            if name in self.given and getattr(self, name) not in (None, (), False):
+            value = getattr(self, name)
+            if name in self.given and value not in (None, ()) and value is not False:  # 0 counts.
                 raise UsageError(f"{reason} has no use for {flag_name(name)}. Drop it.")
 
 

@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,17 +38,17 @@ def read_latents(
     """What each part stands for. Latents are named after their files, and a z takes the class."""
     files = {n: _files(Path(part)) for n, part in enumerate(parts) if isinstance(part, str)}
     stems = iter(output_names(name for found in files.values() for name in found))
-    read: dict[int, list[tuple[str, Latent]]] = {number: [] for number in files}
+    read: dict[int, list[NamedLatent]] = {number: [] for number in files}
     for number, found in files.items():
         for path, stem in zip(found.values(), stems, strict=False):
-            read[number] += [(stem, latent) for latent in _read(path, model, class_name)]
-    names = iter(unique_names(stem for latents in read.values() for stem, _ in latents))
+            read[number] += _read(path, stem, model, class_name)
+    names = iter(unique_names(each.name for latents in read.values() for each in latents))
     sources: list[Sequence[Source]] = []
     for number, part in enumerate(parts):
         if isinstance(part, range):
             sources.append(part)
         elif isinstance(part, str):
-            sources.append([NamedLatent(next(names), latent) for _, latent in read[number]])
+            sources.append([replace(each, name=next(names)) for each in read[number]])
         else:
             _require_same_model("This projection", part.metadata, model)
             sources.append([part.latent])
@@ -81,7 +82,7 @@ def _require_same_model(what: object, metadata: Metadata, model: Model) -> None:
         )
 
 
-def _read(path: Path, model: Model, class_name: str | None) -> list[Latent]:
+def _read(path: Path, stem: str, model: Model, class_name: str | None) -> list[NamedLatent]:
     try:
         _check_size(path, path.stat().st_size)
         if not path.is_file():  # A pipe would never end.
@@ -90,27 +91,24 @@ def _read(path: Path, model: Model, class_name: str | None) -> list[Latent]:
             is_numpy = file.read(6).startswith((b"PK\x03\x04", b"\x93NUMPY"))
     except OSError as error:
         raise UsageError(f"Cannot read the latent {path}: {error.strerror or error}.") from None
-    example = model.latent(Picture(PictureRequest(), 0))
     if is_numpy:
-        return _from_array(path, model, example.styles, class_name)
+        return _from_array(path, stem, model, class_name)
     if (metadata := stored_metadata(path)).get("gantrain_latent") != _VERSION:
         raise _not_a_latent(path)
     _require_same_model(path, metadata, model)
     tensors = {name: x.float() for name, x in safetensors.torch.load_file(path).items()}
+    example = model.latent(Picture(PictureRequest(), 0))
     shapes = {name: x.shape for name, x in example._asdict().items() if x is not None}
     if shapes != {name: x.shape for name, x in tensors.items() if x.isfinite().all()}:
         raise _not_a_latent(path)
-    return [Latent(tensors["styles"], tensors.get("guide"))]
+    return [NamedLatent(stem, Latent(tensors["styles"], tensors.get("guide")))]
 
 
-def _from_array(path: Path, model: Model, example: Tensor, class_name: str | None) -> list[Latent]:
+def _from_array(path: Path, stem: str, model: Model, class_name: str | None) -> list[NamedLatent]:
     """An array does not name its model, so only its shape can be checked."""
     space, array = _load_array(path)
-    (num_ws, style_dim), latent_dim, sampler = (
-        example.shape,
-        model.generator.latent_dim,
-        model.sampler,
-    )
+    num_ws, style_dim = model.latent(Picture(PictureRequest(), 0)).styles.shape
+    latent_dim, sampler = model.generator.latent_dim, model.sampler
     fits_z = array.ndim <= 2 and array.shape[-1] == latent_dim and space != "w"
     fits_w = array.shape[-1] == style_dim and space != "z"
     if not (fits_z or (fits_w and (array.ndim <= 2 or array.shape[1:-1] in ((1,), (num_ws,))))):
@@ -129,15 +127,16 @@ def _from_array(path: Path, model: Model, example: Tensor, class_name: str | Non
         )
     if space is None and array.ndim <= 2:
         console.info(f"Reading {path} as {len(rows):,} {'z' if is_z else 'w'}.")
+    classes: list[int] = []
     if is_z:  # Row i has the class of seed i, as it has its map.
-        index = model.class_index(class_name)
-        labels = sampler.labels(range(len(rows)) if index is None else [index] * len(rows))
-        rows = model.generator.styles(rows, labels)
-    maps = model.generator.example_guides
-    return [
-        Latent(styles.expand(num_ws, -1), None if maps is None else maps[row % len(maps)])
-        for row, styles in enumerate(rows)
-    ]
+        index, count = model.class_index(class_name), len(model.classes) or 1
+        classes = [row % count if index is None else index for row in range(len(rows))]
+        rows = model.generator.styles(rows, sampler.labels(classes))
+    maps, latents = model.generator.example_guides, []
+    for row, styles in enumerate(rows):
+        latent = Latent(styles.expand(num_ws, -1), None if maps is None else maps[row % len(maps)])
+        latents.append(NamedLatent(stem, latent, classes[row] if is_z else None))
+    return latents
 
 
 def _load_array(path: Path) -> tuple[str | None, Tensor]:

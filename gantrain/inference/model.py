@@ -36,6 +36,7 @@ class NamedLatent:
 
     name: str
     latent: Latent
+    class_index: int | None = None  # where it is known: that of a z
 
     @property
     def digest(self) -> str:
@@ -193,14 +194,19 @@ class Model:
         return sample_styles(self.sampler).mean(0).cpu()
 
     def class_of(self, picture: Picture) -> str | None:
-        """A latent's class is the one that it lies nearest to."""
+        """A latent that does not say its class has the one that it lies nearest to."""
         return self.classes[self._class_index_of(picture)] if self.classes else None
 
     def _class_index_of(self, picture: Picture) -> int:
-        if not isinstance(picture.source, int):
-            return _nearest(self._class_means, picture.source.latent.styles.cpu())
-        index = self.class_index(picture.request.class_)
-        return picture.source % (len(self.classes) or 1) if index is None else index
+        if isinstance(source := picture.source, int):
+            index = self.class_index(picture.request.class_)
+            return source % (len(self.classes) or 1) if index is None else index
+        if source.class_index is not None:
+            return source.class_index
+        # The means are sampled, and their noise can outweigh what sets the classes apart.
+        centres = self._centres.cpu()
+        centres = self._class_means if torch.equal(centres[0], centres[-1]) else centres
+        return _nearest(centres, source.latent.styles.cpu())
 
     def class_index(self, name: str | None) -> int | None:
         if name is None:

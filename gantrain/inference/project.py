@@ -53,7 +53,7 @@ class Projection:
 
     def save(self, path: Location) -> None:
         """Write the latent as a .safetensors file for `latents`. It never replaces a file."""
-        write_new(Path(path), encode_latent(self.latent.latent, self.metadata))
+        write_new(Path(path).expanduser(), encode_latent(self.latent.latent, self.metadata))
 
     def _repr_png_(self) -> bytes:
         return png(self.comparison())
@@ -175,7 +175,7 @@ def write_projection(projection: Projection, path: Path) -> None:
 
 def _read_target(picture: Location | Image.Image, model: Model) -> tuple[Path, np.ndarray]:
     if not isinstance(picture, Image.Image):
-        return Path(picture), read_picture(Path(picture), model.preprocessing)
+        return (path := Path(picture).expanduser()), read_picture(path, model.preprocessing)
     # Through a file, so that it is converted exactly as training pictures are. TIFF holds any mode,
     # but not a transparent palette entry.
     with tempfile.TemporaryDirectory() as folder:

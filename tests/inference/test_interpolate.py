@@ -201,6 +201,8 @@ def test_a_time_lapse_shows_the_previews_in_the_order_of_their_steps(gantrain):
     assert frames_in("frames").mean((1, 2)).tolist() == [9, 10, 100]
     gantrain("interpolate", "--time-lapse", "--seconds", 2, "--fps", 3, "--out", "slow")
     assert frames_in("slow").mean((1, 2)).tolist() == [9, 9, 10, 10, 100, 100]
+    said = gantrain("interpolate", "--time-lapse", "--load-from", 0, status=2)
+    assert "no use for --load-from" in said.err
 
 
 @pytest.mark.parametrize(

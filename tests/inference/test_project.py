@@ -192,6 +192,35 @@ def test_a_folder_is_projected_once_with_its_own_maps_and_gives_its_pictures_bac
         assert gap(shown, [alone.picture] * 3) <= 1
 
 
+def test_a_folder_continues_without_out_too(gantrain, model):
+    words = "project", draw_pictures(Path("photos"), [1]), "--load-from", model("fast")
+    said = [gantrain(*words, "--steps", 1, "--backbone", "none").out for _ in range(2)]
+    assert "matches" in said[0] and "Skipping 1 picture" in said[1]
+
+
+@pytest.mark.parametrize("kind", ["fast", "stylegan2"])
+def test_latents_keep_their_class_however_alike_the_classes_are(model, kind):
+    loaded = model_of(model(kind, "conditional", "guided"))
+    np.save("z.npy", loaded.sampler.latents(range(60)))
+    assert list(map(loaded.class_of, select(loaded, "z.npy"))) == loaded.classes * 20
+    roses = select(loaded, "z.npy", class_="roses")
+    assert set(map(loaded.class_of, roses)) == {"roses"}
+    if kind == "fast":  # Its w holds the class itself.
+        np.save("w.npy", np.stack([loaded.latent(each).styles for each in roses]))
+        assert set(map(loaded.class_of, select(loaded, "w.npy"))) == {"roses"}
+
+
+def test_a_tilde_is_the_home_folder_in_python(model, monkeypatch):
+    home = draw_pictures(Path("home"), [1]).absolute()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    generator = load_generator(model("fast", "conditional", "guided"))
+    found = generator.project("~/1.png", steps=1, backbone="none", guide="~/1.png")
+    found.save("~/found.safetensors")
+    generator.export("~/g.safetensors")
+    assert {path.name for path in home.iterdir()} == {"1.png", "found.safetensors", "g.safetensors"}
+
+
 def test_a_second_projection_takes_another_name(project, model):
     for _ in range(2):
         project(model("fast"), "photo.jpg")

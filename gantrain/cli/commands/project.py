@@ -45,7 +45,7 @@ def run(options: Options) -> None:
     from gantrain.inference.model import Model
     from gantrain.inference.project import Projector, comparison_path, write_projection
 
-    out = _out(options, source)
+    out = _out(options, source, loaded.path)
     projector = Projector(
         Model(loaded, options.device, recipe=options.recipe),
         steps=options.steps,
@@ -65,7 +65,7 @@ def run(options: Options) -> None:
     )
 
 
-def _out(options: Options, source: Path) -> Path:
+def _out(options: Options, source: Path, checkpoint: Path) -> Path:
     """The latent's file, or for a folder of pictures, the latents' folder."""
     from gantrain.inference.outputs import refuse_existing
     from gantrain.inference.project import comparison_path
@@ -76,8 +76,8 @@ def _out(options: Options, source: Path) -> Path:
         return folder
     if out and not folder.is_dir() and (folder.suffix[1:].isalpha() or os.path.lexists(folder)):
         raise UsageError("--out must be a folder, or for one picture end in .safetensors.")
-    if source.is_dir():
-        return options.out_or(f"projected_{source.resolve().name}")
+    if source.is_dir():  # Always the same folder, so that the same command continues.
+        return folder if out else folder / f"projected_{source.resolve().name}_{checkpoint.stem}"
     endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     paths = (folder / f"projected_{source.stem}{ending}.safetensors" for ending in endings)
     return next(x for x in paths if not any(map(os.path.lexists, (x, comparison_path(x)))))
