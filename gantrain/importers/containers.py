@@ -42,18 +42,15 @@ def load(path: Path) -> Any:
         file.seek(0)
         if not start.startswith((_ZIP_START, _PICKLE_START)):
             return None
-        return _parse(file, by_torch=start.startswith((_ZIP_START, _OLD_TORCH_START)))
-
-
-def _parse(file: BinaryIO, *, by_torch: bool) -> Any:
-    try:
-        return _torch_load(file) if by_torch else _InertUnpickler(file).load()
-    except Unsupported:
-        raise
-    except Exception:  # A corrupt file can fail in any way.
-        raise Unsupported(
-            "is truncated or corrupt, or holds no model.\nCopy or download it again."
-        ) from None
+        by_torch = start.startswith((_ZIP_START, _OLD_TORCH_START))
+        try:
+            return _torch_load(file) if by_torch else _InertUnpickler(file).load()
+        except Unsupported:
+            raise
+        except Exception:  # A corrupt file can fail in any way.
+            raise Unsupported(
+                "is truncated or corrupt, or holds no model.\nCopy or download it again."
+            ) from None
 
 
 def _torch_load(file: BinaryIO) -> Any:

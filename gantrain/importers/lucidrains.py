@@ -9,7 +9,7 @@ from typing import Any
 from gantrain.errors import UsageError, setting
 from gantrain.importers import lightweight_gan
 from gantrain.importers.containers import Unsupported, train_instead
-from gantrain.importers.model import Weights, assemble, count_of, renamed
+from gantrain.importers.model import Networks, Weights, assemble, count_of, renamed
 from gantrain.networks.ops.quantizer import CODE_RATE
 from gantrain.runs.checkpoint import Checkpoint
 
@@ -61,14 +61,16 @@ _DISCRIMINATOR = [
 ]
 
 
-def convert(content: dict[str, Any], path: Path, lr_mlp: float | None = None) -> Checkpoint:
+def convert(
+    content: dict[str, Any], with_discriminator: bool, path: Path, lr_mlp: float | None
+) -> Checkpoint:
     """`lr_mlp` is needed if the config file is missing, as the weights do not show it."""
     # D_aug and D_cl repeat D. The head of --cl-reg is dropped, as that program never trains it.
     state = content["GAN"]
     lightweight_gan.refuse(state)
     _refuse_old_versions(state)
     generator, ema = _generator(state, "S.", "G."), _generator(state, "SE.", "GE.")
-    discriminator = renamed(_under("D.", state), _DISCRIMINATOR)
+    discriminator = renamed(_under("D.", state), _DISCRIMINATOR) if with_discriminator else {}
     for name in discriminator:
         if name.endswith(".codes"):
             discriminator[name] = discriminator[name].T / CODE_RATE
@@ -114,14 +116,8 @@ def convert(content: dict[str, Any], path: Path, lr_mlp: float | None = None) ->
     architecture = {"generator": description, **training_architecture(description, flags)}
     if discriminator:  # In older versions its widths do not follow from the capacity.
         architecture["discriminator"]["widths"] = discriminator_widths
-    model = assemble(
-        NAME,
-        architecture,
-        flags | TRAINING_FLAGS,
-        generator=generator,
-        generator_ema=ema,
-        discriminator=discriminator,
-    )
+    networks = Networks(ema, generator, discriminator)
+    model = assemble(NAME, architecture, flags | TRAINING_FLAGS, networks)
     if not (config or lr_mlp):  # Last, so that nobody looks this up for a file that is of no use.
         raise UsageError(
             f"There is no {path.with_name(_CONFIG_FILE)}, which alone says what "
@@ -130,10 +126,6 @@ def convert(content: dict[str, Any], path: Path, lr_mlp: float | None = None) ->
             f"{setting('lr_mlp', _DEFAULT_LR_MLP)}"
         )
     return model
-
-
-def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
-    return {"GAN": {name: x for name, x in content["GAN"].items() if not name.startswith("D.")}}
 
 
 def _refuse_old_versions(state: Weights) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,12 @@ Weights = dict[str, Tensor]
 
 _MEAN_STYLE = "mapping.w_avg"
 _MEAN_STYLE_LATENTS = 10_000
+
+
+class Networks(NamedTuple):
+    ema: Weights
+    generator: Weights | None
+    discriminator: Weights | None
 
 
 class NotFinite(Unsupported):
@@ -38,21 +44,15 @@ def count_of(pattern: str, weights: Weights) -> int:
 
 
 def assemble(
-    format_name: str,
-    architecture: dict[str, Any],
-    flags: dict[str, Any],
-    *,
-    generator: Weights | None,
-    generator_ema: Weights,
-    discriminator: Weights | None,
+    format_name: str, architecture: dict[str, Any], flags: dict[str, Any], networks: Networks
 ) -> Checkpoint:
     """`flags` are those that differ from the stylegan2 recipe's, apart from size and channels."""
     description = architecture["generator"]
     settings = _settings(description, flags)
     architecture = architecture | {"backbone": None, "imported": format_name}
     parts = {}
-    for part, weights in (("generator_ema", generator_ema), ("generator", generator)):
-        weights = weights or generator_ema
+    for part, weights in (("generator_ema", networks.ema), ("generator", networks.generator)):
+        weights = weights or networks.ema
         with seeded("noise that a file lacks"):
             network = build_generator(architecture).eval()
             _load(network, weights, "generator")
@@ -60,10 +60,10 @@ def assemble(
                 with torch.no_grad():
                     network.calibrate([Inputs(network.random_latents(_MEAN_STYLE_LATENTS))])
         parts[part] = network.state_dict()
-    if discriminator:
+    if networks.discriminator:
         with seeded("unused initial weights"):
             built = build_discriminator(architecture, None)
-        _load(built, discriminator, "discriminator")
+        _load(built, networks.discriminator, "discriminator")
         parts["discriminator"] = built.state_dict()
     arrays = {
         f"{part}.{name}": tensor.numpy()

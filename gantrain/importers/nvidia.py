@@ -1,13 +1,12 @@
 """The .pkl of NVIDIA's stylegan2-ada-pytorch, and the StyleGAN2 ones of its stylegan3."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from gantrain.importers.containers import Unsupported, train_instead
-from gantrain.importers.model import Weights
+from gantrain.importers.model import Networks, Weights
 from gantrain.importers.stylegan2 import Details, from_nvidia_names
 from gantrain.networks.ops import resample
 from gantrain.runs.checkpoint import Checkpoint
@@ -17,8 +16,8 @@ NAME = "NVIDIA"
 Module = dict[str, Any]  # the attributes of one of its modules
 
 
-def convert(content: dict[str, Any], path: Path) -> Checkpoint:
-    ema, discriminator = content["G_ema"], content.get("D")
+def convert(content: dict[str, Any], with_discriminator: bool) -> Checkpoint:
+    ema, discriminator = content["G_ema"], content.get("D") if with_discriminator else None
     if "input" in _child(ema, "synthesis")["_modules"]:
         raise Unsupported(
             "holds a StyleGAN3 (alias-free) generator, and gantrain imports only StyleGAN2. "
@@ -37,17 +36,11 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
             deviation_group=int(_child(discriminator, "b4.mbstd")["group_size"] or 4096),
             label_rate=_mapping_rate(discriminator),
         )
-    return from_nvidia_names(
-        NAME,
-        details,
-        generator=_weights(_with_usual_block_names(content["G"])) if content.get("G") else None,
-        generator_ema=_weights(ema),
-        discriminator=_weights(discriminator) if discriminator else None,
+    generator = _weights(_with_usual_block_names(content["G"])) if content.get("G") else None
+    networks = Networks(
+        _weights(ema), generator, _weights(discriminator) if discriminator else None
     )
-
-
-def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
-    return {**content, "D": None}
+    return from_nvidia_names(NAME, details, networks)
 
 
 def _with_usual_block_names(module: Module) -> Module:

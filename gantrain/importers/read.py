@@ -1,9 +1,6 @@
 """From a file of any known format to its networks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,30 +63,24 @@ def _convert(content: Any, path: Path, lr_mlp: float | None) -> Checkpoint:
             "is not a model that gantrain knows.\nIt reads NVIDIA's .pkl, rosinality's .pt, "
             "stylegan2_pytorch's model_N.pt and its own .safetensors."
         )
-    convert = (
-        partial(lucidrains.convert, lr_mlp=lr_mlp) if importer is lucidrains else importer.convert
-    )
+    beside = (path, lr_mlp) if importer is lucidrains else ()  # for its config file
+
+    def convert(*, with_discriminator: bool) -> Checkpoint:
+        try:
+            return importer.convert(content, with_discriminator, *beside)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            detail = f"it lacks {error.args[0]}" if isinstance(error, KeyError) else str(error)
+            detail = detail.partition("\n")[0][:200]
+            raise Unsupported(f"is not laid out as {importer.NAME} files are: {detail}.") from None
+
     try:
-        with _layout_errors(importer.NAME):
-            return convert(content, path)
+        return convert(with_discriminator=True)
     except NotFinite:
         raise
     except Unsupported as reason:
-        # If it converts without its discriminator, that was the only fault.
-        with _layout_errors(importer.NAME):
-            model = convert(importer.without_discriminator(content), path)
+        model = convert(with_discriminator=False)  # If this works, that was the only fault.
         console.warn(f"Leaving out the discriminator, because {path} {reason}")
         return model
-
-
-@contextmanager
-def _layout_errors(format_name: str) -> Iterator[None]:
-    try:
-        yield
-    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        detail = f"it lacks {error.args[0]}" if isinstance(error, KeyError) else str(error)
-        detail = detail.partition("\n")[0][:200]
-        raise Unsupported(f"is not laid out as {format_name} files are: {detail}.") from None
 
 
 def describe(model: Checkpoint) -> str:

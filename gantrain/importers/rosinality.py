@@ -1,17 +1,16 @@
 """The .pt of rosinality's stylegan2-pytorch: NVIDIA's networks, under other names."""
 
-from pathlib import Path
 from typing import Any
 
 from gantrain.importers.containers import Unsupported, train_instead
-from gantrain.importers.model import Weights, count_of, renamed
+from gantrain.importers.model import Networks, Weights, count_of, renamed
 from gantrain.importers.stylegan2 import Details, from_nvidia_names
 from gantrain.runs.checkpoint import Checkpoint
 
 NAME = "rosinality"
 
 
-def convert(content: dict[str, Any], path: Path) -> Checkpoint:
+def convert(content: dict[str, Any], with_discriminator: bool) -> Checkpoint:
     if any(".iwt." in name for name in content["g_ema"]):
         raise Unsupported(
             f"holds a SWAGAN network, and gantrain imports only StyleGAN2.\n{train_instead()}"
@@ -19,17 +18,12 @@ def convert(content: dict[str, Any], path: Path) -> Checkpoint:
     ema = _generator(content["g_ema"])
     if content.get("latent_avg") is not None:
         ema["mapping.w_avg"] = content["latent_avg"]
-    return from_nvidia_names(
-        NAME,
-        Details(mapping_rate=0.01, clamp=None),
-        generator=_generator(content["g"]) if content.get("g") else None,
-        generator_ema=ema,
-        discriminator=_discriminator(content["d"]) if content.get("d") else None,
+    generator = _generator(content["g"]) if content.get("g") else None
+    discriminator = (
+        _discriminator(content["d"]) if with_discriminator and content.get("d") else None
     )
-
-
-def without_discriminator(content: dict[str, Any]) -> dict[str, Any]:
-    return {**content, "d": None}
+    details = Details(mapping_rate=0.01, clamp=None)
+    return from_nvidia_names(NAME, details, Networks(ema, generator, discriminator))
 
 
 def _generator(state: Weights) -> Weights:

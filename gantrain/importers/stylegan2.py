@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from gantrain.config.data import Size
-from gantrain.importers.model import Weights, assemble, count_of
+from gantrain.importers.model import Networks, Weights, assemble, count_of
 from gantrain.runs.checkpoint import Checkpoint
 
 
@@ -17,32 +17,18 @@ class Details(NamedTuple):
     label_rate: float = 0.01
 
 
-def from_nvidia_names(
-    format_name: str,
-    details: Details,
-    *,
-    generator: Weights | None,
-    generator_ema: Weights,
-    discriminator: Weights | None,
-) -> Checkpoint:
-    description = _generator(generator_ema, details)
+def from_nvidia_names(format_name: str, details: Details, networks: Networks) -> Checkpoint:
+    description = _generator(networks.ema, details)
     architecture = {"generator": description}
-    if discriminator:
-        architecture["discriminator"] = _discriminator(discriminator, description, details)
+    if networks.discriminator:
+        architecture["discriminator"] = _discriminator(networks.discriminator, description, details)
     flags = {
         # The nearest flags. The widths themselves are stored, and are what counts.
         "network_capacity": max(1, description["widths"][-1] // 2),
         "fmap_max": max(description["widths"]),
         "conditional": description["classes"] > 0,
     }
-    return assemble(
-        format_name,
-        architecture,
-        flags,
-        generator=generator,
-        generator_ema=generator_ema,
-        discriminator=discriminator,
-    )
+    return assemble(format_name, architecture, flags, networks)
 
 
 def _generator(weights: Weights, details: Details) -> dict[str, Any]:
