@@ -30,7 +30,6 @@ from gantrain.inference.pictures import to_image
 from gantrain.inference.project import Location, Projection, Projector, project
 from gantrain.inference.request import PictureRequest
 from gantrain.inference.sampler import postprocess
-from gantrain.inference.search import Progress
 from gantrain.inference.selection import Selection
 from gantrain.inference.time_lapse import write_time_lapse
 from gantrain.recipes.stylegan2 import StyleGAN2
@@ -133,16 +132,14 @@ def blend(
     `weight` is the second's share: by default 0.5. With `fine_from`, only layers of that many
     pixels or more take from the second, and by default wholly.
     """
-    asked = BlendRequest.parse(out=out, weight=weight, fine_from=fine_from)
+    asked = BlendRequest.parse(out=out, weight=weight, fine_from=fine_from, recipe=recipe)
     path = Path(asked.out or unused_path(Path(RunLocation.results_dir, "blend.safetensors")))
     if path.suffix.lower() != ".safetensors":
         raise UsageError(
             f"{setting('out')} must end in .safetensors. Export that for any other form."
         )
     refuse_existing(path)
-    share = (1.0 if asked.fine_from else 0.5) if asked.weight is None else asked.weight
-    both = _load_checkpoint(first), _load_checkpoint(second)
-    model = blended(*both, weight=share, fine_from=asked.fine_from, recipe=recipe)
+    model = blended(_load_checkpoint(first), _load_checkpoint(second), asked)
     export(model, path, None, PictureRequest())
     return path
 
@@ -341,31 +338,15 @@ class TrainedGenerator(nn.Module):
         return pick_seeds(self._select(seeds, **options), count, sources, weights)
 
     @renaming(**_KEYWORDS)
-    def project(
-        self,
-        picture: Location | Image.Image,
-        *,
-        steps: int = 400,
-        class_name: str | None = None,
-        guide: Location | Tensor | None = None,
-        backbone: Location | None = None,
-        progress: Progress | None = None,
-    ) -> Projection:
+    def project(self, picture: Location | Image.Image, **options: Any) -> Projection:
         """Find the latent whose picture is most like this one.
 
+        It takes `steps` (400), `class_name`, `guide`, `backbone` and `progress`.
         `progress(step, steps, pixels)` gets the best picture so far, and may raise to cancel.
         """
         if not isinstance(picture, Image.Image) and Path(picture).expanduser().is_dir():
             raise UsageError(f"{picture} is a folder. Give it to `project_folder`.")
-        return project(
-            self._model,
-            picture,
-            steps=steps,
-            class_name=class_name,
-            guide=guide,
-            backbone=backbone,
-            progress=progress,
-        )
+        return project(self._model, picture, **options)
 
     @renaming(**_KEYWORDS, picture="folder")
     def project_folder(

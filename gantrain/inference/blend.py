@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from gantrain.errors import UsageError, setting, short_list
+from gantrain.inference.blend_request import BlendRequest
 from gantrain.inference.model import Model
 from gantrain.inference.sampler import Sampler
 from gantrain.networks.base import Generator
 from gantrain.networks.transfer import Change, Weights
 from gantrain.recipes.base import Recipe
-from gantrain.recipes.registry import RecipeChoice, stored_recipe, stored_settings
+from gantrain.recipes.registry import stored_recipe, stored_settings
 from gantrain.runs.checkpoint import Checkpoint, Header
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runtime.seeding import seeded
@@ -24,18 +25,10 @@ _MIN_CORRELATION = 0.03  # Unrelated networks have about 0.003. Fine-tuning lowe
 _EVENTS_WITH_OTHER_WEIGHTS = ("took its first weights", "imported", "went back")
 
 
-def blended(
-    first: LoadedCheckpoint,
-    second: LoadedCheckpoint,
-    *,
-    weight: float,
-    fine_from: int | None = None,
-    recipe: RecipeChoice | None = None,
-) -> Model:
-    """`weight` is the second's share: of all layers, or of those from `fine_from` pixels up.
-
-    The result has the second's size, colours and classes.
-    """
+def blended(first: LoadedCheckpoint, second: LoadedCheckpoint, asked: BlendRequest) -> Model:
+    """The result has the second's size, colours and classes."""
+    recipe, fine_from = asked.recipe, asked.fine_from
+    weight = (1.0 if fine_from else 0.5) if asked.weight is None else asked.weight
     header = second.checkpoint.header
     kind = stored_recipe(header.settings, recipe)
     method = kind(stored_settings(kind, header.settings), header.architecture)

@@ -17,7 +17,7 @@ FILE_FORMATS = ("safetensors", "onnx")
 FOLDER_FORMATS = ("hub", "web")
 
 
-def export_format(out: Path, format: str | None) -> str:
+def _checked_format(out: Path, format: str | None) -> str:
     """The format to write, after checking that it can be written to `out`."""
     suffix = out.suffix.lower().removeprefix(".")
     if format in FOLDER_FORMATS:
@@ -44,7 +44,7 @@ def export_format(out: Path, format: str | None) -> str:
 
 def export(model: Model, out: Path, format: str | None, request: PictureRequest) -> None:
     """The request's truncation and class are built into ONNX, and are where a page starts."""
-    format = export_format(out, format)
+    format = _checked_format(out, format)
     if format in ("safetensors", "hub") and request.flags:
         raise UsageError(
             f"A {format} export has no use for {setting(min(request.flags))}. Drop it."

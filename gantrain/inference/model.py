@@ -260,12 +260,11 @@ class Model:
     def metadata(self) -> Metadata:
         """What identifies this model in the files that it makes."""
         stored = self._from_maps.get("digest")
+        digest = checkpoint.digest(self.weights)[:16] if stored is None else stored.tobytes().hex()
         return {
             "checkpoint": as_text(self.path.name),
             "step": str(self.header.step),
-            "weights": checkpoint.digest(self.weights)[:16]
-            if stored is None
-            else stored.tobytes().hex(),
+            "weights": digest,
         }
 
     def from_maps(self) -> dict[str, np.ndarray]:
@@ -278,18 +277,17 @@ class Model:
         return {f"{FROM_MAPS}.{name}": array for name, array in arrays.items()}
 
     def picture_metadata(self, picture: Picture) -> Metadata:
-        metadata = dict(self.request_metadata(picture.request))
-        if isinstance(picture.source, int):
-            metadata |= {
-                "seed": str(picture.source),
-                "class": as_text(self.class_of(picture) or ""),
-            }
-        else:
-            metadata |= {"latent": picture.source.digest, "class": ""}
-        for name in ("variation", "mix_seed"):
-            metadata[name] = "" if (seed := getattr(picture, name)) is None else str(seed)
-        metadata["map"] = picture.guide.digest if picture.guide else ""
-        return {key: value for key, value in metadata.items() if value}
+        source = picture.source
+        own = {
+            "seed": source if isinstance(source, int) else None,
+            "latent": None if isinstance(source, int) else source.digest,
+            "class": self.class_of(picture) if isinstance(source, int) else None,
+            "variation": picture.variation,
+            "mix_seed": picture.mix_seed,
+            "map": picture.guide and picture.guide.digest,
+        }
+        metadata = {**self.request_metadata(picture.request), **own}
+        return {key: as_text(str(value)) for key, value in metadata.items() if value is not None}
 
     def request_metadata(self, request: PictureRequest) -> Metadata:
         """What all the pictures of a request share."""

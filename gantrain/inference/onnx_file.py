@@ -18,7 +18,7 @@ from gantrain.inference.request import PictureRequest
 from gantrain.inference.sampler import postprocess
 
 _OPSET = 18  # The oldest that torch writes directly, so the most runtimes read it.
-_EXAMPLE_SEEDS = (0, 1, 2)  # The tracer would take a batch of 1 for a constant.
+EXAMPLE_SEEDS = (0, 1, 2)  # The tracer would take a batch of 1 for a constant.
 
 
 def require_onnx() -> None:
@@ -28,7 +28,7 @@ def require_onnx() -> None:
 
 def generator_onnx(model: Model, request: PictureRequest) -> bytes:
     """Its inputs are `z`, and `labels` and `guides` where the model needs them."""
-    inputs = model.sampler.inputs(_EXAMPLE_SEEDS)._asdict()
+    inputs = model.sampler.inputs(EXAMPLE_SEEDS)._asdict()
     truncation, class_index = request.trunc_psi, model.class_index(request.class_)
     classes, fixed_label = model.classes, None
     if class_index is not None:
@@ -43,7 +43,6 @@ def generator_onnx(model: Model, request: PictureRequest) -> bytes:
 
 def to_onnx(module: nn.Module, examples: dict[str, Tensor], metadata: Metadata) -> bytes:
     """`examples` are the module's keyword arguments, in batches of 2 or more. It gives `images`."""
-    require_onnx()
     batch = torch.export.Dim("batch")
     with _silenced():
         try:

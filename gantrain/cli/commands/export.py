@@ -27,15 +27,14 @@ class Options(OutputOptions):
 def run(options: Options) -> None:
     loaded = options.load()
 
-    from gantrain.inference.export import FOLDER_FORMATS, export, export_format
+    from gantrain.inference.export import FOLDER_FORMATS, export
     from gantrain.inference.model import Model
 
     stem, kind = loaded.path.stem, options.format or "safetensors"
     out = options.out_or(f"{kind}_{stem}" if kind in FOLDER_FORMATS else f"generator_{stem}.{kind}")
-    format = export_format(out, options.format)
     request = PictureRequest(trunc_psi=options.trunc_psi, class_=options.class_)
-    export(Model(loaded, recipe=options.recipe), out, format, request)
-    if format == "hub":
+    export(Model(loaded, recipe=options.recipe), out, options.format, request)
+    if kind == "hub":
         console.info(f"To publish it: hf upload USER/REPO {shlex.quote(str(out))} .")
     size = sum(path.stat().st_size for path in [out, *out.rglob("*")] if path.is_file())
     console.info(f"The generator of {loaded.path} ({console.format_size(size)}) is in {out}")

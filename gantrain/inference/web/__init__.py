@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from gantrain.errors import UsageError, setting
 from gantrain.inference.model import Model
-from gantrain.inference.onnx_file import to_onnx
+from gantrain.inference.onnx_file import EXAMPLE_SEEDS, to_onnx
 from gantrain.inference.outputs import as_text, write_new
 from gantrain.inference.request import PictureRequest
 from gantrain.inference.sampler import postprocess
@@ -20,7 +20,6 @@ from gantrain.inference.web.runtime import VERSION, runtime_files
 from gantrain.runtime import console
 
 _SLIDERS = 8
-_EXAMPLE_SEEDS = (0, 1, 2)
 # The front matter makes the folder a static Space on Hugging Face.
 _README = """---
 title: {title}
@@ -82,7 +81,7 @@ class _EditableGenerator(nn.Module):
 
 def _describe(model: Model) -> dict[str, object]:
     generator, module = model.generator, _EditableGenerator(model).eval()
-    z, labels, _ = model.sampler.inputs(_EXAMPLE_SEEDS)
+    z, labels, _ = model.sampler.inputs(EXAMPLE_SEEDS)
     edits = torch.zeros(len(z), len(module.directions))
     examples = {"z": z, "truncation": torch.ones(len(z), 1), "edits": edits}
     examples |= {} if labels is None else {"labels": labels}
