@@ -65,7 +65,7 @@ def test_a_save_that_fails_in_the_background_is_made_up_for(pictures, monkeypatc
             if run.step == 5:
                 moved_on.set()
                 with suppress(gantrain.GantrainError):  # as the scorer does
-                    return is_caught and run.checkpoint
+                    assert not is_caught or run.checkpoint.is_file()
 
     def fail_in_the_background(state):
         if threading.current_thread() is not threading.main_thread():
