@@ -26,7 +26,7 @@ REASONS = {
     "off_class": "unlike their class",
 }
 _DUPLICATE_RATIO = 0.35  # of the usual distance between a real picture and its nearest
-_CONFIDENCE = 0.7
+_CONFIDENCE = 0.8
 _LEAST_TYPICAL = 0.05  # Samples must be more typical of their class than this share of its reals.
 _NEIGHBOURS = 5
 _TRIES_PER_PICTURE, _FREE_TRIES = 20, 200  # If fewer pass, those that do are likely to be flukes.
