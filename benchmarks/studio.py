@@ -37,7 +37,7 @@ ALL_LOADED = """async () => {
         const panel = box.closest(".tool")?.getBoundingClientRect();
         return height && top < (panel?.bottom ?? innerHeight);
     }
-    for (let attempt = 0; attempt < 3000; attempt++) {
+    for (let attempt = 0; attempt < 7500; attempt++) {
         await new Promise((resolve) => setTimeout(resolve, 40));
         const boxes = [...document.querySelectorAll(".picture, .loading")].filter(isInView);
         if (boxes.length && boxes.every((box) => box.ariaBusy === "false")) return boxes.length;
