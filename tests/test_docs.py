@@ -29,8 +29,8 @@ import gantrain.runtime.devices
 from gantrain import cli, train
 from gantrain.cli import commands
 from gantrain.cli.commands import COMMANDS, command, flags_of_command, run_command, trains
-from gantrain.config.data import Size
 from gantrain.config.flags import field_name, flags_of
+from gantrain.config.size import Size
 from gantrain.loop import resolve
 from gantrain.runtime import downloads
 from tests.foreign import PEER_FILE

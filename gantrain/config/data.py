@@ -11,7 +11,7 @@ from gantrain.config import flags
 from gantrain.config.data_ranges import AUTO, value_range
 from gantrain.config.data_sources import PythonData, data_sources
 from gantrain.config.flags import MACHINE, MODEL, PLACE, Flags, Probability, flag, or_none
-from gantrain.config.size import MAX_ASPECT, MAX_SIDE, MIN_SIDE, Size, cell_size, image_size  # noqa: F401
+from gantrain.config.size import Size, cell_size, image_size
 from gantrain.config.values import words
 
 MAX_PALETTE_SIZE = 256

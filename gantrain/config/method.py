@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from gantrain.config import flags
-from gantrain.config.data import Size
 from gantrain.config.flags import MODEL, Probability, flag
+from gantrain.config.size import Size
 from gantrain.errors import command, setting
 
 DEFAULT_BACKBONE = "resnet18.a1_in1k"

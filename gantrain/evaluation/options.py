@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeFloat
 
 from gantrain.config import flags
-from gantrain.config.data import DataSettings, Size, data_sources
+from gantrain.config.data import DataSettings
+from gantrain.config.data_sources import data_sources
 from gantrain.config.flags import Flags, flag
 from gantrain.config.location import checkpoint_choice
 from gantrain.config.machine import device_choice
 from gantrain.config.method import recipe_choice
+from gantrain.config.size import Size
 from gantrain.data.sources import open_source
 from gantrain.errors import UsageError, setting
 from gantrain.evaluation.run_list import RunList

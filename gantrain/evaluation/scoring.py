@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gantrain.config.data import DataSettings, Size
+from gantrain.config.data import DataSettings
 from gantrain.config.location import RunLocation
+from gantrain.config.size import Size
 from gantrain.data.read import typical_size
 from gantrain.errors import GantrainError, UsageError, setting
 from gantrain.evaluation import options as limits

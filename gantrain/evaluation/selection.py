@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.evaluation.distances import knn_radii
 from gantrain.evaluation.evaluator import open_evaluator, stored_extractor
 from gantrain.evaluation.extractors import Extractor

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gantrain.config.data import MAX_ASPECT, MAX_SIDE, MIN_SIDE, image_size
+from gantrain.config.size import MAX_ASPECT, MAX_SIDE, MIN_SIDE, image_size
 from gantrain.importers.containers import Unsupported
 from gantrain.networks.base import Inputs
 from gantrain.networks.build import build_discriminator, build_generator

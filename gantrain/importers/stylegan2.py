@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.importers.model import Networks, Weights, assemble, count_of
 from gantrain.runs.checkpoint import Checkpoint
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 
 Pictures = Sequence[np.ndarray] | np.ndarray
 

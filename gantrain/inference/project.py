@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from gantrain.config.method import DEFAULT_BACKBONE
-from gantrain.data.conditions import UNPAIRED, pair
+from gantrain.data.labels.conditions import UNPAIRED, pair
 from gantrain.errors import UsageError, setting
 from gantrain.inference.latent_file import encode_latent, stored_metadata
 from gantrain.inference.model import Model, NamedLatent

@@ -10,9 +10,9 @@ import numpy as np
 from torch import Tensor
 
 from gantrain.data import read
-from gantrain.data.decode import NOT_A_PICTURE
 from gantrain.data.preprocess import Preprocessing
 from gantrain.data.sources import Unusable, open_source
+from gantrain.data.sources.base import NOT_A_PICTURE
 from gantrain.errors import UsageError, setting
 from gantrain.inference.outputs import output_names
 from gantrain.inference.sampler import from_uint8

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Protocol, runtime_checkable
 
 from pydantic import Field, PositiveInt
 
-from gantrain.config.data import data_sources
+from gantrain.config.data_sources import data_sources
 from gantrain.config.flags import Flags, Probability, flag, flags_of, path
 
 MAX_SEED = 2**32 - 1

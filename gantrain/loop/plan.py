@@ -8,7 +8,7 @@ from typing import Any
 from gantrain.config.flags import TRAINING
 from gantrain.config.machine import Machine
 from gantrain.config.settings import Settings
-from gantrain.data.classes import DIGESTS
+from gantrain.data.labels.classes import DIGESTS
 from gantrain.errors import UsageError, format_value, setting
 from gantrain.loop import resolve, restart
 from gantrain.loop.request import TrainRequest

@@ -9,7 +9,7 @@ import torch
 
 from gantrain.config.flags import MODEL, ONCE, TRAINING
 from gantrain.config.machine import Machine
-from gantrain.data.classes import DIGESTS, LABELS
+from gantrain.data.labels.classes import DIGESTS, LABELS
 from gantrain.data.loader import Loader
 from gantrain.errors import format_value, setting, short_list
 from gantrain.loop.plan import StartPlan, plan_start, settings_for

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gantrain.config.settings import Settings
-from gantrain.data.classes import DIGESTS
+from gantrain.data.labels.classes import DIGESTS
 from gantrain.data.loader import Loader, open_loader
 from gantrain.errors import (
     GantrainError,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.networks.ops.palette import snap_to_palette
 
 Features = list[Tensor]

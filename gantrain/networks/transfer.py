@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.networks.ops.shapes import Pyramid, resized
 
 Weights = dict[str, Tensor]

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from gantrain.config import flags
 from gantrain.config import settings as core
-from gantrain.config.data import Size
 from gantrain.config.flags import MODEL, flag
 from gantrain.config.location import names_a_file
 from gantrain.config.machine import Machine
+from gantrain.config.size import Size
 from gantrain.errors import UsageError, setting
 from gantrain.recipes import starter
 from gantrain.recipes.base import Architecture, Recipe, unless_overridden

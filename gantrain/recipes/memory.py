@@ -2,9 +2,9 @@
 
 import itertools
 
-from gantrain.config.data import MIN_SIDE, Size
 from gantrain.config.method import SMALLEST_MICRO_BATCH
 from gantrain.config.settings import Settings
+from gantrain.config.size import MIN_SIDE, Size
 from gantrain.errors import UsageError, setting
 from gantrain.networks.ops.shapes import Pyramid
 from gantrain.recipes.base import Recipe

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from gantrain.config.data import Size
 from gantrain.config.flags import MODEL, Probability, flag
 from gantrain.config.machine import Machine
 from gantrain.config.method import doublings
 from gantrain.config.settings import Settings
+from gantrain.config.size import Size
 from gantrain.config.values import validate
 from gantrain.errors import UsageError, setting
 from gantrain.recipes.base import Architecture, Recipe, unless_overridden

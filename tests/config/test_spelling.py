@@ -7,7 +7,7 @@ import pytest
 
 import gantrain
 from gantrain.cli.commands import COMMANDS, flags_of_command
-from gantrain.config.data import PythonData
+from gantrain.config.data_sources import PythonData
 from gantrain.errors import (
     UsageError,
     as_flags,

@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image, ImageFilter
 
-from gantrain.data.workers import Workers
+from gantrain.data.cache.workers import Workers
 from gantrain.evaluation import inception
 from gantrain.runs.scores import NUMBERS
 from gantrain.runtime import devices

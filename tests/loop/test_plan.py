@@ -9,7 +9,7 @@ import pytest
 import gantrain
 from gantrain.config.flags import MODEL, TRAINING
 from gantrain.config.machine import Machine
-from gantrain.data.classes import DIGESTS
+from gantrain.data.labels.classes import DIGESTS
 from gantrain.errors import UsageError, as_flags, spell
 from gantrain.loop import restart
 from gantrain.loop.plan import plan_start

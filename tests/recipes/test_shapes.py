@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, strategies
 
-from gantrain.config.data import Size
 from gantrain.config.method import AUGMENTATION_TYPES
+from gantrain.config.size import Size
 from gantrain.networks.ops.palette import snap_to_palette
 from gantrain.networks.ops.shapes import Pyramid, area_resized
 from gantrain.recipes.registry import RECIPES

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt
 
 from gantrain.cli.picture_options import PictureOptions
 from gantrain.config import flags
-from gantrain.config.data import data_sources
+from gantrain.config.data_sources import data_sources
 from gantrain.config.flags import flag
 from gantrain.errors import GantrainError, UsageError
 from gantrain.inference import stills

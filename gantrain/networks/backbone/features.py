@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.errors import UsageError
 from gantrain.networks.backbone.fused import fuse_resnet
 from gantrain.networks.backbone.pretrained import Pretrained

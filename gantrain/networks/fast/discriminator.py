@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from gantrain.config.data import Size
+from gantrain.config.size import Size
 from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.base import Discriminator, Features, Logits
 from gantrain.networks.ops.layers import LEAKY_SLOPE, channels_last

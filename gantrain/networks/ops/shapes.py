@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from gantrain.config.data import Size
 from gantrain.config.method import doublings
+from gantrain.config.size import Size
 from gantrain.networks.ops.layers import channels_last
 from gantrain.networks.ops.platform import uses_gpu_path
 from gantrain.runtime.precision import full_precision

@@ -1,1 +1,0 @@
-from gantrain.data.labels.classes import DIGESTS, LABELS, Classes, match_classes  # noqa: F401

@@ -1,1 +1,0 @@
-from gantrain.data.labels.conditions import UNPAIRED, pair  # noqa: F401

@@ -1,1 +1,0 @@
-from gantrain.data.sources.base import NOT_A_PICTURE  # noqa: F401
