@@ -234,8 +234,8 @@ class Checkpoints:
         keep |= {event.get("donor") for event in events}
         sources = {event["source"] for event in events if "source" in event}
         keep |= {self._number_of(Path(source)) for source in sources}
-        if pending:
-            keep.add(pending.parent)
+        if pending:  # It may be about to start another branch, which has a best of its own.
+            keep |= {pending.parent, *self.scoreboard(pending.parent).worth_keeping}
         return [self.path(number) for number in numbers if number not in keep]
 
 
