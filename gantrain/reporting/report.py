@@ -158,10 +158,10 @@ def _charts(
     yardsticks = (score and score.real_against_real) or {}
     topics = {
         f"Score ({fd})": ("Distance from the real pictures. Lower is better.", "fd"),
-        "Coverage": ("Real pictures with a sample nearby. Higher is better.", "coverage"),
+        "Coverage": ("Share of the data covered. Higher is better.", "coverage"),
         "Generator's loss": ("It says little of quality.", "generator_loss"),
         "Discriminator's loss": ("Near 0, the generator never fools it.", "discriminator_loss"),
-        "Augmentation": ("How often training distorts a picture, in each way.", "aug_prob"),
+        "Augmentation": ("The chance of each distortion in training.", "aug_prob"),
         "Speed": ("Images per second.", "images_per_second"),
     }
     last_step = max(1, *(run.position["step"] for run in runs))

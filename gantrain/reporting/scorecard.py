@@ -8,7 +8,7 @@ from gantrain.runs.scores import DISTANCES, NUMBERS, Score, format_metric
 
 CLASS_NOTE = (
     "A sample is recognised if a classifier of the real pictures gives it its class. "
-    "Small classes get worse distances."
+    "Small classes get higher distances and coverage."
 )
 _ENOUGH_PICTURES = 1000
 _TRAINING_SETS = {
