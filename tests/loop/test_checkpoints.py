@@ -196,7 +196,7 @@ def test_new_keeps_the_old_run_under_another_name(train):
     old = saved()
     assert "kept as 'default-old-1'" in train(1, "--new", "--image-size", 64).out
     assert differing(saved("default-old-1"), old) == [] and len(log_rows("default-old-1")) == 2
-    assert steps_saved() == [0, 1] and log_rows() == []
+    assert steps_saved() == [0, 1] and [row["step"] for row in log_rows()] == [1]
 
 
 def test_new_with_bad_data_moves_nothing(train):
