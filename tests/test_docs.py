@@ -122,7 +122,7 @@ def run_small(name, values):
     else:
         reads = "load_from" in declared
         counts = ("interpolation_num_steps", "steps", "num_images", "num_reals")
-        if "fps" in declared and {"time_lapse", "seconds"} & values.keys():
+        if {"time_lapse", "seconds", "utility"} & values.keys():
             counts = ()
         values = shrunk({n: LIMITS[n] for n in counts if n in declared} | values, LIMITS)
         values |= {"device": "cpu"} if "device" in values else {}

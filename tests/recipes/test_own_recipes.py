@@ -46,6 +46,8 @@ def test_ones_own_generator_resumes_exactly_and_opens_once_its_recipe_is_named(
     train(2, *own)
     assert differing(saved(), saved("unbroken")) == []
     assert "--recipe module:Class" in gantrain("generate", status=2).err
+    gantrain("info", *own[:2])
+    assert "DCGAN" in gantrain("info", "--recipe", "loss:LeastSquares", status=2).err
     generator = package.load_generator("checkpoints/default", recipe="generator:DCGAN")
     assert generator.pictures([0, 1])[1].tobytes() == generator.pictures([1])[0].tobytes()
 

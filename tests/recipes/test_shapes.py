@@ -86,7 +86,7 @@ def test_the_discriminator_sees_tiles_shifted_and_reals_as_they_are(make_trainer
     made = []
     trainer.generator.register_forward_hook(lambda module, inputs, output: made.append(output))
     real = trainer.objectives.reals(batch)
-    seen = trainer.objectives.fakes(batch, real).features[0]
+    seen = trainer.objectives.fakes(batch, trainer.objectives.codes(batch, real)).features[0]
     assert torch.equal(real.features[0], batch.reals) and not torch.equal(seen, made[0])
     assert torch.equal(*(x.flatten(2).sort().values for x in (seen, made[0])))
 
