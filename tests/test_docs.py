@@ -16,7 +16,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,7 +28,7 @@ import gantrain.loop.run
 import gantrain.runtime.devices
 from gantrain import cli, train
 from gantrain.cli import commands
-from gantrain.cli.commands import COMMANDS, command, flags_of_command, run_command, trains
+from gantrain.cli.commands import command, flags_of_command, run_command, trains
 from gantrain.config.flags import field_name, flags_of
 from gantrain.config.size import Size
 from gantrain.loop import resolve
@@ -48,7 +48,6 @@ LIMITS = {
     "interpolation_num_steps": 2,
     "num_generate": 2,
     "steps": 2,
-    "per_class": 2,
     "num_images": 8,
     "num_reals": 8,
     "calculate_fid_num_images": 8,
@@ -122,13 +121,11 @@ def run_small(name, values):
     else:
         reads = "load_from" in declared
         counts = ("interpolation_num_steps", "steps", "num_images", "num_reals")
-        if {"time_lapse", "seconds", "utility"} & values.keys():
+        if {"time_lapse", "seconds"} & values.keys():
             counts = ()
         values = shrunk({n: LIMITS[n] for n in counts if n in declared} | values, LIMITS)
         values |= {"device": "cpu"} if "device" in values else {}
         values |= {"seconds": 0.2} if "seconds" in values else {}
-        if name == "dataset":  # No picture of an untrained model would pass the filters.
-            values["unfiltered"] = True
     if reads and values.get("name", "default") in ("default", ("default",)):
         supply_the_default_run()
     if "seeds" in values:
@@ -163,9 +160,8 @@ def run_line(line, parse_only=False):
         case _ if "gantrain" in words:
             start = words.index("gantrain")
             has_launcher = words[:start] not in ([], ["python", "-m"])
-            with ExitStack() as stack:
-                for name in COMMANDS if parse_only or has_launcher else ():
-                    stack.enter_context(mock.patch.object(command(name), "run"))
+            unrun = mock.patch.object(commands, "run_command")
+            with unrun if parse_only or has_launcher else nullcontext():
                 assert cli.run(words[start + 1 :]) == 0, line
         case _ if "-m" in words:
             module = words[words.index("-m") + 1]
