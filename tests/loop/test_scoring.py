@@ -19,6 +19,7 @@ from gantrain.loop.callbacks.time_budget import TimeBudget
 from gantrain.networks.base import Generator
 from gantrain.reporting import advice
 from gantrain.runs import scores
+from gantrain.runs.history import History
 from gantrain.training.trainer import Trainer
 from tests.scoring_support import give_scores, score_rows
 from tests.support import differing, draw_pictures, needs_posix, saved
@@ -248,8 +249,8 @@ def test_log_writes_events_beside_the_pictures(scored):
 
 
 def test_a_tensorboard_folder_that_vanishes_is_rebuilt(train, monkeypatch):
-    step = Trainer.train
-    monkeypatch.setattr(Trainer, "train", lambda *a, **k: shutil.rmtree("board") or step(*a, **k))
+    log = History.log  # On the writer's thread, so that the removal races with no rebuild.
+    monkeypatch.setattr(History, "log", lambda *a: shutil.rmtree("board") or log(*a))
     train(3, "--tensorboard-dir", "board", "--log-every", 1)
     assert tensorboard_steps("board/default")["training/images"] == [1, 2, 3]
 
