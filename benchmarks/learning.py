@@ -53,7 +53,8 @@ TRAINERS = {
     "random": ("--preset", "laptop", "--init-from", "none"),
 }
 PLAN = [
-    *(f"{name}:laptop=1,5" for name in ("flowers", "motorbikes", "emoji")),
+    "flowers:laptop=5",
+    "flowers-128:laptop=303steps",
     *(
         f"{name}:{preset}={steps}steps"
         for name, steps in (("flowers", 50), ("motorbikes", 30))
