@@ -41,6 +41,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _own_world(tmp_path, monkeypatch):
     """Each test has its own working folder and cache, no network, and no launcher around it."""
+    torch.set_deterministic_debug_mode(0)  # A benchmark's trainer sets it for its whole process.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))

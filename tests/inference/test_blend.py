@@ -44,7 +44,8 @@ def test_it_mixes_by_weight_and_by_level(model, kind):
         read_weights(PEER_FILE) if kind == "lucidrains" else checkpoint.read(model(kind, *switches))
     )
     base = changed(saved, "base.safetensors", lambda x: x)
-    tuned = changed(saved, "tuned.safetensors", lambda x: x + 0.02 * torch.randn_like(x))
+    torch.manual_seed(0)  # No change is near 0, where it would be lost in a large weight.
+    tuned = changed(saved, "tuned.safetensors", lambda x: x + 0.02 * (1 + torch.rand_like(x)))
     one, other = weights_of(base), weights_of(tuned)
 
     def shares(**options):
