@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from gantrain.config.location import CheckpointLocation
 from gantrain.evaluation.options import ScoreOptions
 from gantrain.reporting.export import ReportOptions, export
-from gantrain.reporting.info import InfoOptions, run_info
+from gantrain.reporting.info import run_info
 
 Location = str | os.PathLike[str]
 
@@ -36,10 +37,10 @@ def report(
 
 
 def info(
-    name: str = InfoOptions.name,
+    name: str = CheckpointLocation.name,
     *,
     load_from: int | Location | None = None,
     models_dir: Location | None = None,
 ) -> dict[str, Any]:
     """A run's progress, settings and checkpoints."""
-    return run_info(InfoOptions.parse(name=name, load_from=load_from, models_dir=models_dir))
+    return run_info(CheckpointLocation.parse(name=name, load_from=load_from, models_dir=models_dir))

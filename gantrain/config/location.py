@@ -50,3 +50,12 @@ class RunLocation(Flags):
     name: str = flag("default", run_name, "The run's name.", PLACE)
     models_dir: str = flag("checkpoints", folder_path, "Holds each run's checkpoints.", PLACE)
     results_dir: str = flag("samples", folder_path, "Holds each run's pictures and log.", PLACE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointLocation(RunLocation):
+    load_from: int | str | None = flag(
+        None,
+        checkpoint_choice,
+        "A checkpoint's number or path, best, or hf://user/repo. Default: the newest.",
+    )

@@ -1,25 +1,14 @@
 """What `gantrain info` shows of a run."""
 
-from dataclasses import dataclass
 from typing import Any
 
-from gantrain.config.flags import flag
-from gantrain.config.location import RunLocation, checkpoint_choice
+from gantrain.config.location import CheckpointLocation
 from gantrain.errors import flag_name, format_value
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime.console import format_duration, pluralize
 
 
-@dataclass(frozen=True, kw_only=True)
-class InfoOptions(RunLocation):
-    load_from: int | str | None = flag(
-        None,
-        checkpoint_choice,
-        "A checkpoint's number or path, best, or hf://user/repo. Default: the newest.",
-    )
-
-
-def run_info(options: InfoOptions) -> dict[str, Any]:
+def run_info(options: CheckpointLocation) -> dict[str, Any]:
     checkpoints = RunFolder(options).checkpoints
     loaded = checkpoints.load(options.load_from)
     header, links = loaded.checkpoint.header, checkpoints.lineage()

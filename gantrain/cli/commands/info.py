@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from gantrain.cli.options import ModelOptions
 from gantrain.config.flags import flag
 from gantrain.recipes.registry import builtin_flags, stored_recipe
-from gantrain.reporting.info import InfoOptions, format_info, run_info
+from gantrain.reporting.info import format_info, run_info
 from gantrain.runtime import console
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(InfoOptions, ModelOptions):
+class Options(ModelOptions):
     json: bool = flag(False, help="Print JSON, for programs.")
 
 
