@@ -11,6 +11,7 @@ from gantrain.config.flags import MODEL, Probability, flag
 from gantrain.config.size import Size
 from gantrain.errors import command, setting
 
+DETAIL_RATIO = 1.4  # A picture so many times the backbone's input is also seen in crops.
 DEFAULT_BACKBONE = "resnet18.a1_in1k"
 SMALLEST_MICRO_BATCH = 2  # Batch statistics need more than one image.
 AugmentationType = Literal[

@@ -28,6 +28,9 @@ class Size(NamedTuple):
         """As the `image_size` setting holds it."""
         return self.width if self.width == self.height else str(self)
 
+    def halved(self, times: int) -> "Size":
+        return Size(*(math.ceil(side / 2**times) for side in self))
+
     def nearest_supported(self) -> "Size":
         long, short = max(*self, 1), max(min(self), 1)
         scale = min(MAX_SIDE / long, max(1, MIN_SIDE / short))

@@ -1,6 +1,7 @@
 """The first weights of an invocation: resumed, pretrained or new, and a swapped discriminator."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gantrain.runs.checkpoint import Arrays, Checkpoint
 from gantrain.runs.checkpoints import LoadedCheckpoint
 from gantrain.runtime import console
 from gantrain.training.trainer import DISCRIMINATOR_PARTS, Trainer
+from gantrain.training.warm_up import warm_up
 
 _CALIBRATION_IMAGES = 256
 _CALIBRATION_PIXELS = 256 * 256**2  # Fewer large images give enough patches, in less memory.
@@ -53,6 +55,7 @@ def load_weights(plan: StartPlan, checkpointer: Checkpointer) -> None:
             _load_networks(trainer, recipe, plan.pretrained, loader.classes)
         else:
             recipe.start(trainer)
+        warm_up(trainer, partial(loader.batch, read_ahead=False), loader.epoch_length)
     if plan.donor:
         _swap_discriminator(trainer, recipe, plan.donor, initial)
 

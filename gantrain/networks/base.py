@@ -1,8 +1,8 @@
 """What the trainer and the sampler need from any generator and any discriminator.
 
 Images are [N, channels, height, width] in about [-1, 1]. Labels are one-hot rows [N, classes],
-which may be blended. Guides are grey maps [N, 1, height, width] in [-1, 1]. A model that was
-trained without labels or guides takes None.
+which may be blended. Guides are [N, guided, height, width] in [-1, 1], where `guided` is 1 for
+grey and 3 for colour. A model that was trained without labels or guides takes None.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gantrain.config.size import Size
 from gantrain.networks.ops.palette import snap_to_palette
+from gantrain.networks.prior import MixturePrior
 
 Features = list[Tensor]
 Logits = list[Tensor]  # one [N, ...] tensor for each head
@@ -61,7 +62,7 @@ class Generator(Network):
         image_size: int | str,  # a square's side, or "160x90"
         channels: int,
         classes: int = 0,
-        guided: bool = False,
+        guided: int = 0,  # the guides' channels
         tileable: bool = False,
         palette: Sequence[Sequence[int]] | None = None,  # for pixel art: colours, as bytes
         num_ws: int = 1,
@@ -72,8 +73,11 @@ class Generator(Network):
         self.latent_dim, self.channels, self.classes = latent_dim, channels, classes
         self.num_ws, self.tileable, self.pixel_art = num_ws, tileable, palette is not None
         self.mixing_prob = 0.0  # of style mixing, in training
+        self.guided = int(guided)
+        self.halvings = 0  # of its pictures' sides, while a run is still growing
+        self.prior: MixturePrior | None = None
         self.fresh_noise = False  # whether evaluation mode samples noise, as training does
-        examples = torch.zeros(EXAMPLE_GUIDES, 1, height, width) if guided else None
+        examples = torch.zeros(EXAMPLE_GUIDES, int(guided), height, width) if guided else None
         self.register_buffer("example_guides", examples)
         colors = None if palette is None else torch.tensor(palette) / 127.5 - 1
         self.register_buffer("palette", colors, persistent=False)

@@ -30,8 +30,10 @@ class R3Generator(Generator):
         self.scales = _linear(self.latent_dim + _LABEL_DIM * bool(self.classes), widths[0])
         self.levels = nn.ModuleList(_blocks(width, len(widths), self.tileable) for width in widths)
         self.projections = nn.ModuleList(itertools.starmap(_projection, itertools.pairwise(widths)))
-        guided = widths if self.example_guides is not None else []
-        self.guidance = nn.ModuleList(Guidance(width, self.tileable) for width in guided)
+        guided = widths if self.guided else []
+        self.guidance = nn.ModuleList(
+            Guidance(self.guided, width, self.tileable) for width in guided
+        )
         self.to_image = _conv(widths[-1], self.channels)
 
     def render(self, ws: Tensor, guides: Tensor | None) -> Tensor:
@@ -60,7 +62,7 @@ class R3Discriminator(Discriminator):
         image_size: int | str,
         channels: int,
         classes: int,
-        guided: bool,
+        guided: int,
     ) -> None:
         super().__init__()
         self.pyramid, self.resize = Pyramid.of(len(widths), image_size, first_map), resize

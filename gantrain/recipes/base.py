@@ -81,6 +81,8 @@ class Recipe:
             "pixel_weight": 1,  # of the discriminator's first head, in the generator's loss
             "class_weight": 0.0,  # of an auxiliary classifier, likewise
             "weight_schedule": None,
+            "growth": [],  # the steps at which the pictures' sides double
+            "warm_up": None,
             "betas": [0.0, 0.99],
             "ada": {"target": 0.6, "every": 4, "ramp_images": 500_000},
             "average": {"half_life_steps": 312.5, "ramp": 0.05},  # the EMA
@@ -212,7 +214,8 @@ class Recipe:
         from gantrain.training.ema import EmaSchedule
         from gantrain.training.losses import LOSSES, AdversarialLoss, TopK
         from gantrain.training.method import Method
-        from gantrain.training.schedule import WeightSchedule
+        from gantrain.training.schedule import Growth, WeightSchedule
+        from gantrain.training.warm_up import WarmUp
 
         settings, architecture = self.settings, self.architecture
         generator, discriminator = self.generator(), self.discriminator()
@@ -240,6 +243,8 @@ class Recipe:
             },
             betas=tuple(architecture["betas"]),
             weight_schedule=WeightSchedule(**schedule) if schedule else None,
+            growth=Growth(architecture.get("growth", ())),
+            warm_up=WarmUp(**plan) if (plan := architecture.get("warm_up")) else None,
             capturable=self.capturable,
             ema=EmaSchedule(**architecture["average"]),
         )

@@ -13,6 +13,7 @@ from gantrain.config import settings as core
 from gantrain.config.flags import MODEL, flag
 from gantrain.config.location import names_a_file
 from gantrain.config.machine import Machine
+from gantrain.config.method import DETAIL_RATIO
 from gantrain.config.size import Size
 from gantrain.errors import UsageError, setting
 from gantrain.recipes import starter
@@ -29,7 +30,9 @@ if TYPE_CHECKING:
 
 # Where on the learning rate's decay a run starts. Trained weights start at a lower rate.
 _FIRST_STEP = {"random": 10, "pretrained": 40, "resized": 400}
-_CODE_DIM = 24
+# Levels are counted from the first map. In a square picture, level 4 has 64 px.
+_PIXEL_HEAD_LEVEL, _FIRST_TRAINED_LEVEL = 4, 5
+_FIRST_GROWTH_STEP, _STEPS_A_LEVEL = 400, 200
 _AUG_TYPES = ("color", "translation")
 
 
@@ -84,9 +87,12 @@ class Fast(Recipe):
         base, backbone, geometry = super().new_architecture(), self.backbone, self.geometry()
         stages, maps = (backbone.stages, len(backbone.shapes)) if backbone else (0, 0)
         patch_widths = [8, 8, 16, 32][:stages] + [16] * (maps - stages)
-        has_starter = not settings.init_from and type(self).generator is Fast.generator
+        has_starter = not settings.init_from and not self._overrides("generator")
         has_classifier = bool(backbone) and self.classes > 1
-        is_grown = has_starter and len(geometry["widths"]) > starter.levels()
+        widths, pairing = geometry["widths"], self._new_pairing(bool(backbone))
+        halvings = max(0, len(widths) - 1 - _PIXEL_HEAD_LEVEL)
+        sees_crops = backbone and min(settings.size) >= DETAIL_RATIO * min(backbone.input_shape)
+        encoded = widths[: _FIRST_TRAINED_LEVEL + 1] if self.guided else []
         return base | {
             "starter": has_starter,
             "generator": {
@@ -94,10 +100,13 @@ class Fast(Recipe):
                 **base["generator"],
                 **geometry,
                 "latent_dim": 64,
-                "mapping_width": geometry["widths"][0],
+                "mapping_width": widths[0],
                 "residual_levels": 3,
                 "class_gain": 0.5,
-                "coarse_outputs": [starter.levels() - 1] if is_grown else [],
+                "coarse_outputs": list(range(_PIXEL_HEAD_LEVEL, len(widths) - 1)),
+                "prior": {name: pairing[name] for name in ("components", "codes")},
+                "encoder_widths": [min(width, widths[1]) for width in encoded],
+                "keeps_luma": False,
             },
             "discriminator": {
                 "kind": "fast",
@@ -107,8 +116,10 @@ class Fast(Recipe):
                 "most_pixel_width": min(16 * capacity, settings.fmap_max),
                 "patch_widths": [min(n * capacity, settings.fmap_max, 512) for n in patch_widths],
                 "position_grid": 0 if settings.tileable else 7,
-                "code_dim": _CODE_DIM,
+                "code_dim": pairing["codes"],
                 "has_classifier": has_classifier,
+                "halvings": halvings,
+                "detail_maps": min(stages, 3) if sees_crops else 0,
             },
             "backbone": backbone
             and {"sha256": backbone.sha256, "input_size": backbone.input_size, "int8": True},
@@ -116,7 +127,13 @@ class Fast(Recipe):
             # Frozen features barely depend on colour, so the pixel head keeps a third of the loss.
             "pixel_weight": max(maps / 2, 1),
             "class_weight": 0.5 * has_classifier,
-            "pairing": {"codes": _CODE_DIM, "noise": 0.3},
+            "pairing": pairing,
+            "growth": self._growth(len(widths) - 1 - _FIRST_TRAINED_LEVEL, _FIRST_GROWTH_STEP),
+            "warm_up": {
+                "pictures": 1024,
+                "epochs": 4,
+                "least_alignment": 0 if self.guided else 0.5,
+            },
             "weight_schedule": {
                 "rms": 0.1,
                 "rate_factors": {"generator": 7.5, "discriminator": 5.0},
@@ -126,8 +143,32 @@ class Fast(Recipe):
             },
             # The heads overfit small data sets quickly, so ADA ramps fast.
             "ada": {"target": 0.6, "every": 4, "ramp_images": 10_000},
-            "average": {"half_life_steps": 500, "ramp": 0.05},
+            "average": {"half_life_steps": 500, "ramp": 0.15},
         }
+
+    def _new_pairing(self, has_backbone: bool) -> dict[str, Any]:
+        if not self.guided:
+            return {
+                "codes": 48,
+                "thumbnail": 16,
+                "noise": 0.3,
+                "components": 64,
+                "pixel_weight": 4,
+                "pixel_side": 16,
+            }
+        # A tile's fakes are shifted, so their features do not line up with the reals'.
+        feature_weight = 3 * (has_backbone and not self.settings.tileable)
+        weights = {"pixel_weight": 15, "feature_weight": feature_weight}
+        return {"codes": 8, "noise": 0.3, "components": 8, "guided": self.guided, **weights}
+
+    def _growth(self, new_levels: int, first_step: int) -> list[int]:
+        """A subclass's networks and penalties may count on the full size."""
+        if self._overrides("generator", "discriminator", "penalties", "regularizers"):
+            return []
+        return [first_step + n * _STEPS_A_LEVEL for n in range(new_levels)]
+
+    def _overrides(self, *methods: str) -> bool:
+        return any(getattr(type(self), name) is not getattr(Fast, name) for name in methods)
 
     def generator(self) -> Generator:
         from gantrain.networks.build import build_generator
@@ -145,7 +186,8 @@ class Fast(Recipe):
         if not (pairing := self.architecture["pairing"]):
             return None
         stages = self.backbone.shapes[: self.backbone.stages] if self.backbone else []
-        channels = [shape[0] for shape in stages]
+        # A guide says what is shown, so its code holds colours alone.
+        channels = [] if pairing.get("guided") else [shape[0] for shape in stages]
         return Pairing(feature_channels=channels, classes=self.classes, **pairing)
 
     # The backbone.
@@ -168,8 +210,8 @@ class Fast(Recipe):
     def _backbone_input_size(self) -> int | str:
         """Small pictures are upsampled. That costs time, but each step then teaches more."""
         size = self.settings.size
-        side = math.sqrt(size.area)
-        wanted = 64 if side <= 32 else 1.75 * side if side <= 64 else min(max(side, 112), 224)
+        side, most = math.sqrt(size.area), PRESETS[self.settings.preset].backbone_side
+        wanted = 64 if side <= 32 else 1.75 * side if side <= 64 else min(max(side, 112), most)
         if size.width != size.height and 64 < side < 112:
             wanted = side  # so that a wide picture costs in proportion to its area
         return Size(*(max(32, 16 * round(length * wanted / side / 16)) for length in size)).stored
@@ -194,6 +236,11 @@ class Fast(Recipe):
                 f"For random ones: {setting('init_from', 'none')}"
             )
             self.load_weights(trainer, starter.read(self.backbone), [None] * self.classes)
+        if steps := self.architecture["growth"]:
+            console.info(
+                f"Training starts at {settings.size.halved(len(steps))} px, and reaches "
+                f"{settings.size} px at step {steps[-1]}."
+            )
 
     def inherited_architecture(self, source: Architecture) -> Architecture:
         from gantrain.networks.transfer import pyramid_of, resized_description
@@ -201,11 +248,15 @@ class Fast(Recipe):
         architecture, old = self.architecture, source["generator"]
         generator = resized_description(old, self.settings.size) | self.image_spec
         generator["resize"] = generator["resize"] or self.settings.tileable
-        outputs = [*old["coarse_outputs"], len(old["widths"]) - 1]
-        generator["coarse_outputs"] = [n for n in outputs if n < len(generator["widths"]) - 1]
+        was, last = len(old["widths"]) - 1, len(generator["widths"]) - 1
+        outputs = [*old["coarse_outputs"], *range(was, last)]
+        generator["coarse_outputs"] = [n for n in outputs if n < last]
+        generator |= {name: architecture["generator"][name] for name in ("prior", "keeps_luma")}
         if not old["classes"]:
             generator["class_gain"] = architecture["generator"]["class_gain"]
-        inherited = {"generator": generator}
+        later = last - max(was + 1, _FIRST_TRAINED_LEVEL)  # The first new level trains at once.
+        growth = self._growth(later, _STEPS_A_LEVEL)
+        inherited = {"generator": generator, "growth": growth, "warm_up": None}
         if pinned := source.get("backbone"):
             inherited["backbone"] = architecture["backbone"] | {"sha256": pinned["sha256"]}
         is_resized = pyramid_of(old).image != self.settings.size

@@ -15,6 +15,11 @@ class Preset(NamedTuple):
     def backbone(self) -> str:
         return "+".join([DEFAULT_BACKBONE, *_TRANSFORMERS[: self.dial]])
 
+    @property
+    def backbone_side(self) -> int:
+        """The most that the backbone is fed. Larger pictures are reduced, and seen in crops."""
+        return 112 if self.dial == 1 else 224
+
     def defaults(self, gpus: int = 1) -> dict[str, Any]:
         return {
             "network_capacity": 8 * self.dial,

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from gantrain.config.method import SMALLEST_MICRO_BATCH
+from gantrain.config.size import Size
 from gantrain.data.loader import Batch
+from gantrain.networks.ops.shapes import area_resized
 
 
 class MicroBatch(NamedTuple):
@@ -32,6 +34,14 @@ def split_batch(whole: MicroBatch, size: int, rank: int) -> list[MicroBatch]:
     parts = ([None] * count if column is None else column.split(size) for column in columns)
     numbers = range(rank * count, (rank + 1) * count)
     return list(map(MicroBatch, numbers, *parts, [whole.epoch_length] * count))
+
+
+def reduced(batch: MicroBatch, halvings: int) -> MicroBatch:
+    if not halvings:
+        return batch
+    shape = Size(batch.reals.shape[3], batch.reals.shape[2]).halved(halvings)[::-1]
+    guides = None if batch.guides is None else area_resized(batch.guides, shape)
+    return batch._replace(reals=area_resized(batch.reals, shape), guides=guides)
 
 
 def micro_batch_sizes(share: int) -> list[int]:

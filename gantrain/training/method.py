@@ -9,7 +9,8 @@ from gantrain.training.ema import EmaSchedule
 from gantrain.training.losses import AdversarialLoss
 from gantrain.training.pairing import Pairing
 from gantrain.training.regularizers import Penalty, Regularizer
-from gantrain.training.schedule import WeightSchedule
+from gantrain.training.schedule import Growth, WeightSchedule
+from gantrain.training.warm_up import WarmUp
 
 
 @dataclass(kw_only=True)
@@ -25,6 +26,8 @@ class Method:
     learning_rates: dict[str, float]  # for "generator" and "discriminator"
     betas: tuple[float, float]
     weight_schedule: WeightSchedule | None
+    growth: Growth
+    warm_up: WarmUp | None
     ema: EmaSchedule
     capturable: bool  # as a CUDA graph
 

@@ -15,7 +15,7 @@ from gantrain.runtime.precision import autocast
 from gantrain.training.augment import apply_transform
 from gantrain.training.batches import MicroBatch
 from gantrain.training.method import Method
-from gantrain.training.pairing import Pairing
+from gantrain.training.pairing import CODES, with_classes
 from gantrain.training.regularizers import ForwardPass, Metrics, Networks, Regularizer
 
 Objective = Callable[[MicroBatch], tuple[Tensor, Metrics]]  # gives the loss, and what to log
@@ -58,7 +58,7 @@ class Objectives:
             penalties["real_class_loss"] = class_loss
         metrics = {"discriminator_loss": loss, "real_sign": sign} | penalties
         if codes is not None:
-            metrics["code_moments"] = Pairing.moments_of(codes)
+            metrics[CODES] = with_classes(codes, batch.labels)
         return sum(penalties.values(), loss + auxiliary_loss), metrics
 
     def generator(
@@ -80,6 +80,8 @@ class Objectives:
             class_loss = self._class_loss(fake, batch)
         loss = self._method.loss.generator(real.logits, fake.logits, epochs)
         penalties = self._penalties("generator", real, fake)
+        if self._method.pairing:
+            penalties |= self._method.pairing.losses(real, fake)
         if class_loss is not None:
             penalties["fake_class_loss"] = self._method.class_weight * class_loss
         return sum(penalties.values(), loss), {"generator_loss": loss} | penalties
@@ -103,7 +105,7 @@ class Objectives:
 
     def codes(self, batch: MicroBatch, real: ForwardPass) -> Tensor | None:
         pairing = self._method.pairing
-        return pairing.codes(real, batch.labels) if pairing else None
+        return pairing.codes(real, batch.labels, batch.guides) if pairing else None
 
     def fakes(self, batch: MicroBatch, codes: Tensor | None) -> ForwardPass:
         generator, pairing = self._method.generator, self._method.pairing
@@ -114,12 +116,12 @@ class Objectives:
             if self._method.discriminator.code_dim:
                 labels = pairing.labels_with_code(z, labels)
         with autocast(z.device, self._precision):
-            images = self._generate(z, batch.labels, guides)
+            shown = images = self._generate(z, batch.labels, guides)
         if generator.tileable:  # Shifted with wrap-around, so that the seams can be seen.
-            images, guides = apply_transform("offset", images.float(), guides, 1.0)
+            shown, guides = apply_transform("offset", images.float(), guides, 1.0)
         if pairing:  # The same seed gives both of a pair the same augmentation.
             self._reseed(batch, "reals")
-        return self._augmented_features(images, guides)._replace(labels=labels)
+        return self._augmented_features(shown, guides)._replace(images=images, labels=labels)
 
     def with_logits(
         self, side: ForwardPass, labels: Tensor | None

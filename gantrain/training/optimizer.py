@@ -66,6 +66,13 @@ class Optimizer:
         if self._normalized:
             self._normalized_rate.fill_(self.learning_rate * self._normalized.rate_factor * decay)
 
+    def restart_idle(self) -> None:
+        """For weights that have had no gradient yet. Without Adam's bias correction, their first
+        updates would be ten times too large.
+        """
+        for name, step in self._moments["step"].items():
+            step *= self._moments["exp_avg_sq"][name].any()
+
     def accumulate(self, loss: Tensor) -> None:
         weights = list(self.trained.values())
         grads = torch.autograd.grad(self._scaler.scaled(loss), weights, allow_unused=True)

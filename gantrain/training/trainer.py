@@ -15,6 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from gantrain.data.loader import Batch
 from gantrain.errors import NanException
 from gantrain.networks.base import EXAMPLE_GUIDES
+from gantrain.networks.prior import MixturePrior
 from gantrain.networks.transfer import load_matching
 from gantrain.runs.checkpoint import Arrays, Header
 from gantrain.runtime import console, determinism
@@ -22,13 +23,21 @@ from gantrain.runtime.distributed import ProcessGroup
 from gantrain.runtime.memory import is_out_of_memory, out_of_memory
 from gantrain.runtime.precision import DTYPES, autocast, tf32
 from gantrain.runtime.seeding import reseed, seeded
-from gantrain.training.batches import MicroBatch, as_images, micro_batch_sizes, split_batch, upload
+from gantrain.training.batches import (
+    MicroBatch,
+    as_images,
+    micro_batch_sizes,
+    reduced,
+    split_batch,
+    upload,
+)
 from gantrain.training.ema import update_ema
 from gantrain.training.graphs import CudaGraphs, StepRunner
 from gantrain.training.method import BuildsMethod
 from gantrain.training.objectives import Objective, Objectives
 from gantrain.training.optimizer import NormalizedWeights, Optimizer
 from gantrain.training.outcome import Outcome, Setback, agree
+from gantrain.training.pairing import CODES
 from gantrain.training.regularizers import ForwardPass, Metrics, Regularizer
 from gantrain.training.state import State
 
@@ -92,7 +101,9 @@ class Trainer:
             if isinstance(layer, _BatchNorm):  # Running statistics would differ between ranks.
                 layer.momentum = 0.0
         self.generator_ema = copy.deepcopy(self.generator).requires_grad_(False)
-        self.optimizers = {name: self._optimizer(name) for name in ("generator", "discriminator")}
+        self.optimizers = {
+            name: self.new_optimizer(name) for name in ("generator", "discriminator")
+        }
         self.state = State(
             {
                 "generator": self.generator,
@@ -126,7 +137,7 @@ class Trainer:
             return StepRunner(self.group, None, "the recipe does not set `capturable`")
         return StepRunner(self.group, CudaGraphs(self.device), "still warming up")
 
-    def _optimizer(self, network: str) -> Optimizer:
+    def new_optimizer(self, network: str) -> Optimizer:
         # Lazy penalties add updates, so each update is made that much smaller.
         share = 1 / (1 + sum(1 / r.every for r in self.regularizers if r.network == network))
         beta1, beta2 = self.method.betas
@@ -160,7 +171,10 @@ class Trainer:
                     ForwardPass(x, self.discriminator.extract_features(x), []) for x in images
                 )
                 labels = None if sample.labels is None else torch.from_numpy(sample.labels)
-                self.method.pairing.calibrate(passes, labels, sample.epoch_length)
+                guides = (
+                    None if sample.guides is None else as_images(sample.guides, torch.device("cpu"))
+                )
+                self.method.pairing.calibrate(passes, labels, sample.epoch_length, guides)
         for examples in (self.generator.example_guides, self.generator_ema.example_guides):
             if examples is not None and sample.guides is not None:
                 guides = sample.guides.take(range(EXAMPLE_GUIDES), axis=0, mode="wrap")
@@ -173,6 +187,8 @@ class Trainer:
         load_matching(nn.ModuleDict(self.method.regularizers), state)
         if self.method.pairing and "pairing.axes" in state:
             self.method.pairing.align_to(state["pairing.axes"])
+        for prior in self._priors:
+            prior.loosen()
         if schedule := self.method.weight_schedule:
             for network in (self.generator, self.generator_ema, self.discriminator):
                 network.rescale_normalized_weights(schedule.rms)
@@ -193,14 +209,16 @@ class Trainer:
         (OutOfMemory) or meets a value that is not finite (NanException). `meanwhile` is called
         while the device is still at work.
         """
-        batches = self.micro_batches(batch)
         self._apply_schedules()
+        batches = self.micro_batches(batch)
         self._failures, had_graphs = {}, self._runner.holds_memory
         with determinism.mode(determinism.current() and self._determinism), tf32():
             kind = self._kind_of_step(batches)
             metrics = self._runner.run(self._step, kind, batches, self.state)
         meanwhile()
-        outcome = agree(metrics, [*self._failures, *[Setback.VETO] * veto], self.group)
+        pairing, share = self.method.pairing, self.images_per_step // self.group.size
+        setbacks = [*self._failures, *[Setback.VETO] * veto]
+        outcome = agree(metrics, setbacks, self.group, share * pairing.width if pairing else 0)
         broken = [name for name, value in outcome.means.items() if not math.isfinite(value)]
         if not (outcome.setbacks or broken):
             del outcome.means["weights"]
@@ -277,17 +295,27 @@ class Trainer:
         optimizer.step(len(batches) * self.group.size)
         if network == "discriminator":
             self.discriminator.after_update()
-        return {name: x[0] if len(x) == 1 else torch.stack(x).mean(0) for name, x in sums.items()}
+        return {
+            name: x[0] if len(x) == 1 else torch.cat(x) if name == CODES else torch.stack(x).mean(0)
+            for name, x in sums.items()
+        }
 
     def _advance(self, outcome: Outcome) -> None:
         self.augmentation.observe(outcome.means["real_sign"], self.images_per_step)
         for regularizer in self._due_regularizers():
             regularizer.observe(outcome.means)
-        if self.method.pairing and "code_moments" in outcome.vectors:
-            self.method.pairing.observe(outcome.vectors["code_moments"])
+        if self.method.pairing:
+            self.method.pairing.observe(outcome.codes, self._priors)
         self.progress.step += 1
+        if self.progress.step in self.method.growth.steps:
+            for optimizer in self.optimizers.values():
+                optimizer.restart_idle()
         self.progress.images_seen += self.images_per_step
         self.progress.retries = 0
+
+    @property
+    def _priors(self) -> list[MixturePrior]:
+        return [network.prior for network in (self.generator, self.generator_ema) if network.prior]
 
     def _due_regularizers(self) -> list[Regularizer]:
         return [r for r in self.regularizers if self.progress.step % r.every == 0]
@@ -304,6 +332,7 @@ class Trainer:
         schedule = self.method.weight_schedule
         for optimizer in self.optimizers.values():
             optimizer.set_rates(schedule.decay(self.progress.step) if schedule else 1.0)
+        self.generator.halvings = self.method.growth.halvings(self.progress.step)
         self.augmentation.send_prob_to(self.device)
         images_seen = self.progress.images_seen + self.images_per_step
         self._ema_rate.fill_(1 - self.method.ema.decay(self.images_per_step, images_seen))
@@ -313,7 +342,7 @@ class Trainer:
         size, top_k = len(batches[0].reals), self.loss.top_k
         due = tuple((id(r), r.variant(self.progress.step)) for r in self._due_regularizers())
         epochs = self.progress.images_seen / batches[0].epoch_length
-        return size, due, top_k and top_k.k(size, epochs), self._determinism
+        return batches[0].reals.shape, due, top_k and top_k.k(size, epochs), self._determinism
 
     @property
     def graph_status(self) -> str:
@@ -323,6 +352,7 @@ class Trainer:
     def micro_batches(self, batch: Batch) -> list[MicroBatch]:
         staged, self._staged = self._staged, None
         whole = staged[1] if staged and staged[0] is batch else upload(batch, self.device)
+        whole = reduced(whole, self.generator.halvings)
         return split_batch(whole, self.micro_batch_size, self.group.rank)
 
     @property

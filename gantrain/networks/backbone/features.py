@@ -75,6 +75,10 @@ class Backbone(nn.Module):
             images = interpolated(images, self.input_shape, self.upsampling)
         return [x for network in self.networks for x in network(images)]
 
+    def first_maps(self, images: Tensor) -> Features:
+        """The first network's alone, for images that have the input's size."""
+        return self.networks[0](images)
+
 
 class _Normalized(nn.Module):
     """A feature network that takes images in [-1, 1], and gives channels-first maps."""

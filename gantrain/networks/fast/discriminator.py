@@ -1,4 +1,8 @@
-"""Small patch discriminators on a frozen backbone's feature maps, and one on the pixels."""
+"""Small patch discriminators on a frozen backbone's feature maps, and one on the pixels.
+
+They see a large picture reduced, so their cost does not grow with it. Others see its detail, in
+a random crop at full resolution.
+"""
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -8,12 +12,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from gantrain.config.method import DETAIL_RATIO
 from gantrain.config.size import Size
 from gantrain.networks.backbone.features import Backbone
 from gantrain.networks.base import Discriminator, Features, Logits
 from gantrain.networks.ops.layers import LEAKY_SLOPE, channels_last
 from gantrain.networks.ops.platform import compute_dtype, constant, safe_for_batch_norm
-from gantrain.networks.ops.shapes import area_resized, resizing_matrix
+from gantrain.networks.ops.shapes import area_resized, random_crops, resizing_matrix
 from gantrain.networks.ops.spectral import SpectralConv, normalized_parameters, power_iteration
 
 _CLASSIFIER_GAIN = 0.1  # It has many inputs, so the heads' learning rate would be too high for it.
@@ -29,13 +34,15 @@ class FastDiscriminator(Discriminator):
         image_size: int | str,
         channels: int,
         classes: int,
-        guided: bool,
+        guided: int,
         pixel_width: int,  # of the pixel head's first layer, doubling from there
         most_pixel_width: int,
         patch_widths: list[int],  # for each of the backbone's maps
         position_grid: int = 0,  # the side of each patch head's position embeddings, if any
         code_dim: int = 0,
         has_classifier: bool = False,  # a linear one, on all but the backbone's finest stages
+        halvings: int = 0,  # of the picture's sides, for the pixel head
+        detail_maps: int = 0,  # how many of the backbone's finest stages see a crop too
         backbone: Backbone | None = None,
     ) -> None:
         super().__init__()
@@ -45,12 +52,16 @@ class FastDiscriminator(Discriminator):
         inputs = [shape[0] for shape in backbone.shapes] if backbone else []
         self.standardizers = nn.ModuleList(map(Standardizer, inputs))
         outputs = 1 + code_dim + classes  # a logit, and what the code and each class add to it
-        size, widths = Size.of(image_size), patch_widths[: len(inputs)]
-        self.heads = nn.ModuleList(
-            [pixel_head(channels + guided, outputs, size, pixel_width, most_pixel_width)]
-        )
-        for level, (count, width) in enumerate(zip(inputs, widths, strict=True)):
-            self.heads.append(patch_head(count + guided, outputs, width, level))
+        size, widths = Size.of(image_size).halved(halvings), patch_widths[: len(inputs)]
+        self._pixel_shape = size[::-1]
+
+        def heads(maps: int) -> list[nn.Module]:
+            pixels = pixel_head(channels + guided, outputs, size, pixel_width, most_pixel_width)
+            patches = (patch_head(inputs[n] + guided, outputs, widths[n], n) for n in range(maps))
+            return [pixels, *patches]
+
+        self.heads = nn.ModuleList(heads(len(inputs)))
+        self.detail_heads = nn.ModuleList(heads(detail_maps) if halvings else [])
         # Without these, a patch head cannot tell that a wheel belongs at the bottom.
         self.position_embeddings = nn.ParameterList(
             torch.zeros(1, width, position_grid, position_grid) for width in widths if position_grid
@@ -65,8 +76,27 @@ class FastDiscriminator(Discriminator):
         return super()._apply(fn, recurse)
 
     def extract_features(self, images: Tensor, guides: Tensor | None = None) -> Features:
-        maps = zip(self.standardizers, self._backbone_maps(images), strict=True)
-        features = [images, *(standardize(x) for standardize, x in maps)]
+        """For each of `heads`, and then for those `detail_heads` that the size has a use for."""
+        features = self._with_guides(images, self._backbone_maps(images), guides)
+        return features + self._detail_features(features[0], images.shape[1])
+
+    def _detail_features(self, pixels: Tensor, channels: int) -> Features:
+        """`pixels` holds the images' `channels`, and then any guide's."""
+        if not self.detail_heads:
+            return []
+        (height, width), stages = self._pixel_shape, len(self.detail_heads) - 1
+        shape = self._backbone[0].input_shape if stages else self._pixel_shape
+        if not stages or min(pixels.shape[2] / shape[0], pixels.shape[3] / shape[1]) < DETAIL_RATIO:
+            return [random_crops(pixels, self._pixel_shape)]
+        crops = random_crops(pixels, shape)
+        images, guides = crops[:, :channels], crops[:, channels:]
+        maps = self._backbone[0].first_maps(as_rgb(images))[:stages]
+        _, *maps = self._with_guides(images, maps, guides if guides.numel() else None)
+        return [channels_last(crops[:, :, :height, :width]), *maps]
+
+    def _with_guides(self, images: Tensor, maps: Features, guides: Tensor | None) -> Features:
+        pairs = zip(self.standardizers, maps, strict=False)
+        features = [images, *(standardize(x) for standardize, x in pairs)]
         if guides is not None:
             features = [
                 torch.cat([x, area_resized(guides, x.shape[2:]).to(x.dtype)], 1) for x in features
@@ -82,7 +112,10 @@ class FastDiscriminator(Discriminator):
         pairs = normalized_parameters(convs, compute_dtype(features[0]), known_norms)
         parameters = dict(zip(convs, pairs, strict=True))
         all_logits = []
-        for head, x, embedding in itertools.zip_longest(self.heads, features, embeddings):
+        heads = [*self.heads, *self.detail_heads][: len(features)]
+        if self.detail_heads:
+            features = [area_resized(features[0], self._pixel_shape), *features[1:]]
+        for head, x, embedding in itertools.zip_longest(heads, features, embeddings):
             *hidden, output = _convs_in(head)
             for conv in hidden:
                 x = F.leaky_relu(
@@ -100,7 +133,7 @@ class FastDiscriminator(Discriminator):
         if self.classifier is None:
             return None
         counts = self._classified_channels
-        maps = zip(features[-len(counts) :], counts, strict=True)
+        maps = zip(features[: len(self.heads)][-len(counts) :], counts, strict=True)
         pooled = [x[:, :count].float().mean((2, 3)) for x, count in maps]  # without the guide
         return _CLASSIFIER_GAIN * F.linear(torch.cat(pooled, 1), self.classifier)
 
@@ -115,7 +148,7 @@ class FastDiscriminator(Discriminator):
 
     def layers_from_input(self) -> list[list[nn.Parameter]]:
         """A layer is the convolutions at one depth, across all heads."""
-        hidden = [_convs_in(head)[:-1] for head in self.heads]
+        hidden = [_convs_in(head)[:-1] for head in (*self.heads, *self.detail_heads)]
         return [
             [parameter for conv in layer if conv for parameter in conv.parameters()]
             for layer in itertools.zip_longest(*hidden)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from gantrain.networks.build import build_generator
 from gantrain.networks.fast.discriminator import FastDiscriminator
-from gantrain.networks.fast.generator import POOLED_SIDE, FastGenerator
+from gantrain.networks.fast.generator import FastGenerator
+from gantrain.networks.fast.layers import POOLED_SIDE
 from gantrain.networks.ops.shapes import resized
 from gantrain.networks.transfer import Change, Weights, load_matching, resized_maps, with_length
 from gantrain.runtime.seeding import seeded
@@ -29,10 +30,15 @@ def generator_weights(old: Weights, generator: FastGenerator, change: Change) ->
     if now.levels != before.levels:  # New levels start by adding nothing to the upsampled image.
         for part in ("weight", "bias"):
             weights[f"coarse_to_image.{before.levels - 1}.{part}"] = weights[f"to_image.{part}"]
-            weights[f"to_image.{part}"] = torch.zeros_like(fresh[f"to_image.{part}"])
+            blank = torch.zeros_like(fresh[f"to_image.{part}"])
+            weights[f"to_image.{part}"] = weights.get(
+                f"coarse_to_image.{now.levels - 1}.{part}", blank
+            )
     weights["to_image.bias"] = weights["to_image.bias"] + change.opaque_bias
     if all(change.classes):
         weights["embedding"] = change.by_class(old["embedding"], fresh["embedding"], 0)
+    if list(change.class_map) != list(range(change.classes[0])) or not all(change.classes):
+        weights.pop("prior.class_counts", None)
     for name in fresh.keys() - old.keys():
         if "class_shift" in name:  # Zero, so that labels have no effect at first.
             weights[name] = torch.zeros_like(fresh[name])
@@ -53,7 +59,7 @@ def _channel_groups(name: str, positions: int) -> tuple[int, int]:
         return 2 * positions, 1
     if name.endswith("squeeze.weight"):
         return 1, POOLED_SIDE**2
-    return 2 if name.startswith(("blocks.", "stem_activation.")) else 1, 1  # values, then gates
+    return 2 if name.startswith(("blocks.", "stem_", "encoder.")) else 1, 1  # values, then gates
 
 
 def _with_width(
@@ -99,7 +105,10 @@ def _fitted_output(
         wanted = change.output_channels(wanted.transpose(0, 1)).transpose(0, 1)
         wanted = wanted + change.opaque_bias[:, None, None]
         residual = wanted - resized(student.render(student_ws, guides), canvas)
-        features = student.feature_maps(student_ws, guides)[-1]
+        on_canvas = (
+            None if guides is None else student.pyramid.to_canvas(guides, resize=student.resize)
+        )
+        features = student.feature_maps(student_ws, on_canvas, student.pyramid.levels)[-1]
     stride = max(1, min(canvas) // 32)  # A sample of the pixels is enough.
     patches = F.unfold(features, 3, padding=1, stride=stride).transpose(1, 2).flatten(0, 1)
     patches = F.pad(patches, (0, 1), value=1)  # [pixels, 9 x channels + 1]
@@ -117,14 +126,19 @@ def discriminator_weights(
     old: Weights, discriminator: FastDiscriminator, change: Change
 ) -> Weights:
     fresh = {name: tensor.cpu() for name, tensor in discriminator.state_dict().items()}
+    for name in [name for name in fresh if name.startswith("detail_") and name not in old]:
+        if (whole := name.removeprefix("detail_")) in old:  # A head for crops starts as its twin.
+            old = old | {name: old[whole]}
     # The standardisers have been fitted to the new data, and the pairing to what they give.
     weights = old | {name: x for name, x in fresh.items() if name.startswith("standardizers.")}
     old_shared, shared = (1 + side.get("code_dim", 0) for side in (change.old, change.new))
-    for number, head in enumerate(discriminator.heads):
-        *hidden, last = (f"heads.{number}.{name}" for name, _ in head.named_children())
+    for prefix, head in discriminator.named_modules():
+        if not isinstance(head, torch.nn.ModuleDict):
+            continue
+        *hidden, last = (f"{prefix}.{name}" for name in head)
         if (first := f"{hidden[0]}.weight") not in old:
             continue
-        if not number:
+        if prefix.endswith(".0"):
             weights[first] = change.input_channels(old[first])
         for name in (f"{layer}.{part}" for layer in (*hidden, last) for part in ("weight", "bias")):
             # In a pixel head of another depth, another kind of layer is in this place.

@@ -9,9 +9,12 @@ from gantrain.networks.ops.shapes import area_resized, wrapped
 class Guidance(nn.Module):
     """Adds a convolution of the downsampled guide to a feature map."""
 
-    def __init__(self, channels: int, wrap: bool = False) -> None:
+    def __init__(self, inputs: int, channels: int, wrap: bool = False, size: int = 3) -> None:
         super().__init__()
-        self.conv, self.wrap = nn.Conv2d(1, channels, 3, padding=1, bias=False), wrap
+        self.conv, self.wrap = (
+            nn.Conv2d(inputs, channels, size, padding=size // 2, bias=False),
+            wrap and size > 1,
+        )
 
     def forward(self, x: Tensor, guides: Tensor) -> Tensor:
         added = wrapped(self.conv, area_resized(guides, x.shape[2:]), self.wrap)

@@ -1,6 +1,5 @@
 """Feature map sizes for any image size, resizing, and circular padding."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -35,7 +34,7 @@ class Pyramid:
     def for_image(cls, image: Size) -> "Pyramid":
         """The one whose first map has about 16 positions."""
         count = doublings(image)
-        return cls(image, Size(*(math.ceil(side / 2**count) for side in image)), count + 1)
+        return cls(image, image.halved(count), count + 1)
 
     def size_at(self, level: int) -> Size:
         return Size(self.first_map.width << level, self.first_map.height << level)
@@ -47,6 +46,10 @@ class Pyramid:
     @property
     def canvas(self) -> Size:
         return self.size_at(self.levels - 1)
+
+    def halved(self, times: int) -> "Pyramid":
+        """Without so many of its last levels."""
+        return Pyramid(self.image.halved(times), self.first_map, self.levels - times)
 
     def to_image(self, x: Tensor, *, resize: bool) -> Tensor:
         """From the last map's size to the image's."""
@@ -104,6 +107,19 @@ def area_resized(x: Tensor, shape: Sequence[int]) -> Tensor:
     if height % shape[0] or width % shape[1]:
         return resized(x, shape, "area")
     return F.avg_pool2d(x, (height // shape[0], width // shape[1]))
+
+
+def random_crops(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """One of each image. As matrix products, whose gradient is deterministic on any device."""
+
+    def selection(old: int, new: int) -> Tensor:
+        starts = torch.randint(old - new + 1, (len(x), 1, 1, 1), device=x.device)
+        places = torch.arange(old, device=x.device)
+        return (starts + places[:new, None] == places).to(x.dtype)
+
+    rows, columns = map(selection, x.shape[2:], shape)
+    with full_precision(x.device):
+        return channels_last(rows @ x @ columns.mT)
 
 
 @cache

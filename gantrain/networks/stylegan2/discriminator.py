@@ -28,7 +28,7 @@ class ResidualDiscriminator(Discriminator):
         first_map: Sequence[int] = (4, 4),
         resize: bool = False,  # from the image to the largest map, which is otherwise padded
         classes: int = 0,
-        guided: bool = False,
+        guided: int = 0,
         attention_layers: Sequence[int] = (),  # blocks, counted from the first
         quantized_layers: Sequence[int] = (),
         codebook_size: int = 256,

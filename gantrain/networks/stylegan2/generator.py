@@ -57,7 +57,7 @@ class StyleGenerator(MappedGenerator):
                 width,
                 LayerSpec(pyramid.shape_at(level), style_dim, clamp, self.tileable),
                 channels=self.channels,
-                guided=self.example_guides is not None,
+                guided=self.guided,
                 attends=len(widths) - level in attention_layers,
                 learned_constant=learned_constant,
             )
@@ -96,7 +96,7 @@ class Block(nn.Module):
         spec: LayerSpec,
         *,
         channels: int,
-        guided: bool,
+        guided: int,
         attends: bool,
         learned_constant: bool,
     ) -> None:
@@ -110,7 +110,7 @@ class Block(nn.Module):
             self.conv0 = StyledConv(inputs, outputs, spec, upsample=True)
         elif learned_constant:
             self.const = nn.Parameter(torch.randn(outputs, *spec.shape))
-        self.guidance = Guidance(outputs, spec.wrap) if guided else None
+        self.guidance = Guidance(guided, outputs, spec.wrap) if guided else None
         self.conv1 = StyledConv(outputs, outputs, spec, upsample=False)
         self.torgb = ToImage(outputs, channels, spec.style_dim, spec.clamp)
 

@@ -13,10 +13,6 @@ if TYPE_CHECKING:
 PATH = Path(__file__).with_name("fast.safetensors")
 
 
-def levels() -> int:
-    return len(checkpoint.read_header(PATH).architecture["generator"]["widths"])
-
-
 def read(backbone: "Backbone | None") -> checkpoint.Checkpoint:
     """Without the heads and codes that were learnt on other features than `backbone`'s."""
     from gantrain.networks.backbone.transformer import MAPS_OF_A_TRANSFORMER
@@ -25,7 +21,7 @@ def read(backbone: "Backbone | None") -> checkpoint.Checkpoint:
     theirs = starter.header.architecture["backbone"]["sha256"].split("+")
     pairs = zip(backbone.hashes if backbone else [], theirs, strict=False)
     shared = len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    kept = ["generator_ema.", "discriminator.heads.0."]
+    kept = ["generator_ema.", "discriminator.heads.0.", "discriminator.detail_heads.0."]
     if backbone and shared:
         maps = backbone.stages + MAPS_OF_A_TRANSFORMER * (shared - 1)
         kept += ["regularizers.", *(f"discriminator.heads.{n + 1}." for n in range(maps))]

@@ -111,4 +111,5 @@ def apply_transform(
     if guides is None or name not in _MOVING:
         return TRANSFORMS[name](images, prob), guides
     both = TRANSFORMS[name](torch.cat([images, guides], 1), prob)
-    return both[:, :-1], both[:, -1:].detach()
+    channels = images.shape[1]
+    return both[:, :channels], both[:, channels:].detach()

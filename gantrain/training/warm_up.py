@@ -1,0 +1,88 @@
+"""Before a new run's first step: fitting the generator to the pictures by plain regression.
+
+Such a step costs a quarter of an adversarial one, and teaches layout far sooner. It also blurs
+whatever the generator's inputs cannot predict. So it pays with guides, or where many pictures
+share their edges, as icons and sprites do. Other data would only lose the starter's textures.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from gantrain.data.loader import Batch
+from gantrain.networks.ops.shapes import area_resized, interpolated
+from gantrain.runtime import console
+from gantrain.runtime.precision import autocast
+from gantrain.runtime.seeding import reseed, seeded
+from gantrain.training.batches import MicroBatch, reduced, upload
+from gantrain.training.regularizers import ForwardPass
+
+if TYPE_CHECKING:
+    from gantrain.training.trainer import Trainer
+
+_BATCH = 16
+_PICTURES_COMPARED = 256
+_SIDE = 32  # at which pictures are compared
+
+
+class WarmUp(NamedTuple):
+    pictures: int  # at most
+    epochs: int
+    least_alignment: float
+
+
+def alignment(images: Tensor) -> float:
+    """How well each picture's edges correlate with those of the picture that is most like it."""
+    small = area_resized(images, (_SIDE,) * 2)
+    blurred = interpolated(F.avg_pool2d(small, 4), (_SIDE,) * 2)
+    edges = F.normalize((small - blurred).flatten(1))
+    return float((edges @ edges.T).fill_diagonal_(0).amax(1).mean())
+
+
+def warm_up(trainer: "Trainer", read: Callable[[range], Batch], epoch_length: int) -> None:
+    """`read` gives the pictures at these positions in the run. Every rank does all of the work."""
+    method, device = trainer.method, trainer.device
+    plan, pairing, schedule = method.warm_up, method.pairing, method.weight_schedule
+    if not (plan and pairing and schedule) or epoch_length < _BATCH:
+        return
+    generator, optimizer = trainer.generator, trainer.new_optimizer("generator")
+    generator.halvings = method.growth.halvings(0)
+
+    def batches(count: int) -> list[MicroBatch]:
+        starts = range(0, min(count, epoch_length) - _BATCH + 1, _BATCH)
+        parts = (upload(read(range(start, start + _BATCH)), device) for start in starts)
+        return [reduced(part, generator.halvings) for part in parts]
+
+    def codes_of(batch: MicroBatch) -> Tensor:
+        with torch.no_grad(), autocast(device, trainer.precision):
+            needs_features = pairing.feature_channels
+            features = trainer.discriminator.extract_features(batch.reals) if needs_features else []
+        return pairing.codes(ForwardPass(batch.reals, features, []), batch.labels, batch.guides)
+
+    if alignment(torch.cat([b.reals for b in batches(_PICTURES_COMPARED)])) < plan.least_alignment:
+        return
+    with seeded(trainer.seed, "warm-up"):
+        reseed(device, trainer.seed, "warm-up")
+        pool = [(b.reals, codes_of(b), b.labels, b.guides) for b in batches(plan.pictures)]
+        columns = [
+            None if parts[0] is None else torch.cat(parts) for parts in zip(*pool, strict=True)
+        ]
+        order = torch.cat([torch.randperm(len(pool) * _BATCH) for _ in range(plan.epochs)])
+        del pool
+        steps = order.to(device).split(_BATCH)
+        for step, rows in enumerate(
+            console.progress_bar(
+                "Learning the layout", len(steps), " steps", iterable=steps, leave=False
+            )
+        ):
+            reals, codes, labels, guides = (x if x is None else x[rows] for x in columns)
+            z = pairing.latents(generator.random_latents(_BATCH), codes)
+            with autocast(device, trainer.precision):
+                fakes = generator(z, labels, guides)
+            optimizer.set_rates(schedule.decay(step))
+            optimizer.accumulate(100 * F.l1_loss(fakes.float(), reals))  # well above Adam's epsilon
+            optimizer.step(1)
+    trainer.generator_ema.load_state_dict(generator.state_dict())
