@@ -5,7 +5,7 @@ from unittest import mock
 
 import torch
 
-from gantrain.networks.fast import generator as fast_generator
+from gantrain.networks.fast import layers as fast_layers
 from gantrain.networks.ops import layers, modulation, resample, spectral
 from gantrain.training.augment import sampling
 
@@ -17,8 +17,8 @@ TWINS = {
     "gantrain.networks.stylegan2.generator.activate": layers.plain_activate,
     "gantrain.networks.stylegan2.mapping.activate": layers.plain_activate,
     "gantrain.networks.stylegan2.discriminator.activate": layers.plain_activate,
-    "gantrain.networks.fast.generator.upsample_and_convolve": (
-        fast_generator.plain_upsample_and_convolve
+    "gantrain.networks.fast.layers.upsample_and_convolve": (
+        fast_layers.plain_upsample_and_convolve
     ),
     "gantrain.networks.fast.discriminator.normalized_parameters": (
         spectral.plain_normalized_parameters

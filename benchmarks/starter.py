@@ -18,6 +18,12 @@ from gantrain.recipes import starter
 from gantrain.runs import checkpoint
 
 STEPS = 2000
+KEPT = (
+    "generator_ema.",
+    "discriminator.heads.",
+    "discriminator.detail_heads.",
+    "regularizers.pairing.axes",
+)
 
 
 def packed(trained: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
@@ -26,11 +32,13 @@ def packed(trained: checkpoint.Checkpoint) -> checkpoint.Checkpoint:
     arrays = {
         name: array.astype(np.float16)
         for name, array in trained.arrays.items()
-        if name.startswith(("generator_ema.", "discriminator.heads.", "regularizers.pairing.axes"))
+        if name.startswith(KEPT) and not name.startswith("generator_ema.prior.")
     }
     bare = replace(
         header,
         parent=None,
+        architecture=header.architecture
+        | {"generator": header.architecture["generator"] | {"prior": None}},
         settings={name: header.settings[name] for name in ("recipe", "backbone")},
         classes=[],
         events=[],
@@ -53,7 +61,7 @@ def main() -> None:
     result = gantrain.train(
         pictures,
         preset="laptop",
-        image_size=64,
+        image_size=128,
         mirror=True,
         init_from="none" if arguments.afresh else None,
         extractor="none",

@@ -46,7 +46,7 @@ Seeds = Seed | Iterable[Seed]
 _FLAGS = {
     "truncation": "trunc_psi",
     "class_name": "class_",
-    "guide": "attn_data",
+    "guide": "guides",
     "mix_seed": "mix_seeds",
     "steps": "interpolation_num_steps",
 }
@@ -196,7 +196,7 @@ class TrainedGenerator(nn.Module):
     image_size: int | tuple[int, int]  # a square's side, or else (width, height)
     channels: int
     classes: list[str]  # empty unless it was trained with `conditional`
-    guided: bool  # trained with `attn_data`
+    guided: bool  # trained with `guides`
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -232,7 +232,7 @@ class TrainedGenerator(nn.Module):
             self._model.warn_of_drawn_maps()
             guides = sampler.guides(seeds)
         elif self.guided:
-            check_shape("guides", guides, 1, self.height, self.width)
+            check_shape("guides", guides, self._generator.guided, self.height, self.width)
         else:
             raise UsageError("This model was trained without guide maps, so it takes none.")
         return postprocess(self._generator(z, weights, guides, truncation)).contiguous()
@@ -262,7 +262,7 @@ class TrainedGenerator(nn.Module):
         """The pictures of `gantrain generate`.
 
         seeds: seeds, results of `project`, or paths of latent files.
-        guide: one map for them all: a picture's path, or [1, height, width] in [-1, 1].
+        guide: one map for them all: a picture's path, or [channels, height, width] in [-1, 1].
         around: makes the pictures variations of this one, which `seeds` then number.
         spread: how far variations go, from 0 (the same) to 1 (unrelated).
         edit: standard deviations along `directions`, such as {0: 2, 3: -1}.

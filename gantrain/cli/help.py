@@ -24,7 +24,8 @@ def help_text(name: str, flags: Mapping[str, Flag], recipe: str | None = None) -
         flags = dict(sorted(flags.items(), key=lambda item: [*KINDS].index(item[1].kind)))
     lines.append("Flags:")
     for field, flag in flags.items():
-        lines += [f"    {flag_name(field)}", f"        {_describe(field, flag, recipes)}"]
+        names = ", ".join(map(flag_name, filter(None, (field, flag.alias))))
+        lines += [f"    {names}", f"        {_describe(field, flag, recipes)}"]
     if name == "train":
         lines += ["", "Commands:", *(f"    {other:<13}{text}" for other, text in COMMANDS.items())]
         lines += ["", "Each command has its own --help. To start: gantrain --data ./images"]

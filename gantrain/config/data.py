@@ -11,6 +11,7 @@ from gantrain.config import flags
 from gantrain.config.data_ranges import AUTO, value_range
 from gantrain.config.data_sources import PythonData, data_sources
 from gantrain.config.flags import MACHINE, MODEL, PLACE, Flags, Probability, flag, or_none
+from gantrain.config.guides import COLOUR, WORDS, guide_source
 from gantrain.config.size import Size, cell_size, image_size
 from gantrain.config.values import words
 
@@ -72,18 +73,34 @@ class DataSettings(Flags):
     split: Literal["train", "all"] = flag(
         "train", help="Of data with train, val and test splits: train, or all.", of_run=True
     )
-    attn_data: str | None = flag(
+    guides: str | None = flag(
         None,
-        flags.path,
-        "Grey maps, named as the pictures, that guide both networks.",
+        guide_source,
+        "What each picture is made from: a folder of guides, named as the pictures; edges or grey, "
+        "to make them; or left or right, for the guide's half of side-by-side pairs.",
+        alias="attn_data",
         of_run=True,
-        is_path=bool,
+        is_path=lambda source: source not in WORDS,
+    )
+    guide_kind: Literal["auto", "lines", "grey", "colour", "mask"] = flag(
+        "auto",
+        help="How guides are read: lines, grey, colour or mask. Default: from the guides.",
+        kind=MODEL,
+        needs="guides",
+        cached=True,
+        exported=True,
+    )
+    hold_out: Annotated[float, Field(ge=0, le=0.5)] | None = flag(
+        None,
+        help="The share of pairs that is kept for previews and scores. Default: 0.05, up to 100.",
+        needs="guides",
+        of_run=True,
     )
     map_colours: tuple[str, ...] = flag(
         (),
         colours,
-        "Maps of classes: their hex colours, from black to white. Default: from the maps.",
-        needs="attn_data",
+        "Maps of classes: their hex colours, the ground first. Default: from the maps.",
+        needs="guides",
         cached=True,
         exported=True,
     )
@@ -140,6 +157,10 @@ class DataSettings(Flags):
     @property
     def channels(self) -> int:
         return (1 if self.greyscale else 3) + self.transparent
+
+    @property
+    def guide_channels(self) -> int:
+        return 0 if not self.guides else 3 if self.guide_kind == COLOUR else 1
 
     @property
     def palette_colours(self) -> list[list[int]]:

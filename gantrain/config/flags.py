@@ -45,6 +45,7 @@ class Flag:
     kind: str
     _: dataclasses.KW_ONLY
     needs: str | None = None  # another flag, without which this one does nothing
+    alias: str | None = None  # another trainer's name for it
     instead_of: tuple[str, ...] = ()  # names that people try for it
     inherited: bool = False  # by a run that starts from this one's weights; model flags are
     adaptable: bool = False  # a model flag that such a run may change
@@ -175,6 +176,8 @@ def field_name(typed: str, flags: Mapping[str, Flag]) -> str:
     for field in (name, f"{name}_", name.replace("generate_top_k", "generator_top_k")):
         if field in flags:
             return field
+    if own := next((other for other in flags if flags[other].alias == name), None):
+        return own
     prefixed = [other for other in flags if len(name) > 1 and other.startswith(name)]
     if meant := next((other for other in flags if name in flags[other].instead_of), None):
         cure = f"Use {setting(meant)}. {flags[meant].help}"

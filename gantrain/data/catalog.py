@@ -1,5 +1,6 @@
 """The pictures of a run, found and decoded once, in an order that depends only on their content."""
 
+import copy
 import hashlib
 import posixpath
 import threading
@@ -149,6 +150,15 @@ class Catalog:
             self.stats.skipped.append(f"{self.describe(index)}: {why}")
         self._select(~unwanted)
         self.stats.found = len(self)
+
+    def split_off(self, chosen: np.ndarray) -> "Catalog":
+        """Move these pictures to a catalog of their own, which stays open as long as this one."""
+        other = copy.copy(self)
+        other._verified, other._recent_pixels = set(), lru_cache(1)(other.pixels)
+        other._select(chosen)
+        self._select(~chosen)
+        self.stats.found = len(self)
+        return other
 
     def choose_palette(self, max_colours: int) -> tuple[str, ...]:
         """The pictures' opaque colours, as hex. In digest order, the first are a fair sample."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,18 +17,20 @@ from gantrain.data.labels import conditions
 from gantrain.data.labels.classes import DIGESTS, LABELS
 from gantrain.data.opening import OpenData, open_data
 from gantrain.data.order import BalancedOrder, picture_at
+from gantrain.data.pairs import Examples
 from gantrain.errors import command
 from gantrain.runtime import console
 from gantrain.runtime.files import unused_path
-from gantrain.runtime.hashing import uniform
+from gantrain.runtime.hashing import hash_of, uniform
 
 _STEPS_AHEAD = 2
+_KIND_NAMES = {"lines": "line drawings", "grey": "grey", "colour": "in colour", "mask": "masks"}
 
 
 class Batch(NamedTuple):
     pixels: np.ndarray  # uint8 [N, H, W, C]
     labels: np.ndarray | None = None  # one-hot [N, classes]
-    guides: np.ndarray | None = None  # uint8 [N, H, W, 1]
+    guides: np.ndarray | None = None  # uint8 [N, H, W, 1 or 3]
     epoch_length: int = 1  # pictures in the data; with --crop-size, the crops that tile them
 
 
@@ -70,10 +72,25 @@ class Loader:
         """Print what was found, and any warnings. Only a new run gets hints on its size."""
         conditional = self._settings.conditional
         summary.announce(self.catalog, conditional=conditional, is_new_run=is_new_run)
-        if (maps := self._data.maps) and (indices := self._data.map_indices) is not None:
-            conditions.check_shapes(self.catalog, maps, indices, refuse=is_new_run)
-            if count := len(maps.preprocessing.map_colours):
-                console.info(f"The maps have {count} classes, spread from black to white.")
+        if (pairs := self._data.pairs) and (maps := pairs.maps):
+            conditions.check_shapes(self.catalog, maps, pairs.map_indices, refuse=is_new_run)
+            reading = maps.preprocessing
+            count = len(reading.map_colours)
+            kind = f"maps of {count} classes" if count else _KIND_NAMES[reading.guide_kind]
+            console.info(f"The guides are {kind}.")
+        if held_out := self._data.held_out:
+            pairs_are = console.pluralize(len(held_out.catalog), "pair is", "pairs are")
+            console.info(f"{pairs_are} held out, for previews and scores.")
+        elif pairs:
+            console.info("No pairs are held out, so previews show those that it trains on.")
+
+    @cached_property
+    def held_out(self) -> Examples | None:
+        return self._data.held_out and self._data.held_out.examples(self.classes)
+
+    @cached_property
+    def shown_pairs(self) -> Examples | None:
+        return self.held_out or (self._data.pairs and self._data.pairs.examples(self.classes))
 
     def batch(self, positions: range, *, read_ahead: bool = True) -> Batch:
         """Reading ahead assumes that the next call's positions are one step later."""
@@ -94,10 +111,10 @@ class Loader:
 
     def _views(self, position: int) -> list[np.ndarray]:
         """The picture and its guide map, if any, cropped and mirrored alike."""
-        settings, data, index = self._settings, self._data, self._index(position)
+        settings, pairs, index = self._settings, self._data.pairs, self._index(position)
         items = [(self.catalog.lazy_pixels(index), self.catalog.preprocessing)]
-        if data.maps and data.map_indices is not None:
-            items.append((data.maps.lazy_pixels(data.map_indices[index]), data.maps.preprocessing))
+        if pairs and (maps := pairs.maps):
+            items.append((maps.lazy_pixels(pairs.map_indices[index]), maps.preprocessing))
         where = (settings.seed, position)
         zoom = uniform(*where, "crop") < settings.dataset_aug_prob
         if settings.crop_size:  # The map may have another resolution than its picture.
@@ -108,6 +125,8 @@ class Loader:
             views = [view.zoomed_view(*item, where) for item in items]
         else:
             views = [view.plain_view(*item) for item in items]
+        if pairs and not pairs.maps:
+            views.append(pairs.made_guide(views[0], hash_of(*where, "edges") % 2**32))
         is_mirrored = settings.mirror and uniform(*where, "mirror") < 0.5
         return [picture[:, ::-1] for picture in views] if is_mirrored else views
 

@@ -1,8 +1,9 @@
 """From settings to the catalogs of a run's pictures and guide maps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from gantrain.config.data import AUTO, FOLDERS, DataSettings
 from gantrain.config.data_sources import PythonData
+from gantrain.config.guides import COLOUR, GREY, HALVES, LINES, MADE, MASK
 from gantrain.config.size import MIN_SIDE
 from gantrain.data.cache import Cache, default_folder
 from gantrain.data.cache.scanner import Scanner
@@ -18,28 +20,32 @@ from gantrain.data.catalog import Catalog
 from gantrain.data.labels import conditions
 from gantrain.data.labels.labeller import Labeller
 from gantrain.data.labels.splits import ALL, TEST, TRAIN, VAL
+from gantrain.data.pairs import Pairs
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.reading import class_maps
+from gantrain.data.reading import guides
 from gantrain.data.sources import Source, open_source
 from gantrain.data.sources.base import NoPictures
 from gantrain.data.sources.video import Video
-from gantrain.errors import setting
+from gantrain.errors import UsageError, setting
 from gantrain.runtime import console
 from gantrain.runtime.cores import cores
 
 _MAX_DEFAULT_WORKERS = 16
+_FEWEST_TO_HOLD_OUT = 40
 
 
 class OpenData(NamedTuple):
     catalog: Catalog
-    maps: Catalog | None
-    map_indices: np.ndarray | None  # of each picture's guide map
+    pairs: Pairs | None  # the same pictures, if they have guides
+    held_out: Pairs | None
     resolved: dict[str, Any]  # settings that were chosen from the data
     threads: int  # how many can decode at once
 
 
 @contextmanager
-def open_data(settings: DataSettings, classes: Sequence[str] = ()) -> Iterator[OpenData]:
+def open_data(
+    settings: DataSettings, classes: Sequence[str] = (), *, with_guides: bool = True
+) -> Iterator[OpenData]:
     """`classes` are those of the model that the data is for, if it exists already."""
     sources = _open_sources(settings.data, setting("data"), settings.video_fps)
     if settings.video_fps and not any(isinstance(source, Video) for source in sources):
@@ -50,16 +56,14 @@ def open_data(settings: DataSettings, classes: Sequence[str] = ()) -> Iterator[O
         stack.enter_context(closing(catalog))
         if settings.conditional:
             conditions.require_classes(catalog)
-        maps = map_indices = None
-        if settings.attn_data:
-            maps = _open_maps(settings, catalog.preprocessing.of_guides(), scanner)
-            stack.enter_context(closing(maps))
-            map_indices = conditions.require_guides(catalog, maps)
 
-        chosen = (maps or catalog).preprocessing
+        pairs, chosen = None, catalog.preprocessing
+        if settings.guides and with_guides:
+            pairs = _paired(catalog, settings, [settings.split], scanner, stack)
+            chosen = pairs.maps.preprocessing if pairs.maps else _of_made_guides(settings, chosen)
         resolved = {
             name: value
-            for name in ("value_range", "map_colours")
+            for name in ("value_range", "map_colours", "guide_kind")
             if (value := getattr(chosen, name)) != getattr(settings, name)
         }
         if settings.pixel_art and not settings.palette:
@@ -68,13 +72,25 @@ def open_data(settings: DataSettings, classes: Sequence[str] = ()) -> Iterator[O
                 settings.palette_size - settings.transparent
             )
             catalog.use_palette(replace(settings, **resolved).palette_colours)
-        yield OpenData(catalog, maps, map_indices, resolved, scanner.workers.threads)
+
+        held_out, share, known = None, settings.hold_out, replace(settings, **resolved)
+        if pairs and not share and (other := stack.enter_context(open_held_out(known, classes))):
+            with suppress(UsageError):  # The other split may have no guides.
+                held_out = _paired(other, known, (VAL, TEST, ALL), scanner, stack)
+        if pairs and share is None:
+            can_spare = not held_out and len(catalog) >= _FEWEST_TO_HOLD_OUT
+            share = resolved["hold_out"] = can_spare * round(min(0.05, 100 / len(catalog)), 6)
+        if share and pairs:
+            pairs, held_out = pairs.hold_out(share)
+        elif share:  # Scores are of the same pictures as in training.
+            Pairs(catalog, "").hold_out(share)
+        yield OpenData(catalog, pairs, held_out, resolved, scanner.workers.threads)
 
 
 @contextmanager
 def open_catalog(settings: DataSettings, classes: Sequence[str] = ()) -> Iterator[Catalog]:
     """The pictures that a run with these settings trains on."""
-    with open_data(settings, classes) as data:
+    with open_data(settings, classes, with_guides=False) as data:
         yield data.catalog
 
 
@@ -106,29 +122,65 @@ def _open_split(
     sources = _open_sources(locations, setting("data"), settings.video_fps)
     preprocessing = Preprocessing.of(settings)
     with _scanner(settings) as scanner:
-        for split in splits:
+
+        def read(split: str) -> Catalog:
             labeller = Labeller(settings.labels, settings.label_column, classes)
-            try:
-                catalog = Catalog(sources, preprocessing, scanner, labeller, split)
-                break
-            except NoPictures:
-                if split == splits[-1]:
-                    raise
-        with closing(catalog):
+            return Catalog(sources, preprocessing, scanner, labeller, split)
+
+        with closing(_first_split(splits, read)) as catalog:
             yield catalog
 
 
-def _open_maps(settings: DataSettings, preprocessing: Preprocessing, scanner: Scanner) -> Catalog:
-    sources = _open_sources([str(settings.attn_data)], setting("attn_data"), settings.video_fps)
+def _paired(
+    catalog: Catalog,
+    settings: DataSettings,
+    splits: Sequence[str],
+    scanner: Scanner,
+    stack: ExitStack,
+) -> Pairs:
+    """With the guides in the first of `splits` that has any. Pictures without one are left out."""
+    source = str(settings.guides)
+    if source in MADE:
+        return Pairs(catalog, source)
+    locations = settings.data if source in HALVES else [source]
+    sources = _open_sources(locations, setting("guides"), settings.video_fps)
 
-    def catalog(preprocessing: Preprocessing) -> Catalog:
-        return Catalog(sources, preprocessing, scanner, Labeller(FOLDERS), settings.split)
+    def read(preprocessing: Preprocessing) -> Catalog:
+        return _first_split(
+            splits, partial(Catalog, sources, preprocessing, scanner, Labeller(FOLDERS))
+        )
 
-    if not preprocessing.map_colours:
-        lists = catalog(Preprocessing(MIN_SIDE, is_guide=True, lists_colours=True))
-        colours = class_maps.choose_colours(map(lists.pixels, range(len(lists))))
-        preprocessing = replace(preprocessing, map_colours=colours)
-    return catalog(preprocessing)
+    reading = catalog.preprocessing.of_guides()
+    if reading.guide_kind == AUTO or (reading.guide_kind != LINES and not reading.map_colours):
+        surveys = read(Preprocessing(MIN_SIDE, is_guide=True, surveys=True, half=reading.half))
+        kind, colours = guides.choose_kind(map(surveys.pixels, range(len(surveys))))
+        colours = reading.map_colours or colours
+        if reading.guide_kind != AUTO:
+            kind = reading.guide_kind
+        elif colours:
+            kind = COLOUR if len(colours) > 2 else MASK
+        reading = replace(catalog.preprocessing, guide_kind=kind, map_colours=colours).of_guides()
+    maps = stack.enter_context(closing(read(reading)))
+    if source in HALVES:
+        return Pairs(catalog, source, maps, np.searchsorted(maps.digests, catalog.digests))
+    return Pairs(catalog, source, maps, conditions.require_guides(catalog, maps))
+
+
+def _of_made_guides(settings: DataSettings, preprocessing: Preprocessing) -> Preprocessing:
+    kind, source = MADE[str(settings.guides)], setting("guides", settings.guides)
+    if settings.guide_kind not in (AUTO, MASK, kind):
+        other = setting("guide_kind", settings.guide_kind)
+        raise UsageError(f"{source} makes {kind} guides, and this model has {other}. Drop one.")
+    if kind == GREY and settings.greyscale:
+        raise UsageError(f"{source} learns to colour pictures. Drop {setting('greyscale')}.")
+    return replace(preprocessing, guide_kind=kind)
+
+
+def _first_split(splits: Sequence[str], catalog: Callable[[str], Catalog]) -> Catalog:
+    for split in splits[:-1]:
+        with suppress(NoPictures):
+            return catalog(split)
+    return catalog(splits[-1])
 
 
 @contextmanager

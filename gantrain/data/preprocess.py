@@ -7,6 +7,7 @@ from typing import Any
 from gantrain.config.data import AUTO, DataSettings, stored_data_settings
 from gantrain.config.data_ranges import format_ranges, parse_ranges
 from gantrain.config.flags import flags_of
+from gantrain.config.guides import COLOUR, HALVES, MASK
 from gantrain.config.size import Size
 
 GUIDE_PREFIX = "map_"  # Guide maps have value ranges of their own in the same setting.
@@ -27,16 +28,20 @@ class Preprocessing:
     find_grid: bool = False  # Undo the enlargement of pixel art.
     palette: tuple[tuple[int, ...], ...] = ()  # in the picture's channels
     map_colours: tuple[str, ...] = ()
-    lists_colours: bool = False  # A map's colours take the place of its pixels.
+    guide_kind: str = AUTO
+    surveys: bool = False  # What kind of guide it is takes the place of its pixels.
+    half: str | None = None  # of a side-by-side pair
+    half_if_wide: bool = False  # A trained model may be given pairs, or single pictures.
 
     @classmethod
     def of(cls, settings: DataSettings) -> "Preprocessing":
         declared = flags_of(DataSettings).items()
         return cls(
             **{name: getattr(settings, name) for name, flag in declared if flag.cached},
+            half=HALVES.get(settings.guides or ""),
             random_crops=settings.dataset_aug_prob > 0,
             # A map may show another grid than its picture, and the two must stay aligned.
-            find_grid=settings.pixel_art and not settings.attn_data,
+            find_grid=settings.pixel_art and not settings.guides,
             palette=tuple(map(tuple, settings.palette_colours)) if settings.pixel_art else (),
         )
 
@@ -54,10 +59,13 @@ class Preprocessing:
             cut=None,
             dataset_aug_prob=0.0,
         )
-        return cls.of(settings)
+        return replace(cls.of(settings), half_if_wide=True)
 
     def of_guides(self) -> "Preprocessing":
-        return replace(self, greyscale=True, transparent=False, is_guide=True, palette=())
+        half, is_grey = self.half and HALVES[self.half], self.guide_kind != COLOUR
+        return replace(
+            self, greyscale=is_grey, transparent=False, is_guide=True, palette=(), half=half
+        )
 
     @property
     def key(self) -> str:
@@ -70,7 +78,9 @@ class Preprocessing:
             "find_grid": self.find_grid,
             "palette": self.palette,
             "map_colours": self.is_guide and self.map_colours,
-            "lists_colours": self.lists_colours,
+            "guide_kind": self.is_guide and self.guide_kind != MASK and self.guide_kind,
+            "surveys": self.surveys,
+            "half": self.half,
         }
         return (
             f"Framing(size={self.size}, fit={self.fit!r}, greyscale={self.greyscale}, "
@@ -93,12 +103,17 @@ class Preprocessing:
 
     @property
     def is_hard(self) -> bool:
-        """Whether resizing must not blend. Between two classes' greys may lie a third's."""
+        """Whether resizing must not blend. Between two classes' colours may lie a third's."""
         return self.pixel_art or (self.is_guide and len(self.map_colours) > 2)
 
     @property
+    def padding(self) -> int | str:
+        is_dark = self.is_guide and (self.guide_kind == MASK or self.map_colours)
+        return 0 if self.transparent or is_dark else "white"
+
+    @property
     def needs_exact_pixels(self) -> bool:
-        has_classes = self.is_guide and (self.lists_colours or self.map_colours)
+        has_classes = self.is_guide and (self.surveys or self.map_colours)
         return bool(self.pixel_art or self.cut or has_classes)
 
     @property

@@ -5,8 +5,9 @@ from typing import Protocol
 
 import numpy as np
 
+from gantrain.config.guides import LINES
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.reading import pixel_art
+from gantrain.data.reading import pixel_art, strokes
 from gantrain.data.reading.deep import from_array, to_array
 from gantrain.data.reading.prepare import MIN_CROP_AREA, SIZE_HEADER
 from gantrain.data.resize import Box, largest_crop, resize
@@ -99,6 +100,8 @@ def _header_start(preprocessing: Preprocessing) -> int:
 def _finished(picture: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
     if preprocessing.transparent:  # Invisible colours must not be learned.
         picture = picture * (picture[..., -1:] > 0)
+    if preprocessing.is_guide and preprocessing.guide_kind == LINES:
+        picture = strokes.darkened(picture)
     if preprocessing.palette:
         picture = pixel_art.snap(picture, np.array(preprocessing.palette, np.uint8))
     return picture

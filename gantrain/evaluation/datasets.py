@@ -7,15 +7,16 @@ from typing import Any
 
 from gantrain.config.data import FOLDERS, DataSettings, stored_data_settings
 from gantrain.data.catalog import Catalog
-from gantrain.data.opening import open_catalog, open_held_out, open_other
+from gantrain.data.opening import open_catalog, open_data, open_held_out, open_other
+from gantrain.data.pairs import Examples
 from gantrain.errors import UsageError, renaming, setting
 from gantrain.runs.checkpoint import Header
 from gantrain.runtime import console
 
 
 def data_settings(stored: Mapping[str, Any], overrides: Mapping[str, Any]) -> DataSettings:
-    """How to read a checkpoint's real pictures: as it trained, but with no maps or augmentation."""
-    plain = {"attn_data": None, "dataset_aug_prob": 0.0, "mirror": False}
+    """How to read a checkpoint's real pictures: as it trained, but with no augmentation."""
+    plain = {"dataset_aug_prob": 0.0, "mirror": False}
     return stored_data_settings(stored, **plain, **overrides)
 
 
@@ -37,6 +38,18 @@ def open_pictures(
             files = console.pluralize(len(skipped), "file")
             console.warn(f"Skipped {files} of {setting(name)}, such as {min(skipped)}")
         yield catalog
+
+
+def held_out_pairs(settings: DataSettings, classes: Sequence[str]) -> Examples | None:
+    if not settings.guides:
+        return None
+    try:
+        with open_data(settings, classes) as data:
+            return data.held_out and data.held_out.examples(classes)
+    except UsageError as error:
+        reason = error.message.partition("\n")[0]
+        console.warn(f"Scoring on the checkpoint's own guides, without `following`. {reason}")
+        return None
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """Scoring generators against one data set."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ import torch
 from gantrain.config.schedule import ScheduleSettings
 from gantrain.data.catalog import Catalog
 from gantrain.data.opening import open_held_out
+from gantrain.data.pairs import Examples
 from gantrain.errors import UsageError, setting
 from gantrain.evaluation.copies import CopyCheck, OpenHeldOut
-from gantrain.evaluation.datasets import data_settings, open_pictures
+from gantrain.evaluation.datasets import data_settings, held_out_pairs, open_pictures
 from gantrain.evaluation.extractors import Extractor
 from gantrain.evaluation.options import MAX_DEFAULT_REALS
 from gantrain.evaluation.picture_sets import PictureSet, reals_of, samples_of
@@ -51,10 +52,12 @@ class Evaluator:
         backbone: str = "none",
         protocol: str | None = None,
         open_held_out: OpenHeldOut = nullcontext,
+        pairs: Callable[[], Examples | None] = lambda: None,  # held out, for guided models
         search_pixels: bool = True,
     ) -> None:
         self.catalog, self._device = catalog, device
         self._open_held_out, self._search_pixels = open_held_out, search_pixels
+        self._pairs = cache(pairs)
         self._extractor, self._backbone = extractor, backbone
         self._cache_dir, self._protocol = cache_dir, protocol
 
@@ -89,16 +92,30 @@ class Evaluator:
     ) -> Evaluation:
         """`count` samples, by default against as many reals."""
         class_counts = _class_counts(labels, self.reals.positions)
+        pairs = self._pairs_for(sampler)
         return Evaluation(
             self.reals,
             self.copies,
             real_count or count,
-            samples_of(sampler, count, class_counts),
+            samples_of(sampler, count, class_counts, pairs),
             self._protocol,
             labels,
             class_frequencies=class_counts is not None,
             pixel_art=sampler.generator.pixel_art,
+            targets=pairs.targets if pairs else None,
         )
+
+    def _pairs_for(self, sampler: Sampler) -> Examples | None:
+        """On a guide that it trained on, a good result would count as a copy."""
+        generator = sampler.generator
+        pairs = self._pairs() if generator.guided else None
+        shape = generator.height, generator.width, generator.guided
+        fits = (
+            pairs
+            and pairs.guides.shape[1:] == shape
+            and max(pairs.classes) < max(1, generator.classes)
+        )
+        return pairs if fits else None
 
     def evaluate_pictures(self, pictures: PictureSet, real_count: int) -> Evaluation:
         return Evaluation(self.reals, self.copies, real_count, pictures, self._protocol)
@@ -190,4 +207,5 @@ def open_evaluator(
             cache_dir=settings.cache_dir,
             protocol=protocol,
             open_held_out=partial(open_held_out, settings, header.classes),
+            pairs=partial(held_out_pairs, settings, header.classes),
         )

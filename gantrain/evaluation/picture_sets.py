@@ -10,7 +10,9 @@ import torch
 from PIL import Image
 
 from gantrain.data.catalog import References
+from gantrain.data.pairs import Examples
 from gantrain.data.resize import on_white
+from gantrain.inference.pairs import inputs_on
 from gantrain.inference.pictures import to_image
 from gantrain.inference.sampler import Sampler, to_uint8
 from gantrain.runtime.seeding import reseed
@@ -35,14 +37,21 @@ def reals_of(references: References) -> PictureSet:
     return pictures_of(references.picture, range(len(references.digests)))
 
 
-def samples_of(sampler: Sampler, count: int, class_counts: Sequence[int] | None) -> PictureSet:
-    """Untruncated samples of the seeds 0 to `count` - 1, with classes in these proportions."""
+def samples_of(
+    sampler: Sampler, count: int, class_counts: Sequence[int] | None, pairs: Examples | None = None
+) -> PictureSet:
+    """Untruncated samples of the seeds 0 to `count` - 1, with classes in these proportions.
+
+    With `pairs`, the seeds take their guides and classes in turn.
+    """
     class_counts = class_counts or [1] * sampler.generator.classes
     classes = class_sequence(class_counts, count) if class_counts else []
+    if pairs and classes:
+        classes = np.resize(pairs.classes, count).tolist()
 
     def take(seeds: Iterable[int]) -> Iterator[np.ndarray]:
         for batch in sampler.batches(seeds):
-            inputs = sampler.inputs(batch)
+            inputs = inputs_on(pairs, sampler, batch) if pairs else sampler.inputs(batch)
             if classes:
                 inputs = inputs._replace(labels=sampler.labels([classes[seed] for seed in batch]))
             with _seeded_noise(sampler.device, batch[0]):

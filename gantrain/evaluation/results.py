@@ -46,6 +46,7 @@ class Evaluation:
     labels: Labels | None = None
     class_frequencies: bool = False
     pixel_art: bool = False
+    targets: np.ndarray | None = None  # the real pictures of the first fakes' guides
 
     def __post_init__(self) -> None:
         self.real_count = min(self.real_count, self.reals.pictures.size)
@@ -109,12 +110,23 @@ class Evaluation:
     def _variety(self) -> float | None:
         return variety(self.reals.pictures, self.fakes)
 
+    @cached_property
+    def _following(self) -> float | None:
+        """1 - each result's distance from its own target, over that from the other targets."""
+        if self.targets is None or (count := min(len(self.targets), self.fakes.size)) < 2:
+            return None
+        targets = self.reals.extractor.all_features(self.targets[:count]).cpu()
+        distances = torch.cdist(self._samples.features[:count].cpu().double(), targets.double())
+        others = (distances.sum() - distances.trace()) / (count - 1)
+        return float(1 - distances.trace() / others.clamp(min=1e-12))
+
     def _score(self, real_count: int, fake_count: int) -> Score:
         reals, samples = self.reals.first(real_count), self._samples.first(fake_count)
         return Score(
             **compare(reals, samples.features.to(reals.device)),  # type: ignore[arg-type]
             copies=float(self.copies.match(samples, real_count).is_copy.double().mean()),
             variety=self._variety,
+            following=self._following,
             extractor=self.reals.extractor.name,
             is_fid=self.reals.extractor.is_standard_inception,
             real_count=real_count,

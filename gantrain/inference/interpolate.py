@@ -39,7 +39,7 @@ class Interpolation:
             )
         if len(keyframes.maps) > side**2:
             raise UsageError(
-                f"Each tile keeps one map, and {setting('attn_data')} has {len(keyframes.maps):,}. "
+                f"Each tile keeps one map, and {setting('guides')} has {len(keyframes.maps):,}. "
                 f"Give fewer, or raise {setting('num_image_tiles')}."
             )
         self._segments = self._keys_per_tile - timing.one_way

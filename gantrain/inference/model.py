@@ -240,11 +240,17 @@ class Model:
             return []
         if not self.guided:
             raise UsageError(
-                f"This model was trained without guide maps. Drop {setting('attn_data')}."
+                f"This model was trained without guide maps. Drop {setting('guides')}."
             )
         if isinstance(given, str):
             return guide_maps(given, self.preprocessing)
-        check_shape("guides", given[None], 1, self.generator.height, self.generator.width)
+        check_shape(
+            "guides",
+            given[None],
+            self.generator.guided,
+            self.generator.height,
+            self.generator.width,
+        )
         return [GuideMap.of(given)]
 
     def warn_of_drawn_maps(self) -> None:
@@ -294,7 +300,7 @@ class Model:
         metadata = {**self.metadata, "trunc_psi": str(request.trunc_psi)}
         if (index := self.class_index(request.class_)) is not None:
             metadata["class"] = as_text(self.classes[index])
-        if request.attn_data is None and not self.sampler.has_training_maps:
+        if request.guides is None and not self.sampler.has_training_maps:
             metadata["maps"] = "drawn"
         if request.around is not None:
             metadata["spread"] = str(request.spread)

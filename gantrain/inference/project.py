@@ -149,7 +149,7 @@ class Projector:
         indices = pair(paths, [each.path for each in self._maps])
         if UNPAIRED in indices:
             raise UsageError(
-                f"No single map in {setting('attn_data')} has the name of "
+                f"No single map in {setting('guides')} has the name of "
                 f"{paths[indices.index(UNPAIRED)]}. Add one, or give one map's file."
             )
         return [self._maps[index] for index in indices]

@@ -32,7 +32,7 @@ class GuideMap(NamedTuple):
     name: str
     path: str
     digest: str
-    tensor: Callable[[], Tensor]  # [1, height, width]
+    tensor: Callable[[], Tensor]  # [channels, height, width]
 
     @classmethod
     def of(cls, tensor: Tensor) -> "GuideMap":
@@ -56,7 +56,7 @@ def guide_maps(location: str, preprocessing: Preprocessing) -> list[GuideMap]:
     def tensor(found: Listed) -> Tensor:
         return from_uint8(found.pixels())
 
-    maps = list_pictures(str(Path(location).expanduser()), preprocessing.of_guides(), "attn_data")
+    maps = list_pictures(str(Path(location).expanduser()), preprocessing.of_guides(), "guides")
     return [GuideMap(each.name, each.path, each.digest, partial(tensor, each)) for each in maps]
 
 

@@ -110,7 +110,9 @@ class PictureRequest(Flags):
         (), data_sources, "Files from `gantrain project`, .npy or .npz of z or w, or folders: a,b."
     )
     class_: str | None = flag(None, help="The seeds' class. Default: each in turn.")
-    attn_data: Any = flag(None, _path_or_tensor, "Guide maps: a folder, archive or picture.")
+    guides: Any = flag(
+        None, _path_or_tensor, "Guides: a folder, archive or picture.", alias="attn_data"
+    )
     trunc_psi: float = flag(1.0, help="Below 1, pictures are more typical and less varied.")
     around: Seeds | None = flag(
         None, _seed_or_latent, "Variations of this seed or latent file. --seeds then numbers them."

@@ -35,7 +35,7 @@ class Latent(NamedTuple):
     """The input of the synthesis network for one picture. Class and truncation are already in."""
 
     styles: Tensor  # [num_ws, style_dim]
-    guide: Tensor | None  # [1, height, width]
+    guide: Tensor | None  # [channels, height, width]
 
 
 class Sampler:
@@ -65,7 +65,9 @@ class Sampler:
         weights = {name: torch.from_numpy(array) for name, array in saved.part(part).items()}
         has_maps = generator.example_guides is None or "example_guides" in weights
         if not has_maps:
-            weights["example_guides"] = _drawn_maps(generator.height, generator.width)
+            weights["example_guides"] = _drawn_maps(generator.height, generator.width).expand(
+                -1, generator.guided, -1, -1
+            )
         stored = {name: x for name, x in saved.arrays.items() if name.startswith(CALIBRATION)}
         statistics = stored if stored and part == "generator_ema" else None
         if saved.header.step == 0 and saved.header.architecture.get("imported"):

@@ -38,7 +38,7 @@ class Selection(Sequence[Picture]):
 
     def __init__(self, model: Model, request: PictureRequest) -> None:
         self.model, self.request = model, request
-        self.maps = model.guide_maps(request.attn_data)
+        self.maps = model.guide_maps(request.guides)
         self.maps_take_turns = False  # one map for each seed, in place of every map for every seed
         self.sources = _Chain(
             read_latents([*request.latents, *request.seeds], model, request.class_)

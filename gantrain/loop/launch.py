@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from gantrain.config.guides import WORDS
 from gantrain.config.invocation import Invocation
 from gantrain.config.machine import Machine
 from gantrain.data.sources import open_source
@@ -49,8 +50,10 @@ def _check_early(request: TrainRequest) -> None:
     invocation = request.invocation
     for location in request.given.get("data", ()):
         open_source(location)
-    if (maps := request.given.get("attn_data")) and not os.path.lexists(maps):
-        raise UsageError(f"{setting('attn_data')}: {maps} does not exist. Check the path.")
+    if (maps := request.given.get("guides")) and maps not in WORDS and not os.path.lexists(maps):
+        raise UsageError(
+            f"{setting('guides')}: {maps} does not exist. Give a path, or {', '.join(WORDS)}."
+        )
     is_fresh = invocation.new or not RunFolder(invocation).checkpoints.numbers()
     if is_fresh and invocation.load_from is None and invocation.init_from in (None, "none"):
         resolve.for_new_run(request, Machine())

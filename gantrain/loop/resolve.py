@@ -6,6 +6,7 @@ from typing import Any
 
 from gantrain.config.data import DataSettings
 from gantrain.config.flags import MODEL, TRAINING, Flag, flags_of
+from gantrain.config.guides import WORDS
 from gantrain.config.machine import Machine
 from gantrain.config.method import SMALLEST_MICRO_BATCH
 from gantrain.config.settings import Settings
@@ -40,13 +41,17 @@ def for_new_run(request: TrainRequest, machine: Machine) -> Resolved:
 
 def for_resumed_run(request: TrainRequest, machine: Machine, stored: Values) -> Resolved:
     recipe = registry.stored_recipe(stored, request.given.get("recipe"))
-    before, given = registry.stored_settings(recipe, stored), _usable(request, recipe)
+    before, given = (
+        registry.stored_settings(recipe, stored),
+        _usable(request, recipe, stored.get("guides")),
+    )
     inherited = before.of_kind(MODEL, TRAINING)
-    if bool(given.get("attn_data", before.attn_data)) != bool(before.attn_data):
+    now, was = given.get("guides", before.guides), before.guides
+    if now != was and (not was or now in WORDS or was in WORDS):
+        how = f"with {setting('guides', was)}" if was else f"without {setting('guides')}"
         raise UsageError(
-            f"This run was started {'with' if before.attn_data else 'without'} "
-            f"{setting('attn_data')}, and must go on so.\n"
-            + registry.drop_or_start_anew("attn_data")
+            f"This run was started {how}, and must go on so.\n"
+            + registry.drop_or_start_anew("guides")
         )
     if name := _changed_model_flag(recipe, given, inherited):
         error = registry.model_change_error(name, inherited[name], given[name])
@@ -73,9 +78,9 @@ def for_fine_tuning(request: TrainRequest, machine: Machine, source: Header, pat
             f"Drop {setting(name)}, which then comes from the file."
         )
     is_guided = source.architecture["generator"].get("guided", False)
-    if is_guided != bool({**inherited, **given}.get("attn_data")):
+    if bool(is_guided) != bool({**inherited, **given}.get("guides")):
         how = "with guide maps. Pass" if is_guided else "without guide maps. Drop"
-        raise UsageError(f"{misfit}: they were trained {how} {setting('attn_data')}.")
+        raise UsageError(f"{misfit}: they were trained {how} {setting('guides')}.")
     return recipe, _with_defaults(recipe, inherited, given, machine)
 
 
@@ -86,7 +91,9 @@ def flag_selecting_stylegan2(request: TrainRequest) -> str | None:
     return next((n for n in own if given[n] not in ((), "auto") and given[n] is not False), None)
 
 
-def _usable(request: TrainRequest, recipe: type[Recipe]) -> Values:
+def _usable(
+    request: TrainRequest, recipe: type[Recipe], stored_guides: str | None = None
+) -> Values:
     """What was given, less other recipes' flags, which are accepted at their defaults."""
     declared = flags_of(recipe.Settings)
     for name in sorted(request.given.keys() - declared.keys()):
@@ -97,6 +104,8 @@ def _usable(request: TrainRequest, recipe: type[Recipe]) -> Values:
                 f"Drop it, or pass {setting('recipe', owner.name)}."
             )
     given = {name: value for name, value in request.given.items() if name in declared}
+    if (word := given.get("guides")) in WORDS and word != stored_guides and Path(word).exists():
+        given["guides"] = str(Path(word).absolute())  # A folder may well be called "edges".
     return given | {"recipe": recipe.name}
 
 

@@ -8,6 +8,8 @@ from functools import partial
 
 import numpy as np
 
+from gantrain.config.data import AUTO
+from gantrain.config.guides import MASK
 from gantrain.config.settings import Settings
 from gantrain.data.labels.classes import DIGESTS
 from gantrain.data.loader import Loader, open_loader
@@ -22,6 +24,7 @@ from gantrain.loop.callbacks.builtin import with_builtin_callbacks
 from gantrain.loop.checkpointer import Checkpointer
 from gantrain.loop.plan import StartPlan
 from gantrain.loop.request import TrainRequest
+from gantrain.recipes.registry import RECIPES
 from gantrain.runs.folder import RunFolder
 from gantrain.runtime import console
 from gantrain.runtime.distributed import ProcessGroup
@@ -85,12 +88,14 @@ def start_run(request: TrainRequest, group: ProcessGroup) -> Iterator[Run]:
 def _open_data(plan: StartPlan, group: ProcessGroup, stack: ExitStack) -> tuple[Settings, Loader]:
     """The loader, and the settings with the values that were chosen from the data."""
     settings = plan.settings
+    if settings.guides and settings.guide_kind == AUTO and plan.recipe not in RECIPES.values():
+        settings = replace(settings, guide_kind=MASK)  # A user's networks count on one channel.
     with ranks.first_on_each_machine(group, "the data"):
         had_classes = plan.pretrained and plan.pretrained.checkpoint.header.settings.get(
             "conditional"
         )
         if had_classes and settings.conditional:
-            with open_loader(replace(settings, conditional=False, attn_data=None)) as loader:
+            with open_loader(replace(settings, conditional=False, guides=None)) as loader:
                 settings = replace(settings, conditional=len(loader.classes) > 1)
         classes = plan.resumed.checkpoint.header.classes if plan.resumed else ()
         loader = stack.enter_context(open_loader(settings, classes))

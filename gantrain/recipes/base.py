@@ -49,7 +49,7 @@ class Recipe:
         self.settings = settings
         stored = architecture["generator"] if architecture else {}
         self.classes = stored.get("classes", classes)
-        self.guided = stored.get("guided", settings.attn_data is not None)
+        self.guided = stored.get("guided", settings.guide_channels)
         self.architecture = architecture or self.new_architecture()
 
     # What a subclass overrides.
@@ -243,8 +243,8 @@ class Recipe:
             },
             betas=tuple(architecture["betas"]),
             weight_schedule=WeightSchedule(**schedule) if schedule else None,
-            growth=Growth(architecture.get("growth", ())),
-            warm_up=WarmUp(**plan) if (plan := architecture.get("warm_up")) else None,
+            growth=Growth(architecture["growth"]),
+            warm_up=WarmUp(**plan) if (plan := architecture["warm_up"]) else None,
             capturable=self.capturable,
             ema=EmaSchedule(**architecture["average"]),
         )

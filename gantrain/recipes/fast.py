@@ -33,6 +33,15 @@ _FIRST_STEP = {"random": 10, "pretrained": 40, "resized": 400}
 # Levels are counted from the first map. In a square picture, level 4 has 64 px.
 _PIXEL_HEAD_LEVEL, _FIRST_TRAINED_LEVEL = 4, 5
 _FIRST_GROWTH_STEP, _STEPS_A_LEVEL = 400, 200
+_PAIRING = {
+    "codes": 48,
+    "thumbnail": 16,
+    "noise": 0.3,
+    "components": 64,
+    "pixel_weight": 4,
+    "pixel_side": 16,
+}
+_GUIDED_PAIRING = {"codes": 12, "thumbnail": 4, "noise": 0.3, "components": 8, "pixel_weight": 8}
 _AUG_TYPES = ("color", "translation")
 
 
@@ -89,10 +98,11 @@ class Fast(Recipe):
         patch_widths = [8, 8, 16, 32][:stages] + [16] * (maps - stages)
         has_starter = not settings.init_from and not self._overrides("generator")
         has_classifier = bool(backbone) and self.classes > 1
-        widths, pairing = geometry["widths"], self._new_pairing(bool(backbone))
+        widths, pairing = geometry["widths"], self._new_pairing()
         halvings = max(0, len(widths) - 1 - _PIXEL_HEAD_LEVEL)
         sees_crops = backbone and min(settings.size) >= DETAIL_RATIO * min(backbone.input_shape)
         encoded = widths[: _FIRST_TRAINED_LEVEL + 1] if self.guided else []
+        warm_up = {"pictures": 1024, "epochs": 4, "least_alignment": 0 if self.guided else 0.5}
         return base | {
             "starter": has_starter,
             "generator": {
@@ -106,7 +116,7 @@ class Fast(Recipe):
                 "coarse_outputs": list(range(_PIXEL_HEAD_LEVEL, len(widths) - 1)),
                 "prior": {name: pairing[name] for name in ("components", "codes")},
                 "encoder_widths": [min(width, widths[1]) for width in encoded],
-                "keeps_luma": False,
+                "keeps_luma": settings.guides == "grey" and not settings.transparent,
             },
             "discriminator": {
                 "kind": "fast",
@@ -129,11 +139,7 @@ class Fast(Recipe):
             "class_weight": 0.5 * has_classifier,
             "pairing": pairing,
             "growth": self._growth(len(widths) - 1 - _FIRST_TRAINED_LEVEL, _FIRST_GROWTH_STEP),
-            "warm_up": {
-                "pictures": 1024,
-                "epochs": 4,
-                "least_alignment": 0 if self.guided else 0.5,
-            },
+            "warm_up": warm_up if self._is_built_in else None,
             "weight_schedule": {
                 "rms": 0.1,
                 "rate_factors": {"generator": 7.5, "discriminator": 5.0},
@@ -146,26 +152,21 @@ class Fast(Recipe):
             "average": {"half_life_steps": 500, "ramp": 0.15},
         }
 
-    def _new_pairing(self, has_backbone: bool) -> dict[str, Any]:
+    def _new_pairing(self) -> dict[str, Any]:
         if not self.guided:
-            return {
-                "codes": 48,
-                "thumbnail": 16,
-                "noise": 0.3,
-                "components": 64,
-                "pixel_weight": 4,
-                "pixel_side": 16,
-            }
+            return dict(_PAIRING)
         # A tile's fakes are shifted, so their features do not line up with the reals'.
-        feature_weight = 3 * (has_backbone and not self.settings.tileable)
-        weights = {"pixel_weight": 15, "feature_weight": feature_weight}
-        return {"codes": 8, "noise": 0.3, "components": 8, "guided": self.guided, **weights}
+        has_features = self.backbone and not self._overrides("discriminator")
+        feature_weight = 1.5 if has_features and not self.settings.tileable else 0
+        return _GUIDED_PAIRING | {"guided": self.guided, "feature_weight": feature_weight}
 
     def _growth(self, new_levels: int, first_step: int) -> list[int]:
-        """A subclass's networks and penalties may count on the full size."""
-        if self._overrides("generator", "discriminator", "penalties", "regularizers"):
-            return []
-        return [first_step + n * _STEPS_A_LEVEL for n in range(new_levels)]
+        return [first_step + n * _STEPS_A_LEVEL for n in range(new_levels * self._is_built_in)]
+
+    @property
+    def _is_built_in(self) -> bool:
+        """A subclass's own networks and penalties count on seeing every step, at the full size."""
+        return not self._overrides("generator", "discriminator", "penalties", "regularizers")
 
     def _overrides(self, *methods: str) -> bool:
         return any(getattr(type(self), name) is not getattr(Fast, name) for name in methods)
@@ -251,12 +252,17 @@ class Fast(Recipe):
         was, last = len(old["widths"]) - 1, len(generator["widths"]) - 1
         outputs = [*old["coarse_outputs"], *range(was, last)]
         generator["coarse_outputs"] = [n for n in outputs if n < last]
-        generator |= {name: architecture["generator"][name] for name in ("prior", "keeps_luma")}
+        pairing = architecture["pairing"]
+        if source.get("pairing"):  # Codes of the same form can be aligned to those that it learnt.
+            pairing = pairing | {name: source["pairing"][name] for name in ("codes", "thumbnail")}
+        generator["prior"] = {name: pairing[name] for name in ("components", "codes")}
+        generator["keeps_luma"] = architecture["generator"]["keeps_luma"]
         if not old["classes"]:
             generator["class_gain"] = architecture["generator"]["class_gain"]
         later = last - max(was + 1, _FIRST_TRAINED_LEVEL)  # The first new level trains at once.
         growth = self._growth(later, _STEPS_A_LEVEL)
-        inherited = {"generator": generator, "growth": growth, "warm_up": None}
+        inherited = {"generator": generator, "growth": growth, "warm_up": None, "pairing": pairing}
+        inherited["discriminator"] = architecture["discriminator"] | {"code_dim": pairing["codes"]}
         if pinned := source.get("backbone"):
             inherited["backbone"] = architecture["backbone"] | {"sha256": pinned["sha256"]}
         is_resized = pyramid_of(old).image != self.settings.size

@@ -21,12 +21,11 @@ def forecast(
     seconds_left = (settings.num_train_steps - step) * step_seconds
     if seconds_left > _DAY_SECONDS and settings.max_minutes is None:
         steps_in_an_hour = max(1, int(float(f"{3600 / step_seconds:.1g}")))
-        smaller = f" A new run at {setting('image_size', 64)} learns sooner."
         console.warn(
             f"{settings.num_train_steps:,} steps will take about {format_duration(seconds_left)} "
             "on this machine.\nCtrl-C saves, and you can go on later. For about an hour, pass "
             f"{setting('max_minutes', 60)} or {setting('num_train_steps', step + steps_in_an_hour)}"
-            f".{smaller * (settings.size.area > 64**2)}"
+            "."
         )
 
     seconds = min(seconds_left, 60 * (settings.max_minutes or math.inf), _DAY_SECONDS)

@@ -58,6 +58,7 @@ def write_report(runs: Sequence[RunSummary], path: Path) -> None:
         now=datetime.now().astimezone(),
         metrics=NUMBERS,
         class_note=scorecard.CLASS_NOTE,
+        following_note=scorecard.FOLLOWING_NOTE,
         is_unlearnt=advice.is_unlearnt,
         format_metric=format_metric,
         groups=comparison.groups,
@@ -97,6 +98,7 @@ def _section(run: RunSummary, colour: str, run_count: int) -> dict[str, Any]:
     return {
         "summary": run,
         "colour": colour,
+        "guided": bool(run.settings.get("guides")),
         "status": advice.status(run),
         "problems": [problem.as_dict(as_flags) for problem in advice.find_problems(run)],
         "score": None if run.best is None else run.series[run.best],

@@ -10,6 +10,7 @@ CLASS_NOTE = (
     "A sample is recognised if a classifier of the real pictures gives it its class. "
     "Small classes get higher distances and coverage."
 )
+FOLLOWING_NOTE = "At 0 the results ignore their guides, and at 1 they are their targets."
 _ENOUGH_PICTURES = 1000
 _TRAINING_SETS = {
     "real": "real",
@@ -80,6 +81,8 @@ def legend(score: Score) -> str:
     if score.held_out_copies is not None:
         copies += f", and {score.held_out_copies:.0%} of the held-out pictures"
     lines.append(f"{copies}.")
+    if score.following is not None:
+        lines.append(f"Following of held-out guides: {score.following:.2f}. {FOLLOWING_NOTE}")
     if not score.protocol:
         lines.append(f"To compare with published numbers, use {setting('protocol', 'fid50k')}.")
     return "\n".join(lines)

@@ -55,6 +55,10 @@ def _settings(header: Entries) -> Entries:
     settings = _OF_A_MODEL | header["settings"]
     if settings["value_range"] == "legacy":
         settings["value_range"] = "auto"
+    is_guided = header["architecture"]["generator"].get("guided")
+    settings["guide_kind"] = "mask" if is_guided else "auto"
+    if "attn_data" in settings:
+        settings |= {"guides": settings.pop("attn_data"), "hold_out": 0.0 if is_guided else None}
     if settings.get("data"):
         settings = _OF_A_RUN | settings | {"labels": _labels(settings, header["classes"])}
 
@@ -92,7 +96,13 @@ def _architecture(stored: Entries, recipe: str) -> Entries:
         if recipe == "stylegan2" and "discriminator" in stored:
             architecture["discriminator"] = geometry | stored["discriminator"]
     if "discriminator" in stored:
-        architecture = {"weight_schedule": None, "class_weight": 0.0} | architecture
+        added: Entries = {
+            "weight_schedule": None,
+            "class_weight": 0.0,
+            "growth": [],
+            "warm_up": None,
+        }
+        architecture = added | architecture
     if generator.get("kind") != "fast":
         return architecture
 
@@ -101,6 +111,10 @@ def _architecture(stored: Entries, recipe: str) -> Entries:
     architecture["generator"] = added | architecture["generator"]
     if "discriminator" in stored:
         pairing, backbone = stored.get("pairing"), stored["backbone"]
-        architecture["pairing"] = pairing and {name: pairing[name] for name in ("codes", "noise")}
+        architecture["pairing"] = pairing and {
+            "codes": pairing["codes"],
+            "noise": pairing["noise"],
+            "thumbnail": 4,
+        }
         architecture["backbone"] = backbone and {"int8": False} | backbone
     return architecture

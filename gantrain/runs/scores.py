@@ -52,6 +52,7 @@ class Score:
     class_frequencies: bool = False  # Classes were sampled as the data has them, not uniformly.
     real_against_real: dict[str, float] | None = None  # NUMBERS, and the two counts
     held_out_copies: float | None = None  # `copies`, for real pictures that were not trained on
+    following: float | None = None  # of held-out guides: 0 ignores them, 1 gives their targets
     classes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
     @classmethod

@@ -16,7 +16,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from gantrain.errors import GantrainError, UsageError
-from gantrain.studio import queries
+from gantrain.studio import drawing, queries
 from gantrain.studio.collection import Collection
 from gantrain.studio.explorer import Explorer
 from gantrain.studio.files import NotFound
@@ -49,6 +49,7 @@ def create_app(explorer: Explorer, access: Access) -> FastAPI:
     for router in (
         _run_routes(explorer.runs),
         _explore_routes(explorer, jobs),
+        _canvas_routes(explorer),
         _collect_routes(explorer, jobs),
         _job_routes(jobs),
     ):
@@ -130,6 +131,32 @@ def _explore_routes(explorer: Explorer, jobs: Jobs) -> APIRouter:
     @router.get("/saved/{stem}")
     def saved_picture(stem: SavedId, run: str) -> Response:
         return _png(explorer.saved(run).picture(stem))
+
+    return router
+
+
+def _canvas_routes(explorer: Explorer) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/canvas")
+    def canvas(query: ModelQuery) -> Response:
+        return _json(drawing.describe_canvas(explorer, query))
+
+    @router.post("/canvas")
+    async def open_guide(query: PhotoQuery, request: Request) -> Response:
+        content = await _read_upload(request)
+        return _json(
+            {"picture": await run_in_threadpool(drawing.for_canvas, explorer, query, content)}
+        )
+
+    @router.post("/drawing")
+    async def results(
+        query: Annotated[queries.DrawingQuery, Query()], request: Request
+    ) -> Response:
+        content = await _read_upload(request)
+        return _json(
+            {"pictures": await run_in_threadpool(drawing.results, explorer, query, content)}
+        )
 
     return router
 

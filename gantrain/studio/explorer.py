@@ -91,6 +91,7 @@ class Explorer:
             "weights": model.metadata["weights"],
             "v": str(modified(model.path)),
             "classes": list(map(as_text, model.classes)),
+            "guided": model.guided,
             "num_ws": model.generator.num_ws,
         }
 

@@ -25,7 +25,7 @@ class PhotoProjection:
     def __init__(self, explorer: Explorer, query: PhotoQuery, photo: bytes) -> None:
         self._explorer, self._query, self._photo = explorer, query, photo
         self._model = explorer.model(query)
-        with self._as_file() as path:
+        with as_file(self._photo, query.name) as path:
             read_picture(path, self._model.preprocessing)
 
     def run(self, job: Job) -> None:
@@ -33,7 +33,7 @@ class PhotoProjection:
             job.report(done=step, total=steps, preview=data_url(best))
 
         query = self._query
-        with self._as_file() as path:
+        with as_file(self._photo, query.name) as path:
             projection = project(
                 self._model,
                 path,
@@ -48,13 +48,14 @@ class PhotoProjection:
         saved.write_latent(stem, encode_latent(projection.latent.latent, metadata))
         job.report(spec={"run": query.run, "checkpoint": query.checkpoint, "latent": stem})
 
-    @contextmanager
-    def _as_file(self) -> Iterator[Path]:
-        """A temporary file, which errors call by the upload's name."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "photo")
-            path.write_bytes(self._photo)
-            try:
-                yield path
-            except UsageError as error:
-                raise UsageError(error.message.replace(str(path), self._query.name)) from None
+
+@contextmanager
+def as_file(upload: bytes, name: str) -> Iterator[Path]:
+    """A temporary file, which errors call by `name`."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "photo")
+        path.write_bytes(upload)
+        try:
+            yield path
+        except UsageError as error:
+            raise UsageError(error.message.replace(str(path), name)) from None

@@ -25,6 +25,10 @@ class PhotoQuery(ModelQuery):
     name: str = Field(default="the photo", max_length=1000)
 
 
+class DrawingQuery(ModelQuery):
+    seed: Seed  # the first of a few
+
+
 class PictureQuery(ModelQuery):
     """A picture as the page's address and a star name it."""
 

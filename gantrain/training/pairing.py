@@ -67,9 +67,7 @@ class Pairing(nn.Module):
         self.feature_weight = feature_weight
         self._thumbnail = thumbnail
         size = sum(self.feature_channels[-2:]) + 3 * thumbnail**2
-        self.register_buffer(
-            "center", torch.zeros(1 + classes + guided * _GUIDE_SIDE**2, size)
-        )
+        self.register_buffer("center", torch.zeros(1 + classes + guided * _GUIDE_SIDE**2, size))
         self.register_buffer("axes", torch.zeros(size, codes))
         self.register_buffer("signal", torch.zeros(codes))
         prior = torch.tensor([_PRIOR_STEPS, 0, _PRIOR_STEPS])
@@ -110,12 +108,19 @@ class Pairing(nn.Module):
             difference = fake.images.float() - real.images
             if self.pixel_side:
                 difference = area_resized(difference, (self.pixel_side,) * 2)
-            losses["pair_pixel_loss"] = self.pixel_weight * difference.abs().mean()
+            losses["pair_pixel_loss"] = self.pixel_weight * self.pixel_distance(difference)
         if self.feature_weight:
             pairs = zip(fake.features[1:], real.features[1:], strict=True)
             distances = [F.mse_loss(one.float(), other.float()) for one, other in pairs]
             losses["pair_feature_loss"] = self.feature_weight * torch.stack(distances).mean()
         return losses
+
+    def pixel_distance(self, difference: Tensor) -> Tensor:
+        distance, colors = difference.abs().mean(), difference[:, :3]
+        if not self.guided or colors.shape[1] < 3:
+            return distance
+        # L1 alone settles on the median of the likely colours, which is grey.
+        return distance + (_CHROMA_GAIN * (colors - colors.mean(1, keepdim=True))).square().mean()
 
     def observe(self, rows: Tensor, priors: Sequence[MixturePrior]) -> None:
         """Take in all of a step's rows of `with_classes`."""
@@ -205,7 +210,8 @@ class Pairing(nn.Module):
         counts = self.feature_channels[-2:]  # A guide, if there is one, comes after these.
         pooled = [x[:, :n].float().mean((2, 3)) for x, n in zip(deepest, counts, strict=True)]
         color = reals.images[:, : 3 if reals.images.shape[1] >= 3 else 1]
+        if self.guided:  # A small vivid part, such as paintwork, must outweigh a dull ground.
+            chroma = _CHROMA_GAIN * (color - color.mean(1, keepdim=True))
+            color = color + chroma * (1 + chroma.abs().amax(1, keepdim=True))
         thumbnail = area_resized(color, (self._thumbnail,) * 2).expand(-1, 3, -1, -1)
-        if self.guided:
-            thumbnail = thumbnail.mean(1, keepdim=True).lerp(thumbnail, _CHROMA_GAIN)
         return torch.cat([*pooled, thumbnail.flatten(1)], 1)

@@ -177,8 +177,8 @@ class Trainer:
                 self.method.pairing.calibrate(passes, labels, sample.epoch_length, guides)
         for examples in (self.generator.example_guides, self.generator_ema.example_guides):
             if examples is not None and sample.guides is not None:
-                guides = sample.guides.take(range(EXAMPLE_GUIDES), axis=0, mode="wrap")
-                examples.copy_(as_images(guides, self.device))
+                first = sample.guides.take(range(EXAMPLE_GUIDES), axis=0, mode="wrap")
+                examples.copy_(as_images(first, self.device))
 
     @torch.no_grad()
     def after_loading(self, penalty_state: Arrays) -> None:

@@ -6,7 +6,7 @@ share their edges, as icons and sprites do. Other data would only lose the start
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from gantrain.training.trainer import Trainer
 
 _BATCH = 16
+_LOSS_GAIN = 100  # keeps the gradients well above Adam's epsilon
 _PICTURES_COMPARED = 256
 _SIDE = 32  # at which pictures are compared
 
@@ -43,7 +44,7 @@ def alignment(images: Tensor) -> float:
 
 
 def warm_up(trainer: "Trainer", read: Callable[[range], Batch], epoch_length: int) -> None:
-    """`read` gives the pictures at these positions in the run. Every rank does all of the work."""
+    """`read` gives the pictures at these positions in the run."""
     method, device = trainer.method, trainer.device
     plan, pairing, schedule = method.warm_up, method.pairing, method.weight_schedule
     if not (plan and pairing and schedule) or epoch_length < _BATCH:
@@ -64,25 +65,23 @@ def warm_up(trainer: "Trainer", read: Callable[[range], Batch], epoch_length: in
 
     if alignment(torch.cat([b.reals for b in batches(_PICTURES_COMPARED)])) < plan.least_alignment:
         return
+    console.info("Learning the pictures' layout, before the first step.")
     with seeded(trainer.seed, "warm-up"):
         reseed(device, trainer.seed, "warm-up")
         pool = [(b.reals, codes_of(b), b.labels, b.guides) for b in batches(plan.pictures)]
-        columns = [
+        columns: list[Any] = [
             None if parts[0] is None else torch.cat(parts) for parts in zip(*pool, strict=True)
         ]
-        order = torch.cat([torch.randperm(len(pool) * _BATCH) for _ in range(plan.epochs)])
         del pool
+        order = torch.cat([torch.randperm(len(columns[0])) for _ in range(plan.epochs)])
         steps = order.to(device).split(_BATCH)
-        for step, rows in enumerate(
-            console.progress_bar(
-                "Learning the layout", len(steps), " steps", iterable=steps, leave=False
-            )
-        ):
+        bar = console.progress_bar("Layout", len(steps), " steps", iterable=steps, leave=False)
+        for step, rows in enumerate(bar):
             reals, codes, labels, guides = (x if x is None else x[rows] for x in columns)
             z = pairing.latents(generator.random_latents(_BATCH), codes)
             with autocast(device, trainer.precision):
                 fakes = generator(z, labels, guides)
             optimizer.set_rates(schedule.decay(step))
-            optimizer.accumulate(100 * F.l1_loss(fakes.float(), reals))  # well above Adam's epsilon
+            optimizer.accumulate(_LOSS_GAIN * pairing.pixel_distance(fakes.float() - reals))
             optimizer.step(1)
     trainer.generator_ema.load_state_dict(generator.state_dict())

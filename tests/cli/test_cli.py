@@ -115,7 +115,7 @@ def test_spellings(line, expected):
         ("--data . --fq-dict-size 8", "does nothing without --fq-layers"),
         ("--data . --generator-top-k-frac 0.1", "does nothing without --top-k-training"),
         ("--data . --fp16 --precision fp32", "contradicts"),
-        ("--data . --attn-data nowhere", "--attn-data: nowhere does not exist"),
+        ("--data . --guides nowhere", "--guides: nowhere does not exist"),
         ("genrate", "Did you mean generate?"),
         ("./images", "put --data before it"),
         ("generate", "Train first"),

@@ -43,7 +43,7 @@ def batch_of(count, **given):
 
 
 def test_classes_and_guides_resume_exactly(gantrain, recipe, classes):
-    flags = [*recipe, "--data", classes, "--conditional", "--attn-data", draw_maps(classes)]
+    flags = [*recipe, "--data", classes, "--conditional", "--guides", draw_maps(classes)]
     gantrain(*flags, "--num-train-steps", 5, "--name", "whole")
     gantrain(*flags, "--num-train-steps", 2)
     gantrain("--num-train-steps", 5, "--device", "cpu", "--precision", "fp32")
@@ -179,25 +179,25 @@ def test_a_copy_of_the_tree_always_pairs_whole(paths):
 def test_pictures_with_no_map_are_named_before_training(train, own_pictures):
     maps = draw_maps(own_pictures)
     (maps / "3.png").unlink()
-    flags = ["--data", own_pictures, "--attn-data", maps]
+    flags = ["--data", own_pictures, "--guides", maps]
     assert "3.png: it has no map" in train(0, *flags).err
     assert saved().header.data_fingerprint["pictures"] == 9
     others = draw_pictures(Path("others"), [77])
-    assert "No picture has a map" in train(0, *flags, "--attn-data", others, status=2).err
+    assert "No picture has a map" in train(0, *flags, "--guides", others, status=2).err
     train(0, "--name", "plain")
-    assert "started without --attn-data" in train(1, *flags, "--name", "plain", status=2).err
+    assert "started without --guides" in train(1, *flags, "--name", "plain", status=2).err
 
 
 def test_crops_and_mirrors_move_a_picture_and_its_map_alike():
     draw_pictures(Path("grey"), range(3), mode="L", size=(90, 60))
-    batch, _ = batch_of(12, data=("grey",), attn_data="grey", mirror=True, dataset_aug_prob=0.7)
+    batch, _ = batch_of(12, data=("grey",), guides="grey", mirror=True, dataset_aug_prob=0.7)
     assert np.array_equal(batch.pixels[..., :1], batch.guides)
     assert len(np.unique(batch.guides, axis=0)) > 6
 
 
 def test_a_cut_out_is_its_own_map_and_padding_is_outside():
     draw_pictures(Path("cut"), range(2), mode="RGBA")
-    batch, _ = batch_of(2, data=("cut",), attn_data="cut", transparent=True, fit="pad")
+    batch, _ = batch_of(2, data=("cut",), guides="cut", transparent=True, fit="pad")
     assert np.abs(batch.pixels[..., 3:].astype(int) - batch.guides).max() <= 1
 
 

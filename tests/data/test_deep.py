@@ -158,10 +158,10 @@ def test_the_flag_overrides_the_range_and_the_cache_follows():
 def test_maps_have_a_range_of_their_own():
     write_tiffs({"a": (4095 * RAMP).astype("u2")})
     write_tiffs({"a": (RAMP > 0.5).astype("u2")}, "masks")
-    loader, batch = load("deep", attn_data="masks")
+    loader, batch = load("deep", guides="masks")
     assert loader.resolved == {"value_range": "map_uint16=0,1;uint16=0,4095"}
     assert batch.guides.max() == batch.pixels.max() == 255
-    resumed, _ = load("deep", attn_data="masks", **loader.resolved)
+    resumed, _ = load("deep", guides="masks", **loader.resolved)
     assert resumed.catalog.preprocessing.key == loader.catalog.preprocessing.key
 
 

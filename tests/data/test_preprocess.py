@@ -160,7 +160,7 @@ def test_a_crop_of_another_size_is_resized(ramps, crop_size):
 def test_crops_take_the_same_part_of_a_map_of_another_resolution(ramps):
     save("photos/a.png", ramps)
     save("maps/a.png", ramps.getchannel("R").resize((125, 100)))
-    _, batch = load("photos", 16, attn_data="maps", crop_size=32, mirror=True, dataset_aug_prob=0.5)
+    _, batch = load("photos", 16, guides="maps", crop_size=32, mirror=True, dataset_aug_prob=0.5)
     assert np.abs(batch.pixels[..., :1].astype(int) - batch.guides).max() <= 2
     assert batch.epoch_length == 250 * 200 // 32**2
 
@@ -205,7 +205,7 @@ def test_a_strip_names_the_flag_that_cuts_it_and_maps_are_cut_alike(capsys):
     draw_picture(0, (320, 16), "L").save("strip.png")
     load("strip.png")
     assert "--cut 16x16" in capsys.readouterr().err
-    _, batch = load("strip.png", cut=16, attn_data="strip.png", cache_gb=0)
+    _, batch = load("strip.png", cut=16, guides="strip.png", cache_gb=0)
     assert len(as_set(batch.pixels)) == 20 and np.array_equal(batch.pixels[..., :1], batch.guides)
     assert "strip of sprites" not in capsys.readouterr().err
 

@@ -102,7 +102,7 @@ def test_videos():
 )
 def test_maps(pictures, maps, greys):
     folder = CASES / pictures
-    guides = load(folder / "pictures", attn_data=folder / maps, image_size=48)[1].guides
+    guides = load(folder / "pictures", guides=folder / maps, image_size=48)[1].guides
     assert len(guides) == 8 and set(np.unique(guides)) == greys
 
 
@@ -110,7 +110,7 @@ def test_maps(pictures, maps, greys):
     ("case", "flags", "cause"),
     [
         ("zip_deflate64/data.zip", {}, "Unpack it"),
-        ("index_masks/pictures", {"attn_data": CASES / "index_masks/other_shape"}, "96x48"),
+        ("index_masks/pictures", {"guides": CASES / "index_masks/other_shape"}, "96x48"),
     ],
 )
 def test_refusals(case, flags, cause):

@@ -106,7 +106,7 @@ def test_every_page_is_a_picture_but_no_thumbnail_or_pyramid_level(dtype, cache_
         pictures = pictures_by_name(data, cache_gb=cache_gb)
         names = ["a.tif", "a#page2.tif", "a#page3.tif"]
         assert len(pictures) == 3 and np.array_equal([pictures[n][..., 0] for n in names], pages)
-    loader, batch = load("set", cut=16, attn_data="set", greyscale=True, cache_gb=cache_gb)
+    loader, batch = load("set", cut=16, guides="set", greyscale=True, cache_gb=cache_gb)
     assert len(set(loader.catalog.digests)) == 12 and np.array_equal(batch.pixels, batch.guides)
 
 

@@ -34,7 +34,7 @@ def test_the_generator_alone_is_small_private_and_generates_the_same(gantrain, m
     draw_picture(3, mode="L").save("map.png")
     for source in (full, alone):
         words = ["--class", "roses", "--seeds", "0-3", "--out", f"{source.stem}.png"]
-        words += ["--attn-data", "map.png", "--trunc-psi", 0.7, "--edit", "1:+2"]
+        words += ["--guides", "map.png", "--trunc-psi", 0.7, "--edit", "1:+2"]
         gantrain("generate", "--load-from", source, *words)
     assert gap(pixels("g.png"), pixels("model_1.png")) == 0
     gantrain("export", "--load-from", alone, "--out", "again.safetensors")
@@ -67,7 +67,7 @@ def test_a_guided_export_takes_its_checkpoints_latents_and_can_be_imported_and_t
     for path in ("g.safetensors", "checkpoints/default"):
         assert gap(load_generator(path).pictures(found), [found.picture]) <= 1
     settings = {name: TINY[name] for name in ("batch_size", "num_workers", "backbone", "extractor")}
-    tuned = train(data / "images", attn_data=data / "masks", num_train_steps=1, **settings)
+    tuned = train(data / "images", guides=data / "masks", num_train_steps=1, **settings)
     assert checkpoint.read(tuned.checkpoint).arrays["generator_ema.example_guides"].std() > 0
 
 

@@ -138,7 +138,7 @@ def test_maps_are_preprocessed_as_in_training_and_name_their_pictures(generate, 
     Image.new("L", (32, 32), "black").save("maps/more/dark.bmp")
     Path("maps/notes.txt").write_text("no map")
     Path("maps/broken.png").write_text("no map either")
-    said = generate(checkpoint, "--attn-data", "maps", "--seeds", 7, "--out", "out")
+    said = generate(checkpoint, "--guides", "maps", "--seeds", 7, "--out", "out")
     assert "broken.png" in said.err and "notes.txt" not in said.text
     assert set(files_under("out")) == {Path("out/wide.png"), Path("out/more/dark.png")}
 
@@ -147,22 +147,22 @@ def test_maps_are_preprocessed_as_in_training_and_name_their_pictures(generate, 
     (expected,) = load_generator(checkpoint).pictures([7], guide=band)
     assert gap(pixels("out/wide.png"), expected) <= 1 < gap(pixels("out/more/dark.png"), expected)
 
-    generate(checkpoint, "--attn-data", "maps/wide.png", "--seeds", "7-8", "--out", "several")
+    generate(checkpoint, "--guides", "maps/wide.png", "--seeds", "7-8", "--out", "several")
     assert {path.name for path in files_under("several")} == {"wide_seed_7.png", "wide_seed_8.png"}
     Image.new("L", (64, 32), "grey").save("maps/wide.png")
-    changed = generate(checkpoint, "--attn-data", "maps", "--seeds", 7, "--out", "out", status=2)
+    changed = generate(checkpoint, "--guides", "maps", "--seeds", 7, "--out", "out", status=2)
     assert "holds something else" in changed.err
 
 
 def test_maps_are_never_overwritten_and_an_archive_writes_only_into_out(generate, model):
     checkpoint = model("fast", "conditional", "guided")
     before = files_under(draw_pictures(Path("maps"), range(2)))
-    generate(checkpoint, "--attn-data", "maps", "--out", "maps", status=2)
+    generate(checkpoint, "--guides", "maps", "--out", "maps", status=2)
     assert files_under("maps") == before
     with zipfile.ZipFile("maps.zip", "w") as archive:
         for name in ("../up.png", "a.png", "A.jpg"):
             archive.writestr(name, Path("maps/0.png").read_bytes())
-    generate(checkpoint, "--attn-data", "maps.zip", "--out", "out")
+    generate(checkpoint, "--guides", "maps.zip", "--out", "out")
     assert {str(path.relative_to("out")) for path in files_under("out")} == {
         *("up.png", "A.png", "a-2.png")
     }
@@ -199,7 +199,7 @@ def test_truncations_centre_is_within_2_percent(side):
 
 def test_in_sets_of_grids_the_maps_take_turns(generate, model):
     checkpoint, maps = model("fast", "conditional", "guided"), draw_pictures(Path("maps"), range(3))
-    generate(checkpoint, "--attn-data", maps, "--num-generate", 1, "--num-image-tiles", 2)
+    generate(checkpoint, "--guides", maps, "--num-generate", 1, "--num-image-tiles", 2)
     grid = tiles("samples/default/generated_model_1-0-ema.png").reshape(4, 32, 32, 3)
     generator = load_generator(checkpoint)
     for seed, tile in enumerate(grid):
@@ -283,7 +283,7 @@ def test_nothing_is_overwritten(generate, model):
         ("fast", "--seeds 9-3", "such as 1,5,10-20"),
         ("fast", "--seeds 0-4000000000 --out all.png", "Give --out a folder"),
         ("fast", "--class roses", "--conditional"),
-        ("fast", "--attn-data .", "without guide maps"),
+        ("fast", "--guides .", "without guide maps"),
         ("r3gan", "--seeds 1 --mix-seeds 2", "--recipe stylegan2"),
         ("fast", "--seeds 1 --num-image-tiles 2", "no use for --num-image-tiles"),
         ("fast", "--seeds 1 --num-generate 2", "no use for --seeds"),

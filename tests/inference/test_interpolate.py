@@ -85,7 +85,7 @@ def test_tiles_divide_the_seeds_and_the_maps(interpolate, model):
     checkpoint, maps = model("fast", "conditional", "guided"), draw_pictures(Path("maps"), range(2))
     interpolate(
         *(checkpoint, "--seeds", "0-7", "--num-image-tiles", 2, "--interpolation-num-steps", 4),
-        *("--class", "tulips", "--trunc-psi", 0.5, "--attn-data", maps, "--out", "frames"),
+        *("--class", "tulips", "--trunc-psi", 0.5, "--guides", maps, "--out", "frames"),
     )
     generator = load_generator(checkpoint)
     for tile, picture in enumerate(tiles("frames/0002.png").reshape(4, 32, 32, 3)):

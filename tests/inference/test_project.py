@@ -48,7 +48,7 @@ def test_a_models_own_sample_is_found_again_and_can_be_generated(gantrain, proje
 def test_the_backbone_the_class_and_the_map_steer_the_search(project, model, backbone):
     path = model("fast", "conditional", "guided")
     draw_picture(7, mode="L").save("map.png")
-    choices = [(), ("--backbone", backbone), ("--class", "roses"), ("--attn-data", "map.png")]
+    choices = [(), ("--backbone", backbone), ("--class", "roses"), ("--guides", "map.png")]
     found = set()
     for number, words in enumerate(choices):
         project(path, "photo.jpg", "--out", f"{number}.safetensors", *words)
@@ -168,7 +168,7 @@ def test_a_folder_is_projected_once_with_its_own_maps_and_gives_its_pictures_bac
         draw_pictures(Path(folder, "b"), [2], mode=mode)
     Path("photos/notes.txt").write_text("no picture")
     words = "project", "photos", "--load-from", path, "--steps", 1, "--backbone", "none"
-    words += "--attn-data", "maps", "--out"
+    words += "--guides", "maps", "--out"
     gantrain(*words, "found")
     Path("found/b/2.safetensors").unlink()  # as if it was stopped
     said = gantrain(*words, "found").out

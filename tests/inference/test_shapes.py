@@ -37,9 +37,9 @@ def test_an_odd_size_works_in_grids_projection_and_every_video():
 
 def test_a_wide_guided_run_generates_projects_and_exports(gantrain, train, pictures):
     maps = draw_maps(pictures)
-    train(1, "--image-size", "40x18", "--attn-data", maps, "--extractor", "none")
+    train(1, "--image-size", "40x18", "--guides", maps, "--extractor", "none")
     gantrain("export", "--out", "g.safetensors")
-    source = "--load-from", "g.safetensors", "--attn-data", maps / "3.png"
+    source = "--load-from", "g.safetensors", "--guides", maps / "3.png"
     gantrain("generate", *source, "--seeds", "0-1", "--out", "grid.png")
     words = "--steps", 1, "--backbone", "none", "--out", "found.safetensors"
     gantrain("project", pictures / "3.png", *source, *words)

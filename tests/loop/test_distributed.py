@@ -61,7 +61,7 @@ def test_more_processes_give_the_same_gradients_and_resume_on_any_count(
 ):
     # With all that could come to depend on the rank: classes, guides, and losses over a batch.
     classes = draw_classes(Path("classes"))
-    recipe += ["--data", classes, "--conditional", "--attn-data", draw_maps(classes), *EVERY_LOSS]
+    recipe += ["--data", classes, "--conditional", "--guides", draw_maps(classes), *EVERY_LOSS]
     # fast's discriminator holds still, or the 8-bit backbone would magnify its update's rounding.
     recipe += ["--cl-reg"] if "stylegan2" in recipe else ["--ttur-mult", 1e-20]
     accumulating = [*recipe, "--batch-size", 2, "--gradient-accumulate-every", 2 * world]

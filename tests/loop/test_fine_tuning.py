@@ -93,7 +93,7 @@ def test_weights_that_do_not_fit_are_refused_by_their_difference(
     for flags, difference in (
         (["--fmap-max", 64], "--fmap-max 32, not 64"),
         (["--recipe", "stylegan2"], "--recipe fast, and cannot change to stylegan2"),
-        (["--attn-data", pictures], "without guide maps"),
+        (["--guides", pictures], "without guide maps"),
         (["--load-from", SOURCE], "Pass one"),
     ):
         assert difference in fine_tune(1, *flags, status=2).err
@@ -116,9 +116,9 @@ def test_an_export_starts_a_run_and_continues_none(gantrain, train, fine_tune):
 
 
 def test_a_guided_model_needs_maps_and_shows_the_new_ones(train, fine_tune, pictures, tmp_path):
-    train(1, "--name", "source", "--attn-data", pictures)
-    assert "Pass --attn-data" in fine_tune(0, status=2).err
-    fine_tune(0, "--attn-data", tmp_path / "others")
+    train(1, "--name", "source", "--guides", pictures)
+    assert "Pass --guides" in fine_tune(0, status=2).err
+    fine_tune(0, "--guides", tmp_path / "others")
     assert "example_guides" in differing(
         saved().part("generator"), saved("source").part("generator")
     )

@@ -107,7 +107,7 @@ def test_what_is_decided(line):
         ("--fmap-max 8", "and cannot change to 8"),
         ("--image-size 64", "--image-size 64 --name default-64 --init-from checkpoints/default`"),
         ("--recipe fast", "has --recipe r3gan"),
-        ("--attn-data maps", "started without --attn-data"),
+        ("--guides maps", "started without --guides"),
         ("--name imported --data /x --fmap-max 8", "do not fit: they have --fmap-max"),
         ("--load-from checkpoints/imported/model_0.safetensors", "it has --image-size 32"),
         ("--load-from 7", "There is no checkpoint 7"),

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from gantrain.networks.fast.generator import plain_upsample_and_convolve, upsample_and_convolve
+from gantrain.networks.fast.layers import plain_upsample_and_convolve, upsample_and_convolve
 from gantrain.networks.ops import resample, spectral
 from gantrain.networks.ops.layers import activate, plain_activate
 from gantrain.networks.ops.modulation import modulated_conv, plain_modulated_conv

@@ -34,7 +34,7 @@ def test_any_shape_trains_with_classes_alpha_and_guides(make_trainer, recipe_nam
         image_size=size,
         conditional=True,
         transparent=True,
-        attn_data="maps",
+        guides="maps",
         aug_prob=0.9,
         **SMALL,
     )

@@ -40,7 +40,7 @@ def likeness(one, other):
 
 @pytest.mark.parametrize(("capacity", "most"), [(8, 256), (9, 256), (24, 768)])
 def test_wider_networks_draw_the_starters_pictures(make_trainer, capacity, most):  # noqa: F811
-    sizes = {"image_size": 64, "network_capacity": capacity, "fmap_max": most}
+    sizes = {"image_size": 128, "network_capacity": capacity, "fmap_max": most}
     trainer = make_trainer("fast", backbone="none", **sizes)
     Fast(trainer.settings).start(trainer)
     for generator in (trainer.generator, trainer.generator_ema):
@@ -70,7 +70,7 @@ def test_a_new_run_takes_the_starter_at_any_size_and_width_unless_it_is_unwanted
 
     classes = ["--conditional", "--data", draw_classes(Path("three"))]
     assert begins_as_the_starter("a", "--image-size", "150x60", "--transparent", *classes)
-    assert begins_as_the_starter("b", "--image-size", 16, "--greyscale", "--attn-data", pictures)
+    assert begins_as_the_starter("b", "--image-size", 16, "--greyscale", "--guides", pictures)
     assert not begins_as_the_starter("c", "--init-from", "none")
 
 

@@ -11,7 +11,7 @@ from tests.training.test_step import make_trainer, reals_for  # noqa: F401
 
 @pytest.fixture
 def trainer(make_trainer):  # noqa: F811
-    return make_trainer("fast", conditional=True, attn_data="maps", aug_types=())
+    return make_trainer("fast", conditional=True, guides="maps", aug_types=())
 
 
 def test_it_learns_the_classes_of_the_reals(trainer):

@@ -21,7 +21,7 @@ from tests.training.test_step import make_trainer, reals_for, state_of  # noqa: 
 
 SMALL = {"image_size": 16, "network_capacity": 1, "fmap_max": 4, "batch_size": 2}
 EVERYTHING = {"aug_types": AUGMENTATION_TYPES, "transparent": True, "conditional": True}
-EVERYTHING |= {"attn_data": "maps", "tileable": True, "gradient_accumulate_every": 2}
+EVERYTHING |= {"guides": "maps", "tileable": True, "gradient_accumulate_every": 2}
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from gantrain.training.muon import orthogonalized
-from gantrain.training.pairing import Pairing
+from gantrain.training.pairing import CODES, Pairing, with_classes
 from gantrain.training.regularizers import ForwardPass
 from gantrain.training.schedule import WeightSchedule
 from tests.training.test_step import make_trainer, reals_for  # noqa: F401
@@ -32,7 +32,7 @@ def calibrated(data_size, labels=None, sample=None):
 def test_paired_latents_are_standard_normal_and_tell_of_their_real():
     pairing, fresh = calibrated(400), reals(4000, seed=1)
     for codes in pairing.codes(reals(1600, seed=2), None).split(16):
-        pairing.observe(pairing.moments_of(codes))
+        pairing.observe(with_classes(codes, None), [])
     z, again = (
         pairing.latents(torch.randn(4000, 10), pairing.codes(fresh, None)) for _ in range(2)
     )
@@ -44,6 +44,29 @@ def test_paired_latents_are_standard_normal_and_tell_of_their_real():
 @pytest.mark.parametrize(("data_size", "codes"), [(1, 0), (24, 3), (1000, 8)])
 def test_a_small_data_set_gets_a_short_code(data_size, codes):
     assert calibrated(data_size).signal.count_nonzero() == codes
+
+
+def test_a_small_data_set_gets_few_components_and_a_guide_is_left_out_of_the_code():
+    sample = reals(400)
+    pairing = Pairing(feature_channels=[], classes=0, codes=8, noise=0.5, guided=1, components=9)
+    pairing.calibrate([sample], None, 24, guides := sample.images[:, :1])
+    assert (pairing.clusters.norm(dim=1) < 100).sum() == 3
+    sample.images[:, 1:].add_(torch.randn(400, 2, 1, 1))
+    pairing.calibrate([sample], None, 400, guides)
+    both = torch.stack([pairing.codes(sample, None, guides)[:, 0], guides[:, 0, 0, 0]])
+    assert both.corrcoef()[0, 1].abs() < 0.05
+
+
+def test_the_pixel_loss_asks_for_layout_and_leaves_texture_free():
+    pairing = Pairing(
+        feature_channels=[], classes=0, codes=1, noise=0, pixel_weight=4, pixel_side=4
+    )
+    real = reals(2)
+    texture, shifted = (
+        pairing.losses(real, real._replace(images=real.images + change))["pair_pixel_loss"].item()
+        for change in (torch.tensor([1.0, -1.0]).repeat(8), 0.5)
+    )
+    assert (texture, shifted) == pytest.approx((0, 2), abs=1e-4)
 
 
 def test_a_code_does_not_give_the_class_away():
@@ -69,7 +92,7 @@ def test_latents_are_standard_normal_at_any_micro_batch_size_though_the_features
     for step in (1.5 * pairing.codes(reals(8000, seed=1), None) + 2).split(16):
         parts = step.split(size)
         latents += [pairing.latents(torch.randn(size, 8), codes) for codes in parts]
-        pairing.observe(torch.stack([pairing.moments_of(codes) for codes in parts]).mean(0))
+        pairing.observe(with_classes(step, None), [])
     z = torch.cat(latents)[2000:]
     assert z.mean(0).abs().max() < 0.1 and (z.std(0) - 1).abs().max() < 0.1
     assert z.pow(4).mean().item() == pytest.approx(3, abs=0.3)
@@ -80,11 +103,11 @@ def test_a_step_takes_in_the_codes_of_all_its_micro_batches(make_trainer):  # no
         trainer = make_trainer("fast", backbone="none", **flags)
         pairing = trainer.method.pairing
         pairing.axes.copy_(torch.eye(*pairing.axes.shape))
-        assert "code_moments" not in trainer.train(reals_for(trainer))
-        return pairing.moments
+        assert CODES not in trainer.train(reals_for(trainer))
+        return pairing.moments, trainer.generator_ema.prior.moments
 
     whole = moments(batch_size=8)
-    assert whole[1].abs().min() > 0
+    assert whole[0][1].abs().min() > 0 and whole[1][:, 0, 0].max() > 8
     torch.testing.assert_close(moments(batch_size=2, gradient_accumulate_every=4), whole)
 
 
@@ -114,12 +137,12 @@ def test_normalised_weights_keep_their_norm_while_their_steps_decay(make_trainer
 
 
 def test_rescaling_changes_no_output(make_trainer):  # noqa: F811
-    trainer = make_trainer("fast", attn_data="maps")
+    trainer = make_trainer("fast", guides="maps")
     trainer.train(reals_for(trainer))
-    generator, z = trainer.generator, torch.randn(4, 64)
-    before = torch.manual_seed(0) and generator(z, None, generator.example_guides[:4] + 1)
+    generator, z, guides = trainer.generator, torch.randn(4, 64), torch.randn(4, 1, 32, 32)
+    before = torch.manual_seed(0) and generator(z, None, guides)
     generator.rescale_normalized_weights(3.0)
-    after = torch.manual_seed(0) and generator(z, None, generator.example_guides[:4] + 1)
+    after = torch.manual_seed(0) and generator(z, None, guides)
     torch.testing.assert_close(after, before, atol=1e-3, rtol=0)
 
 

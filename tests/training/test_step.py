@@ -70,7 +70,7 @@ def reals_for(trainer):
     labels = np.eye(3, dtype=np.float32)[np.arange(len(pixels)) % 3]
     guides = pixels[..., :1].copy()
     return Batch(
-        pixels, labels if settings.conditional else None, guides if settings.attn_data else None
+        pixels, labels if settings.conditional else None, guides if settings.guides else None
     )
 
 

@@ -56,14 +56,14 @@ class Options(Layout, PictureOptions):
         elif not self.names_pictures:
             raise UsageError("--mix-seeds gives a table's columns. Give its rows with --seeds.")
         if self.names_pictures and not self.num_generate:
-            reason = "With --seeds, --latents, --attn-data or --pick, generate"
+            reason = "With --seeds, --latents, --guides or --pick, generate"
             self.refuse_unused(reason, "num_image_tiles")
         if self.pick:
             self.refuse_unused("--pick", "latents")
 
     @property
     def names_pictures(self) -> bool:
-        return bool(self.seeds or self.latents or self.attn_data or self.pick)
+        return bool(self.seeds or self.latents or self.guides or self.pick)
 
 
 def run(options: Options) -> None:

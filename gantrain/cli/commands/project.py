@@ -25,8 +25,8 @@ class Options(OutputOptions):
     out: str | None = flag(None, flags.path, "A .safetensors file or a folder, for the latent.")
     steps: Annotated[int, Field(ge=1, le=100_000)] = flag(400, help="The length of the search.")
     class_: str | None = flag(None, help="Search in this class. Default: in all.")
-    attn_data: str | None = flag(
-        None, flags.path, "The picture's guide map, or a folder of maps by name."
+    guides: str | None = flag(
+        None, flags.path, "The picture's guide map, or a folder of maps by name.", alias="attn_data"
     )
     backbone: str | None = flag(
         None, flags.path, "Compares the pictures: a timm name, a weights file or none."
@@ -50,7 +50,7 @@ def run(options: Options) -> None:
         Model(loaded, options.device, recipe=options.recipe),
         steps=options.steps,
         class_name=options.class_,
-        guide=options.attn_data,
+        guide=options.guides,
         backbone=options.backbone,
     )
     if source.is_dir():

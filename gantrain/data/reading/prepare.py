@@ -6,12 +6,11 @@ import math
 import struct
 from typing import IO, Any, NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from gantrain.config.size import Size
 from gantrain.data.preprocess import Preprocessing
-from gantrain.data.reading import class_maps, pixel_art
+from gantrain.data.reading import guides, pixel_art
 from gantrain.data.reading.decode import Decoded, Options, decode
 from gantrain.data.reading.deep import Depth
 from gantrain.data.reading.picture import Page
@@ -22,6 +21,7 @@ from gantrain.data.sources.base import Corrected, Entry, File, Payload, Unusable
 MIN_CROP_AREA = 0.5  # for --dataset-aug-prob, as a share of the largest crop
 SIZE_HEADER = struct.Struct("<II")
 _MAX_CROPPED_ASPECT = 4  # Random crops of a panorama come from its middle.
+_PAIR_ASPECT = 1.7  # A picture so many times as wide as the model's is taken for a pair.
 
 # Cells and pages are prepared one after another, so each process keeps the last sheet and stack.
 _last_sheet: dict[tuple, tuple[Sheet, Depth]] = {}
@@ -49,11 +49,11 @@ def prepare(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Pre
         digest = content_hash(decoded.image)  # Editing one sprite leaves the others the same.
     else:
         decoded, digest = _decode(payload, entry, preprocessing)
-    image, size = decoded.image, decoded.size
+    image, size = _own_half(decoded.image, decoded.size, preprocessing)
     if preprocessing.cut and entry.cell is None:
         pixels = b""
-    elif preprocessing.lists_colours:
-        pixels = b"" if decoded.depth.kind else class_maps.colours_in(image)
+    elif preprocessing.surveys:
+        pixels = guides.survey(image, is_exact=not decoded.depth.kind)
     else:
         image = _in_mode(image, preprocessing)
         if preprocessing.find_grid:
@@ -63,6 +63,19 @@ def prepare(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Pre
         pixels = _stored(image, size, preprocessing)
     number = int.from_bytes(digest[:8], "little", signed=True)
     return Prepared(number, size, decoded.depth, decoded.pages, decoded.dropped_bands, pixels)
+
+
+def _own_half(
+    image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing
+) -> tuple[Image.Image, tuple[int, int]]:
+    """Also returns that half's size before decoding reduced it."""
+    wanted = preprocessing.size
+    is_wide = size[0] * wanted.height >= _PAIR_ASPECT * size[1] * wanted.width
+    if not preprocessing.half or size[0] < 2 or (preprocessing.half_if_wide and not is_wide):
+        return image, size
+    width = max(1, image.width // 2)
+    left = 0 if preprocessing.half == "left" else image.width - width
+    return image.crop((left, 0, left + width, image.height)), (size[0] // 2, size[1])
 
 
 def _stored(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> bytes:
@@ -135,10 +148,8 @@ def _cell(payload: Payload, entry: Entry, preprocessing: Preprocessing) -> Decod
 def _in_mode(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     if preprocessing.pixel_art:
         image = pixel_art.binary_alpha(image)
-    if image.mode == "RGBA" and preprocessing.is_guide and np.asarray(image)[..., 3].min() < 255:
-        return image.getchannel("A")  # A cut-out is its own mask.
-    if preprocessing.is_guide and preprocessing.map_colours:
-        return class_maps.spread(image, preprocessing.map_colours)
+    if preprocessing.is_guide:
+        return guides.as_guide(image, preprocessing.guide_kind, preprocessing.map_colours)
     if image.mode == "RGBA" and not preprocessing.transparent:
         image = on_white(image)
     return image.convert(preprocessing.mode)
@@ -146,7 +157,7 @@ def _in_mode(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
 
 def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     size, fit, hard = preprocessing.size, preprocessing.fit, preprocessing.is_hard
-    background = 0 if preprocessing.transparent or preprocessing.is_guide else "white"
+    background = preprocessing.padding
     if fit == "stretch":
         return resize(image, size, hard=hard)
     factor = (max if fit == "crop" else min)(size.width // image.width, size.height // image.height)

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from gantrain.data.stats import SKIPPED_FILE
+from gantrain.inference.pairs import pair_grid
 from gantrain.inference.pictures import for_display, grid, grid_side, png
+from gantrain.inference.sampler import Sampler
 from gantrain.loop.active_run import Run
 from gantrain.loop.callbacks.base import Callback
 from gantrain.reporting.forecast import MAX_PREVIEW_SECONDS
@@ -52,7 +56,7 @@ class Previews(Callback):
 
     def _write_samples(self, run: Run, path: Path, *, only_if_saved: bool = False) -> None:
         if not self._cached or self._cached[0] != run.step:
-            preview = run.sampler().preview(run.settings.num_image_tiles, run.settings.trunc_psi)
+            preview = _grid(run, run.sampler())
             self._cached = run.step, cache(lambda: png(preview))
         step, encode = self._cached
 
@@ -65,14 +69,23 @@ class Previews(Callback):
         self._schedule_next(run)
 
     def _write_reals(self, run: Run) -> None:
-        count = grid_side(run.settings.image_size) ** 2
-        reals = run.loader.batch(range(count), read_ahead=False).pixels
-        tiles = [for_display(real, pixel_art=run.settings.pixel_art) for real in reals]
-        write_atomically(run.folder.history.reals_path, png(grid(tiles)), durable=False)
+        write_atomically(run.folder.history.reals_path, png(_grid(run, None)), durable=False)
         if skipped := run.loader.catalog.stats.skipped:
             lines = "".join(f"{line}\n" for line in sorted(skipped))
             content = lines.encode(errors="backslashreplace")
             write_atomically(run.folder.samples / SKIPPED_FILE, content, durable=False)
+
+
+def _grid(run: Run, sampler: Sampler | None) -> np.ndarray:
+    """Of samples, or without a sampler of real pictures."""
+    settings, side = run.settings, grid_side(run.settings.image_size)
+    if pairs := run.loader.shown_pairs:
+        side = settings.num_image_tiles or side
+        return pair_grid(pairs, side, sampler, settings.trunc_psi, pixel_art=settings.pixel_art)
+    if sampler:
+        return sampler.preview(settings.num_image_tiles, settings.trunc_psi)
+    reals = run.loader.batch(range(side**2), read_ahead=False).pixels
+    return grid([for_display(real, pixel_art=settings.pixel_art) for real in reals])
 
 
 def _checkpoint_grid(run: Run) -> Path:

@@ -54,6 +54,7 @@ class Scorer(Callback):
             cache_dir=settings.cache_dir,
             backbone=getattr(settings, "backbone", "none"),
             open_held_out=partial(open_held_out, settings, run.loader.classes),
+            pairs=lambda: run.loader.held_out,
             search_pixels=not settings.crop_size or run.loader.epoch_length <= _MAX_SEARCHED_CROPS,
         )
         numbers = run.loader.labels
@@ -188,5 +189,6 @@ def _announce(run: Run, score: Score) -> None:
     is_best = run.folder.checkpoints.scoreboard().winner == run.checkpoint_number
     console.info(
         f"Checkpoint {run.checkpoint_number}: {score.summary}, coverage {score.coverage:.2f}"
+        f"{'' if score.following is None else f', following {score.following:.2f}'}"
         f"{', the best so far' * is_best}."
     )

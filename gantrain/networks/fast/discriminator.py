@@ -48,7 +48,7 @@ class FastDiscriminator(Discriminator):
         super().__init__()
         self.code_dim, self.classes = code_dim, classes
         # In a tuple, which hides its weights from checkpoints and optimisers.
-        self._backbone = (backbone,) if backbone else ()
+        self._backbone: tuple[Backbone, ...] = (backbone,) if backbone else ()
         inputs = [shape[0] for shape in backbone.shapes] if backbone else []
         self.standardizers = nn.ModuleList(map(Standardizer, inputs))
         outputs = 1 + code_dim + classes  # a logit, and what the code and each class add to it

@@ -8,11 +8,12 @@ import { showJobs } from "./jobs.js";
 import { address, href, onNavigate } from "./router.js";
 import collect from "./screens/collect.js";
 import compare from "./screens/compare.js";
+import draw from "./screens/draw.js";
 import explore from "./screens/explore.js";
 import run from "./screens/run.js";
 import runs from "./screens/runs.js";
 
-const SCREENS = new Map(Object.entries({ runs, run, compare, explore, collect }));
+const SCREENS = new Map(Object.entries({ runs, run, compare, explore, draw, collect }));
 const main = document.querySelector("main");
 let mounted = null;
 
@@ -38,7 +39,7 @@ async function render() {
 }
 
 function markSection(name) {
-  const section = ["run", "compare"].includes(name) ? "runs" : name;
+  const section = { run: "runs", compare: "runs", draw: "explore" }[name] ?? name;
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.dataset.section === section ? "page" : null;
     if (link.ariaCurrent)

@@ -1,4 +1,4 @@
-// Taking photographs to project: from a file dialogue, a drop or a paste.
+// Taking pictures to project or to draw on: from a file dialogue, a drop or a paste.
 
 import { button, h, icon, toast } from "./dom.js";
 import { dismiss, startJob } from "./jobs.js";
@@ -19,19 +19,24 @@ export function photoPicker(model, signal) {
       await startJob("projections", query, file, open).catch((error) => toast(error.message));
     }
   }
+  const picker = fileChooser(project, signal);
+  const title = "Find a photograph in this model. You can also drop or paste one.";
+  const choose = () => picker.click();
+  return [button({ class: "last", title }, choose, icon("photo"), "Project a photo"), picker];
+}
+
+/** A hidden file input. `onFiles` also gets what is dropped or pasted on the page. */
+export function fileChooser(onFiles, signal) {
   const picker = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true });
   picker.addEventListener("change", () => {
-    project([...picker.files]);
+    onFiles([...picker.files]);
     picker.value = "";
   });
   const markDrop = (isOver) => document.body.classList.toggle("dropping", isOver);
   const listen = (type, listener) => addEventListener(type, listener, { signal });
   listen("dragover", ({ dataTransfer }) => markDrop(dataTransfer.types.includes("Files")));
   listen("dragleave", ({ relatedTarget }) => relatedTarget || markDrop(false));
-  listen("drop", ({ dataTransfer }) => (markDrop(false), project([...dataTransfer.files])));
-  listen("paste", ({ clipboardData }) => project([...clipboardData.files]));
-
-  const title = "Find a photograph in this model. You can also drop or paste one.";
-  const choose = () => picker.click();
-  return [button({ class: "last", title }, choose, icon("photo"), "Project a photo"), picker];
+  listen("drop", ({ dataTransfer }) => (markDrop(false), onFiles([...dataTransfer.files])));
+  listen("paste", ({ clipboardData }) => onFiles([...clipboardData.files]));
+  return picker;
 }

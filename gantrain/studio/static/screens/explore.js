@@ -14,7 +14,7 @@ import { button, dotted, failure, fill, h, iconButton, loading, range, toast } f
 import { inspector } from "../inspector.js";
 import { photoPicker } from "../photos.js";
 import { GRID, Picture } from "../pictures.js";
-import { address, complete, push, replace } from "../router.js";
+import { address, complete, href, push, replace } from "../router.js";
 import { classOf, firstSeed, MAX_SEED, NO_SELECTION, specOf } from "../spec.js";
 import { Stars } from "../stars.js";
 import { noRuns } from "./runs.js";
@@ -55,7 +55,8 @@ export default async function explore(root, signal) {
   const controls = gridControls(model);
   const grid = seedGrid(model, stars);
   const panel = inspector(model, stars, signal, close);
-  toolbar.append(...controls.elements, ...photoPicker(model, signal));
+  const canvas = h("a", { class: "button primary", href: href("draw", { run, checkpoint }) }, "Draw");
+  toolbar.append(...controls.elements, ...(model.guided ? [canvas] : []), ...photoPicker(model, signal));
   fill(body, grid.element, panel.element);
 
   function close() {
