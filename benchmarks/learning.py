@@ -8,6 +8,7 @@ so several of these may work side by side.
 """
 
 import argparse
+import itertools
 import json
 import os
 import random
@@ -21,7 +22,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from PIL import Image
+import torch
+from PIL import Image, ImageOps
 
 from benchmarks import judging
 from benchmarks.common import machine, table
@@ -30,6 +32,7 @@ from gantrain.data.resize import on_white
 
 # What gantrain sets for itself, and the baseline asks for.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+PATCH = 112  # The judge's input, so a patch is scored at its full resolution.
 ROOT = Path(__file__).parents[1]
 
 
@@ -44,6 +47,7 @@ CASES = {
     **{name: Case(name) for name in ("flowers", "motorbikes", "emoji", "demo")},
     "flowers-32": Case("flowers", 32),
     "flowers-128": Case("flowers", 128),
+    "flowers-256": Case("flowers", 256),
     "flowers-classes": Case("flowers", flags=("--conditional",)),
     "motorbikes-300": Case("motorbikes", limit=300),
 }
@@ -51,6 +55,7 @@ TRAINERS = {
     **{name: ("--preset", name) for name in ("laptop", "gpu", "quality")},
     **{name: ("--recipe", name) for name in ("stylegan2", "r3gan")},
     "random": ("--preset", "laptop", "--init-from", "none"),
+    "grown": (),  # from the run of "laptop" at 64 px that has the same last mark
 }
 PLAN = [
     "flowers:laptop=5",
@@ -117,6 +122,9 @@ def trained(case: Case, trainer: str, marks: list[str], folder: Path, arguments)
     place = ["--models-dir", folder / "checkpoints", "--results-dir", folder / "samples"]
     flags = [*place, "--data", data, "--seed", arguments.seed, *case.flags, *TRAINERS[trainer]]
     flags += ["--image-size", case.size, "--extractor", "none", "--log-every", 1]
+    if trainer == "grown":
+        small = arguments.out / f"{case.data}-laptop-{arguments.seed}-{marks[-1]}"
+        flags += ["--init-from", small / "checkpoints" / "default"]
 
     def train(steps, *more) -> tuple[float, float]:
         words = [*flags, "--num-train-steps", steps, *more]
@@ -169,12 +177,32 @@ def measure(name: str, trainer: str, marks: list[str], judge: judging.Judge, arg
         )
         row = {"mark": mark, "steps": steps, "peak_gb": peak, **judge.scores(reals, fakes)}
         row["fd_b0"] = judge.second_opinion(real_folder, samples, case.size, count)
+        if case.size >= 2 * PATCH:
+            patches = (
+                judge.features(
+                    patches_of(each, case.size, count, folder / "patches" / each.name), PATCH, count
+                )
+                for each in (real_folder, samples)
+            )
+            row["note"] = "patches: fd {fd:.0f}, coverage {coverage:.2f}".format_map(
+                judge.scores(*patches)
+            )
         if case.limit:
             seen = judge.real_features(training, case.size, case.limit)
             row["note"] = f"novelty {judging.novelty(seen, reals, fakes):.2f}"
         if "--conditional" in case.flags:
             row["note"] = class_note(real_folder, generate, samples, judge, case.size)
         yield {"case": name, "trainer": trainer, "seed": arguments.seed, **row}
+
+
+def patches_of(folder: Path, size: int, count: int, out: Path) -> Path:
+    out.mkdir(parents=True, exist_ok=True)
+    rng = random.Random(0)
+    for number, path in enumerate(rng.sample(pictures_in(folder), count)):
+        picture = ImageOps.fit(Image.open(path).convert("RGB"), (size, size), Image.LANCZOS)
+        left, top = (rng.randint(0, size - PATCH) for _ in "xy")
+        picture.crop((left, top, left + PATCH, top + PATCH)).save(out / f"{number}.png")
+    return out
 
 
 def class_note(real_folder: Path, generate, samples: Path, judge: judging.Judge, size: int) -> str:
@@ -187,7 +215,12 @@ def class_note(real_folder: Path, generate, samples: Path, judge: judging.Judge,
         [judge.real_features(path, size, 100) for path in classes], fakes
     )
     worst = classes[shares.index(min(shares))].name
-    return f"{sum(shares) / len(shares):.0%} in their class; {worst} {min(shares):.0%}"
+    across = torch.stack([torch.cdist(*pair) for pair in itertools.combinations(fakes, 2)]).mean(0)
+    same_seed = across.diagonal().mean() / across.mean()
+    return (
+        f"{sum(shares) / len(shares):.0%} in their class; {worst} {min(shares):.0%}; "
+        f"across classes, a seed differs {same_seed:.0%} as much as two"
+    )
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def _trained(root, recipe, switches):
         draw_classes_and_masks(root)
     settings = {switch: True for switch in switches if switch != "guided"}
     if "guided" in switches:
-        settings |= {"guides": root / "masks", "fit": "pad"}
+        settings |= {"guides": root / "masks", "fit": "pad", "guide_kind": "mask"}
     with redirect_stdout(StringIO()):
         return gantrain.train(
             root / "images",

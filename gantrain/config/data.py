@@ -159,6 +159,10 @@ class DataSettings(Flags):
         return (1 if self.greyscale else 3) + self.transparent
 
     @property
+    def attn_data(self) -> str | None:
+        return self.guides
+
+    @property
     def guide_channels(self) -> int:
         return 0 if not self.guides else 3 if self.guide_kind == COLOUR else 1
 

@@ -115,7 +115,8 @@ def _require_shared_history(first: LoadedCheckpoint, second: LoadedCheckpoint) -
 
 
 def _require_shared_weights(ours: Weights, theirs: Weights) -> None:
-    pairs = [(x, theirs[name]) for name, x in ours.items() if x.ndim > 1 and x.max() > x.min()]
+    maps = {name: x for name, x in ours.items() if x.ndim > 1 and not name.startswith("prior.")}
+    pairs = [(x, theirs[name]) for name, x in maps.items() if x.max() > x.min()]
     if any(torch.equal(*pair) for pair in pairs):
         return  # Stored noise is inherited and never trained, so it outlasts any fine-tuning.
     correlations = [torch.stack(pair).flatten(1).corrcoef()[0, 1].nan_to_num() for pair in pairs]

@@ -35,6 +35,7 @@ def build_recipe(plan: StartPlan, settings: Settings, loader: Loader) -> Recipe:
         source = plan.pretrained.checkpoint.header
         loader.use_classes(_class_order(source.classes, loader.classes))
         return plan.recipe(settings, recipe.inherited_architecture(source.architecture))
+    recipe.suit_data(partial(loader.batch, read_ahead=False), loader.epoch_length)
     return recipe
 
 

@@ -59,7 +59,8 @@ class MixturePrior(nn.Module):
 
     def calibrate(self) -> None:
         moments = self.moments.cpu().double()  # MPS has neither float64 nor eigh.
-        moments = moments + 1e-6 * torch.eye(moments.shape[1])  # An unused component decays to 0.
+        # An unused component decays to 0.
+        moments = moments / moments[:, 0, 0].sum() + 1e-9 * torch.eye(moments.shape[1])
         counts = moments[:, 0, 0]
         weights, means = counts / counts.sum(), moments[:, 0, 1:] / counts[:, None]
         own = moments[:, 1:, 1:] / counts[:, None, None] - means[:, :, None] * means[:, None]

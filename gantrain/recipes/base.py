@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gantrain.config import settings as core
@@ -10,6 +10,7 @@ from gantrain.errors import UsageError, setting
 
 if TYPE_CHECKING:
     from gantrain.config.machine import Machine
+    from gantrain.data.loader import Batch
     from gantrain.networks.base import Discriminator, Generator, Network
     from gantrain.networks.transfer import Change, Weights
     from gantrain.runs.checkpoint import Checkpoint
@@ -65,6 +66,9 @@ class Recipe:
         This is called until its answer stays the same, each time with that answer in `settings`.
         """
         return {}
+
+    def suit_data(self, read: Callable[[range], Batch], epoch_length: int) -> None:
+        """A new run may change its architecture and settings here, having looked at the data."""
 
     def prepare(self) -> None:
         """Fetch what training needs. On each machine, one process does this before the others."""

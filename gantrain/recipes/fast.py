@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -22,6 +22,7 @@ from gantrain.recipes.presets import PRESETS, preset_for
 from gantrain.runtime import console
 
 if TYPE_CHECKING:
+    from gantrain.data.loader import Batch
     from gantrain.networks.backbone.features import Backbone
     from gantrain.networks.base import Discriminator, Generator, Network
     from gantrain.networks.transfer import Change, Weights
@@ -42,6 +43,8 @@ _PAIRING = {
     "pixel_side": 16,
 }
 _GUIDED_PAIRING = {"codes": 12, "thumbnail": 4, "noise": 0.3, "components": 8, "pixel_weight": 8}
+_WARM_UP = {"pictures": 1024, "epochs": 4}
+_ALIGNED = 0.5  # Emoji have 0.55, and flowers 0.16. At the motorbikes' 0.48, a warm-up breaks even.
 _AUG_TYPES = ("color", "translation")
 
 
@@ -102,7 +105,6 @@ class Fast(Recipe):
         halvings = max(0, len(widths) - 1 - _PIXEL_HEAD_LEVEL)
         sees_crops = backbone and min(settings.size) >= DETAIL_RATIO * min(backbone.input_shape)
         encoded = widths[: _FIRST_TRAINED_LEVEL + 1] if self.guided else []
-        warm_up = {"pictures": 1024, "epochs": 4, "least_alignment": 0 if self.guided else 0.5}
         return base | {
             "starter": has_starter,
             "generator": {
@@ -139,7 +141,6 @@ class Fast(Recipe):
             "class_weight": 0.5 * has_classifier,
             "pairing": pairing,
             "growth": self._growth(len(widths) - 1 - _FIRST_TRAINED_LEVEL, _FIRST_GROWTH_STEP),
-            "warm_up": warm_up if self._is_built_in else None,
             "weight_schedule": {
                 "rms": 0.1,
                 "rate_factors": {"generator": 7.5, "discriminator": 5.0},
@@ -151,6 +152,22 @@ class Fast(Recipe):
             "ada": {"target": 0.6, "every": 4, "ramp_images": 10_000},
             "average": {"half_life_steps": 500, "ramp": 0.15},
         }
+
+    def suit_data(self, read: Callable[[range], Batch], epoch_length: int) -> None:
+        from gantrain.training.warm_up import alignment
+
+        if not (self._is_built_in and (self.guided or alignment(read, epoch_length) > _ALIGNED)):
+            return
+        architecture, schedule = self.architecture, self.architecture["weight_schedule"]
+        architecture["warm_up"] = _WARM_UP | {"first_step": schedule["first_step"]}
+        if self.guided:
+            return
+        # Large steps and constant shifting would wash out the layout that the warm-up has learnt.
+        schedule["first_step"] += 120
+        if architecture["pairing"]:
+            architecture["pairing"]["pixel_weight"] = 10
+        if self.settings.aug_prob == 1 and "aug_prob" not in self.settings.given:
+            self.settings = replace(self.settings, aug_prob="auto")
 
     def _new_pairing(self) -> dict[str, Any]:
         if not self.guided:
@@ -261,7 +278,7 @@ class Fast(Recipe):
             generator["class_gain"] = architecture["generator"]["class_gain"]
         later = last - max(was + 1, _FIRST_TRAINED_LEVEL)  # The first new level trains at once.
         growth = self._growth(later, _STEPS_A_LEVEL)
-        inherited = {"generator": generator, "growth": growth, "warm_up": None, "pairing": pairing}
+        inherited = {"generator": generator, "growth": growth, "pairing": pairing}
         inherited["discriminator"] = architecture["discriminator"] | {"code_dim": pairing["codes"]}
         if pinned := source.get("backbone"):
             inherited["backbone"] = architecture["backbone"] | {"sha256": pinned["sha256"]}

@@ -30,7 +30,7 @@ def run_info(options: CheckpointLocation) -> dict[str, Any]:
         "seconds": header.seconds,
         "pictures": header.data_fingerprint.get("pictures", 0),
         "classes": header.classes,
-        "settings": header.settings,
+        "settings": header.settings | {"attn_data": header.settings.get("guides")},
         "events": header.events,
         "best": board.best if is_own else None,
         "winner": board.winner if is_own else None,
@@ -48,7 +48,11 @@ def format_info(info: dict[str, Any]) -> str:
         f"from {pluralize(info['pictures'], 'picture')}",
         "",
         "Settings",
-        *(f"  {flag_name(name)} {format_value(value)}" for name, value in settings.items()),
+        *(
+            f"  {flag_name(name)} {format_value(value)}"
+            for name, value in settings.items()
+            if name != "attn_data"
+        ),
         "",
         "Checkpoints",
         *(_format_checkpoint(row, info["winner"]) for row in checkpoints),

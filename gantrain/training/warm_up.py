@@ -17,7 +17,7 @@ from gantrain.networks.ops.shapes import area_resized, interpolated
 from gantrain.runtime import console
 from gantrain.runtime.precision import autocast
 from gantrain.runtime.seeding import reseed, seeded
-from gantrain.training.batches import MicroBatch, reduced, upload
+from gantrain.training.batches import MicroBatch, as_images, reduced, upload
 from gantrain.training.regularizers import ForwardPass
 
 if TYPE_CHECKING:
@@ -32,12 +32,19 @@ _SIDE = 32  # at which pictures are compared
 class WarmUp(NamedTuple):
     pictures: int  # at most
     epochs: int
-    least_alignment: float
+    first_step: int  # on the learning rate's decay
 
 
-def alignment(images: Tensor) -> float:
+def _parts(count: int) -> list[range]:
+    return [range(start, start + _BATCH) for start in range(0, count - _BATCH + 1, _BATCH)]
+
+
+def alignment(read: Callable[[range], Batch], epoch_length: int) -> float:
     """How well each picture's edges correlate with those of the picture that is most like it."""
-    small = area_resized(images, (_SIDE,) * 2)
+    if not (parts := _parts(min(_PICTURES_COMPARED, epoch_length))):
+        return 0.0
+    images = (as_images(read(part).pixels, torch.device("cpu")) for part in parts)
+    small = torch.cat([area_resized(x, (_SIDE,) * 2) for x in images])
     blurred = interpolated(F.avg_pool2d(small, 4), (_SIDE,) * 2)
     edges = F.normalize((small - blurred).flatten(1))
     return float((edges @ edges.T).fill_diagonal_(0).amax(1).mean())
@@ -52,25 +59,20 @@ def warm_up(trainer: "Trainer", read: Callable[[range], Batch], epoch_length: in
     generator, optimizer = trainer.generator, trainer.new_optimizer("generator")
     generator.halvings = method.growth.halvings(0)
 
-    def batches(count: int) -> list[MicroBatch]:
-        starts = range(0, min(count, epoch_length) - _BATCH + 1, _BATCH)
-        parts = (upload(read(range(start, start + _BATCH)), device) for start in starts)
-        return [reduced(part, generator.halvings) for part in parts]
-
     def codes_of(batch: MicroBatch) -> Tensor:
         with torch.no_grad(), autocast(device, trainer.precision):
             needs_features = pairing.feature_channels
             features = trainer.discriminator.extract_features(batch.reals) if needs_features else []
         return pairing.codes(ForwardPass(batch.reals, features, []), batch.labels, batch.guides)
 
-    if alignment(torch.cat([b.reals for b in batches(_PICTURES_COMPARED)])) < plan.least_alignment:
-        return
     console.info("Learning the pictures' layout, before the first step.")
     with seeded(trainer.seed, "warm-up"):
         reseed(device, trainer.seed, "warm-up")
-        pool = [(b.reals, codes_of(b), b.labels, b.guides) for b in batches(plan.pictures)]
+        parts = _parts(min(plan.pictures, epoch_length))
+        batches = (reduced(upload(read(part), device), generator.halvings) for part in parts)
+        pool = [(b.reals, codes_of(b), b.labels, b.guides) for b in batches]
         columns: list[Any] = [
-            None if parts[0] is None else torch.cat(parts) for parts in zip(*pool, strict=True)
+            None if own[0] is None else torch.cat(own) for own in zip(*pool, strict=True)
         ]
         del pool
         order = torch.cat([torch.randperm(len(columns[0])) for _ in range(plan.epochs)])
@@ -81,7 +83,7 @@ def warm_up(trainer: "Trainer", read: Callable[[range], Batch], epoch_length: in
             z = pairing.latents(generator.random_latents(_BATCH), codes)
             with autocast(device, trainer.precision):
                 fakes = generator(z, labels, guides)
-            optimizer.set_rates(schedule.decay(step))
+            optimizer.set_rates(schedule._replace(first_step=plan.first_step).decay(step))
             optimizer.accumulate(_LOSS_GAIN * pairing.pixel_distance(fakes.float() - reals))
             optimizer.step(1)
     trainer.generator_ema.load_state_dict(generator.state_dict())

@@ -132,7 +132,8 @@ def test_wrong_usage_names_the_cause_and_writes_nothing(gantrain, line, message)
 def test_help_lists_every_flag_and_does_nothing_else(gantrain, name):
     text = gantrain(name, "--name", "x", "--help").out
     for field, flag in flags_of(command(name).Options).items():
-        assert f"    {flag_name(field)}\n        {flag.help}" in text
+        alias = f", {flag_name(flag.alias)}" if flag.alias else ""
+        assert f"    {flag_name(field)}{alias}\n        {flag.help}" in text
     assert COMMANDS[name] in text and "undocumented" not in text
     assert not list(Path().iterdir())
 

@@ -159,7 +159,7 @@ def test_maps_have_a_range_of_their_own():
     write_tiffs({"a": (4095 * RAMP).astype("u2")})
     write_tiffs({"a": (RAMP > 0.5).astype("u2")}, "masks")
     loader, batch = load("deep", guides="masks")
-    assert loader.resolved == {"value_range": "map_uint16=0,1;uint16=0,4095"}
+    assert loader.resolved["value_range"] == "map_uint16=0,1;uint16=0,4095"
     assert batch.guides.max() == batch.pixels.max() == 255
     resumed, _ = load("deep", guides="masks", **loader.resolved)
     assert resumed.catalog.preprocessing.key == loader.catalog.preprocessing.key

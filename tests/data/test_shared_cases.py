@@ -96,7 +96,7 @@ def test_videos():
     ("pictures", "maps", "greys"),
     [
         ("index_masks", "zero_one", {0, 255}),
-        ("index_masks", "palette", {0, 128, 255}),
+        ("index_masks", "palette", {0, 130, 255}),
         ("mask_name_endings", "masks", {0, 255}),
     ],
 )

@@ -79,7 +79,7 @@ def test_tables_and_maps_follow_the_split(capsys):
     for labels, expected in [("auto", [1, 1]), ("train.csv", [-1, -1])]:
         with open_held_out(settings_of("set", labels=labels)) as held_out:
             assert held_out.labels_in(["a", "b"]).tolist() == expected
-    _, batch = load("set", guides="set", greyscale=True)
+    _, batch = load("set", guides="set")
     assert len(batch.pixels) == 2 and np.array_equal(batch.pixels, batch.guides)
 
 

@@ -46,8 +46,10 @@ def test_a_run_starts_from_the_weights_alone_and_then_just_continues(gantrain, f
     source, first = saved("source"), saved(number=0)
     for part in ("generator", "discriminator"):
         for name, array in source.part(part).items():
-            # The spectral norms are estimated anew, and the features standardised on the new data.
-            if not name.endswith((".left", ".right")) and not name.startswith("standardizers."):
+            # Spectral norms are estimated anew. The standardisers and prior follow the new data.
+            if not name.endswith((".left", ".right")) and not name.startswith(
+                ("standardizers.", "prior.")
+            ):
                 np.testing.assert_allclose(first.part(part)[name], array, rtol=1e-5, err_msg=name)
     assert gap(*(sampler_of(side).preview() for side in (source, first))) <= 1
     for part in ("generator_optimizer", "discriminator_optimizer"):

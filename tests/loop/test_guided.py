@@ -42,7 +42,9 @@ def test_following_is_1_for_the_targets_and_0_for_one_picture(
     train, extractor, pictures, monkeypatch, share, expected
 ):
     monkeypatch.setattr(
-        FastGenerator, "synthesize", lambda _, ws, guides: share * guides + 0 * ws.sum()
+        FastGenerator,
+        "synthesize",
+        lambda own, ws, guides: share * guides + 0 * own.render(ws, guides),
     )
     flags = ["--guides", pictures, "--hold-out", 0.5, "--extractor", extractor]
     train(1, *flags, "--calculate-fid-num-images", 16)

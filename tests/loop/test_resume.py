@@ -33,7 +33,8 @@ def test_a_split_run_equals_an_unbroken_one(gantrain, recipe):
     gantrain("--num-train-steps", 18, "--evaluate-every", 11, *machine)
     assert differing(saved(), saved("unbroken")) == []
     assert steps_saved() == [0, 3, 18]
-    moved = differing(saved(), saved(number=0))
+    last, first = saved().arrays, saved(number=0).arrays
+    moved = differing({name: last[name] for name in first}, first)
     for part in ("generator", "generator_ema", "discriminator", "discriminator_optimizer"):
         assert any(name.startswith(f"{part}.") for name in moved)
 

@@ -17,7 +17,7 @@ def test_every_released_flag_is_still_known(gantrain, command):
     for flag in INTERFACE["flags"][command]:
         # No flag takes a NUL, so the error tells a known flag from an unknown one.
         error = gantrain(command, f"{flag}=\0", status=2).err
-        assert re.search(rf"{flag} must be", error), error
+        assert re.search(rf"{flag.replace('attn-data', 'guides')} must be", error), error
 
 
 @pytest.mark.parametrize("name", INTERFACE["signatures"])

@@ -29,7 +29,7 @@ def test_its_loss_on_fakes_trains_the_generator_alone(trainer):
     classifier = torch.nn.init.normal_(trainer.discriminator.classifier)
     [batch] = trainer.micro_batches(reals_for(trainer))
     loss, metrics = trainer.objectives.generator(batch, None, 0)
-    torch.testing.assert_close(loss, metrics["generator_loss"] + metrics["fake_class_loss"])
+    torch.testing.assert_close(loss, sum(metrics.values()))
     weights = [trainer.generator.embedding, classifier]
     grads = torch.autograd.grad(metrics["fake_class_loss"], weights, allow_unused=True)
     assert grads[0].any() and grads[1] is None
@@ -43,7 +43,7 @@ def test_it_needs_classes_and_a_backbone(make_trainer, flags):  # noqa: F811
 
 def test_fine_tuning_keeps_the_rows_of_known_classes(trainer):
     old = {name: torch.randn_like(x) for name, x in trainer.discriminator.state_dict().items()}
-    description = {"channels": 3, "guided": True, "classes": 3, "code_dim": 24}
+    description = {"channels": 3, "guided": True, "classes": 3, "code_dim": 12}
     change = Change(description, description, [2, None, 0])
     rows = discriminator_weights(old, trainer.discriminator, change)["classifier"]
     assert torch.equal(rows[[0, 2]], old["classifier"][[2, 0]]) and not rows[1].any()

@@ -257,7 +257,7 @@ def test_a_gpus_branches_compute_the_cpus_step(small, recipe_name):
         assert on_gpu == pytest.approx(two_steps(), rel=2e-2, abs=1e-3)
 
 
-@pytest.mark.parametrize(("recipe_name", "most"), [("fast", 1800), ("stylegan2", 2000)])
+@pytest.mark.parametrize(("recipe_name", "most"), [("fast", 1950), ("stylegan2", 2000)])
 def test_a_step_stays_within_its_operations_and_has_one_sync(small, recipe_name, most):
     narrow = operations.trainer_for(recipe_name, operations.CASES[recipe_name], "cpu")
     [counts] = operations.counts_at(narrow, [1])

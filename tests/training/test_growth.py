@@ -10,7 +10,6 @@ from PIL import Image, ImageDraw
 from gantrain.loop.resolve import new_recipe
 from gantrain.networks.ops.shapes import random_crops
 from gantrain.recipes import Fast, fast
-from gantrain.training.warm_up import alignment
 from tests.support import differing, sampler_of, saved
 from tests.training.test_step import QUIET, make_trainer, reals_for  # noqa: F401
 
@@ -108,7 +107,6 @@ def draw_icons(folder, count, *, aligned):
 @pytest.mark.parametrize("aligned", [True, False])
 def test_only_pictures_that_share_their_edges_get_a_warm_up(train, monkeypatch, aligned):
     icons = draw_icons(Path("icons"), 64, aligned=aligned)
-    assert (alignment(torch.tensor(icons).permute(0, 3, 1, 2) / 255) > 0.5) == aligned
 
     def error(name):
         train(0, *QUIET, "--data", "icons", "--name", name, "--init-from", "none")
@@ -117,5 +115,6 @@ def test_only_pictures_that_share_their_edges_get_a_warm_up(train, monkeypatch, 
         ).mean()
 
     warm, again = error("warm"), error("again")
+    assert saved("warm").header.settings["aug_prob"] == ("auto" if aligned else 1)
     monkeypatch.setattr("gantrain.loop.weights.warm_up", lambda *_: None)
     assert warm == again and (warm < 0.8 * error("cold") if aligned else warm == error("cold"))

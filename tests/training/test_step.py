@@ -106,7 +106,8 @@ def test_every_size_trains(make_trainer, recipe_name, size):
     trainer = make_trainer(
         recipe_name, image_size=size, network_capacity=1, fmap_max=4, batch_size=2
     )
-    trainer.progress.step = int(size > 256)  # Penalties at the largest sizes take long.
+    # Past all growth. Penalties at the largest sizes take long.
+    trainer.progress.step = 1024 + (size > 256)
     before = state_of(trainer)
     trainer.train(reals_for(trainer))
     assert any(name.startswith("generator.") for name in differing(before, state_of(trainer)))
@@ -279,7 +280,8 @@ def test_a_loss_scalers_overflow_skips_the_update_and_is_no_nan(make_trainer):
     scale = trainer.state.tensors["generator_optimizer.loss_scaler.scale"].fill_(2.0**40)
     before = state_of(trainer)
     trainer.train(reals_for(trainer))
-    changed = {name.partition(".")[0] for name in differing(before, state_of(trainer))}
+    names = differing(before, state_of(trainer))
+    changed = {name.partition(".")[0] for name in names if ".prior." not in name}
     assert "discriminator" in changed and "generator" not in changed
     assert scale == 2.0**39 and trainer.progress.step == 1
 

@@ -37,7 +37,7 @@ def generator_weights(old: Weights, generator: FastGenerator, change: Change) ->
     weights["to_image.bias"] = weights["to_image.bias"] + change.opaque_bias
     if all(change.classes):
         weights["embedding"] = change.by_class(old["embedding"], fresh["embedding"], 0)
-    if list(change.class_map) != list(range(change.classes[0])) or not all(change.classes):
+    if list(change.class_map) != list(range(change.classes[0])):
         weights.pop("prior.class_counts", None)
     for name in fresh.keys() - old.keys():
         if "class_shift" in name:  # Zero, so that labels have no effect at first.
