@@ -49,6 +49,7 @@ def results(explorer: Explorer, query: DrawingQuery, drawing: bytes) -> list[str
         request = PictureRequest.parse(
             seeds=range(query.seed, min(query.seed + _SEEDS, MAX_SEED + 1)),
             class_=chosen_class(model.header, query),
+            trunc_psi=query.truncation,
             guides=from_uint8(guide),
         )
         return list(Selection(model, request).pictures())

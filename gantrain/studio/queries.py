@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, model_validator
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Truncation = Annotated[float, Field(ge=-4, le=4)]
 Index = Annotated[int, Field(ge=0, lt=10**9)]
 # It becomes part of a file's name, so it can hold no separator and no dot.
 SavedId = Annotated[str, Field(pattern=r"^[a-z0-9_]{1,32}-[0-9a-f]{8}$")]
@@ -27,6 +28,7 @@ class PhotoQuery(ModelQuery):
 
 class DrawingQuery(ModelQuery):
     seed: Seed  # the first of a few
+    truncation: Truncation = 1.0
 
 
 class PictureQuery(ModelQuery):
@@ -34,7 +36,7 @@ class PictureQuery(ModelQuery):
 
     seed: Seed | None = None
     latent: SavedId | None = None
-    truncation: float = Field(default=1.0, ge=-4, le=4)
+    truncation: Truncation = 1.0
     variation: Seed | None = None
     spread: float | None = Field(default=None, ge=0, le=1)
     edit: str | None = Field(default=None, max_length=400)

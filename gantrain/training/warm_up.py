@@ -79,7 +79,8 @@ def warm_up(trainer: "Trainer", read: Callable[[range], Batch], epoch_length: in
         steps = order.to(device).split(_BATCH)
         bar = console.progress_bar("Layout", len(steps), " steps", iterable=steps, leave=False)
         for step, rows in enumerate(bar):
-            reals, codes, labels, guides = (x if x is None else x[rows] for x in columns)
+            reals, codes = columns[0][rows], columns[1][rows]
+            labels, guides = (x if x is None else x[rows] for x in columns[2:])
             z = pairing.latents(generator.random_latents(_BATCH), codes)
             with autocast(device, trainer.precision):
                 fakes = generator(z, labels, guides)

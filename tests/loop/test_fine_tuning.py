@@ -62,7 +62,8 @@ def test_a_run_starts_from_the_weights_alone_and_then_just_continues(gantrain, f
 
     def moved(part):
         before, after = first.part(part), saved().part(part)
-        return sum(np.abs(after[name] - before[name]).sum() for name in before)
+        weights = (name for name in before if not name.startswith("prior."))
+        return sum(np.abs(after[name] - before[name]).sum() for name in weights)
 
     # With a ramp, the first step would replace the average.
     assert 0 < moved("generator_ema") < 0.1 * moved("generator")

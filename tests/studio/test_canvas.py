@@ -23,15 +23,27 @@ def post(studio, path, content, status=200, **query):
 def test_a_drawing_gives_what_the_command_gives_for_its_file(studio, add_run, gantrain):
     run = add_run("bikes", "fast", "guided")
     draw_picture(3, (512, 512), "L").save("guide.png")
-    found = post(studio, "drawing", Path("guide.png").read_bytes(), **run, seed=5).json()[
-        "pictures"
-    ]
-    gantrain("generate", "--name", "bikes", "--guides", "guide.png", "--seeds", "5-8", "--out", "x")
+    found = post(
+        studio, "drawing", Path("guide.png").read_bytes(), **run, seed=5, truncation=0.5
+    ).json()["pictures"]
+    gantrain(
+        "generate",
+        "--name",
+        "bikes",
+        "--guides",
+        "guide.png",
+        "--seeds",
+        "5-8",
+        "--trunc-psi",
+        0.5,
+        "--out",
+        "x",
+    )
     for seed, url in zip(range(5, 9), found, strict=True):
         assert gap(pixels(decoded(url)), pixels(f"x/guide_seed_{seed}.png")) <= 1
 
 
-def test_class_numbers_become_colours_that_can_be_painted(studio, train):
+def test_class_numbers_become_colours_that_can_be_painted(studio, train, gantrain):
     draw_pictures(Path("set"), range(2), size=(32, 32))
     Path("maps").mkdir()
     for name in "01":
@@ -44,6 +56,10 @@ def test_class_numbers_become_colours_that_can_be_painted(studio, train):
     shown = post(studio, "canvas", numbers, **run).json()["picture"]
     assert {f"#{bytes(c).hex()}" for _, c in decoded(shown).getcolors()} == set(colours)
     assert len(colours) == 3 and decoded(shown).size == (512, 512)
+    decoded(shown).save("saved.png")
+    for name in ("saved.png", "maps/0.png"):
+        gantrain("generate", "--guides", name, "--seeds", 0, "--out", "out")
+    assert gap(pixels("out/saved.png"), pixels("out/0.png")) == 0
 
 
 def test_a_wrong_file_or_model_is_named(studio, add_run):

@@ -79,8 +79,9 @@ def as_guide(image: Image.Image, kind: str, colours: Sequence[str]) -> Image.Ima
     if colours:  # A clear ground is the first class.
         ground = Image.new("RGBA", image.size, colours[0])
         pixels = np.asarray(Image.alpha_composite(ground, image.convert("RGBA")))[..., :3]
-        classes = pixel_art.nearest(pixels, _as_array(colours))
-        image = Image.fromarray(class_colours(colours, kind)[classes])
+        shown = class_colours(colours, kind)  # A guide from a preview or the canvas has these.
+        classes = pixel_art.nearest(pixels, np.concatenate([_as_array(colours), shown]))
+        image = Image.fromarray(shown[classes % len(shown)])
     return on_white(image).convert("RGB" if kind == COLOUR else "L")
 
 

@@ -24,7 +24,8 @@ export default async function draw(root, signal) {
     results.ariaBusy = "true";
     try {
       const drawing = await new Promise((resolve) => pad.canvas.toBlob(resolve));
-      const { pictures } = await send("POST", "drawing", { ...target(), seed }, drawing);
+      const query = { ...target(), seed, truncation: address.params.truncation };
+      const { pictures } = await send("POST", "drawing", query, drawing);
       pictures.forEach((source, index) => show(index, source, seed + index));
     } catch (error) {
       toast(error.message);
@@ -95,7 +96,7 @@ function drawingPad({ width, height, kind, colours }, onChange, signal) {
   const history = [];
   let last = null;
 
-  const size = slider("Pen", { min: 2, max: 96, step: 1 }, (value) => size.set(value));
+  const size = slider("Width", { min: 2, max: 96, step: 1 }, (value) => size.set(value));
   size.set(kind === "lines" ? 5 : 32);
   let ink;
   const choose = (colour) => {
