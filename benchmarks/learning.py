@@ -58,8 +58,10 @@ TRAINERS = {
     "grown": (),  # from the run of "laptop" at 64 px that has the same last mark
 }
 PLAN = [
-    "flowers:laptop=5",
-    "flowers-128:laptop=303steps",
+    *(f"{name}:laptop=5" for name in ("flowers", "emoji")),
+    *(f"flowers-{variant}:laptop=15" for variant in ("128", "classes")),
+    "flowers-256:laptop=30",
+    "motorbikes-300:laptop=10",
     *(
         f"{name}:{preset}={steps}steps"
         for name, steps in (("flowers", 50), ("motorbikes", 30))
