@@ -15,6 +15,7 @@ from gantrain.errors import Stopped
 from gantrain.inference.sampler import Sampler
 from gantrain.loop.checkpointer import Checkpointer
 from gantrain.runtime import signals
+from gantrain.runtime.memory import release_freed_memory
 
 _STEPS_AVERAGED = 32  # for the speed; enough to include the lazy penalties
 
@@ -42,6 +43,7 @@ class Run:
         self.signal_handler = signals.StopRequest()
         self.save_requested = self.stop_requested = False
         self.stop_reason = ""
+        self.has_made_room = False  # since the last step
         self._callbacks = list(callbacks)
         self._started = time.monotonic()
         self._step_seconds: deque[float] = deque(maxlen=_STEPS_AVERAGED)
@@ -60,6 +62,7 @@ class Run:
 
     def sampler(self) -> Sampler:
         """Of the EMA generator as it is now."""
+        self.make_room()
         return Sampler(self.trainer.generator_ema, self.checkpointer.statistics)
 
     @property
@@ -119,9 +122,15 @@ class Run:
         """Until --num-train-steps or --max-minutes, whichever is first. May be inf at the start."""
         if self.is_finished:
             return 0.0
-        by_steps = (self.settings.num_train_steps - self.step) * self._mean_step_seconds
+        steps = self.settings.num_train_steps - self.step
+        by_steps = steps * self._mean_step_seconds * self.slowdown
         by_clock = 60 * (self.settings.max_minutes or math.inf) - self.elapsed_seconds
         return max(0.0, min(by_steps, by_clock))
+
+    @property
+    def slowdown(self) -> float:
+        """How much longer the remaining steps will take than the last, as the pictures grow."""
+        return self.trainer.method.growth.slowdown(self.step, self.settings.num_train_steps)
 
     @property
     def _mean_step_seconds(self) -> float:
@@ -144,6 +153,11 @@ class Run:
     def is_ending(self) -> bool:
         """Whether no further step will be taken."""
         return bool(self.is_finished or self.stop_requested or self.signal_number or self.error)
+
+    def make_room(self) -> None:
+        """For work between two steps, so that the peak is the larger of the two, not their sum."""
+        release_freed_memory()
+        self.has_made_room = True
 
     def add_step_time(self, seconds: float) -> None:
         self._step_seconds.append(max(seconds, 1e-9))

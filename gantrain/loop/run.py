@@ -32,7 +32,7 @@ from gantrain.runtime import console, distributed, signals
 from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.configure import configured
 from gantrain.runtime.distributed import ProcessGroup
-from gantrain.runtime.memory import out_of_memory_explained
+from gantrain.runtime.memory import out_of_memory_explained, release_freed_memory
 
 TRIES = 3
 
@@ -104,6 +104,9 @@ def _step(run: Run, batches: Batches) -> dict[str, float] | None:
     veto, batch = run.is_ending or run.save_requested, batches.latest
     if veto and run.trainer.group.size == 1:
         return None
+    if run.has_made_room:
+        release_freed_memory()
+        run.has_made_room = False
 
     def train() -> dict[str, float] | None:
         try:
@@ -145,6 +148,7 @@ def _save(run: Run) -> None:
     with group.synchronized("rank 0 to save and score"):
         run.flush()
         if group.is_main and run.step != checkpointer.saved_step:
+            run.make_room()
             checkpointer.write(in_haste=bool(run.signal_number))
             run.notify("on_checkpoint", run.folder.checkpoints.path(checkpointer.announced_number))
 

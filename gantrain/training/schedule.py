@@ -14,6 +14,12 @@ class Growth(NamedTuple):
     def halvings(self, step: int) -> int:
         return sum(step < first for first in self.steps)
 
+    def slowdown(self, taken: int, total: int) -> float:
+        """The remaining steps' mean cost, over the last one's. A level about doubles the cost."""
+        later = [first for first in self.steps if taken <= first < total]
+        extra = sum(2**n * (total - first) for n, first in enumerate(later))
+        return 1 + extra / max(total - taken, 1)
+
 
 class WeightSchedule(NamedTuple):
     """The learning rate of scale-invariant weights: those followed by a normalisation.

@@ -60,6 +60,18 @@ class OwnRecipe(Fast):
     pass
 
 
+def test_memory_is_returned_around_work_between_steps_and_kept_otherwise(pictures, monkeypatch):
+    recorder = Recorder()
+    for module in ("run", "active_run"):
+        release = f"gantrain.loop.{module}.release_freed_memory"
+        monkeypatch.setattr(release, lambda: recorder.calls.append(("release", None)))
+    train(pictures, callbacks=[recorder], num_train_steps=4, save_every=2, **SMALL)
+    hooks = [hook for hook, _ in recorder.calls]
+    steps = [place for place, hook in enumerate(hooks) if hook == "on_step"]
+    assert [hooks[place - 1] == "release" for place in steps] == [True, False, True, False]
+    assert "release" in hooks[steps[1] : hooks.index("on_checkpoint")]
+
+
 def test_hooks_come_in_order_and_the_result_has_the_history(pictures, extractor):
     recorder = Recorder()
     settings = SMALL | {"extractor": extractor, "calculate_fid_num_images": 8, "log_every": 2}

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw
 from gantrain.loop.resolve import new_recipe
 from gantrain.networks.ops.shapes import random_crops
 from gantrain.recipes import Fast, fast
+from gantrain.training.schedule import Growth
 from tests.support import differing, sampler_of, saved
 from tests.training.test_step import QUIET, make_trainer, reals_for  # noqa: F401
 
@@ -27,6 +28,13 @@ def soon(monkeypatch):
 )
 def test_levels_past_128_px_come_at_fixed_steps(size, steps):
     assert new_recipe(image_size=size, backbone="none").architecture["growth"] == steps
+
+
+@pytest.mark.parametrize(
+    ("taken", "total", "costs"), [(1, 2, [1]), (1, 5, [1, 2, 2, 4]), (3, 6, [1, 2, 2]), (5, 7, [1])]
+)
+def test_the_time_left_counts_the_levels_to_come(taken, total, costs):
+    assert Growth([2, 4]).slowdown(taken, total) == pytest.approx(np.mean(costs))
 
 
 def test_a_recipe_with_its_own_penalties_sees_the_full_size_from_the_start():

@@ -19,7 +19,7 @@ class Forecast(Callback):
             forecast(
                 run.settings,
                 step=run.step,
-                step_seconds=min(self._step_seconds),
+                step_seconds=min(self._step_seconds) * run.slowdown,
                 checkpoint_path=run.checkpoint,
                 grid_path=run.folder.history.grid_path(run.checkpoint_number),
             )
