@@ -58,10 +58,11 @@ TRAINERS = {
     "grown": (),  # from the run of "laptop" at 64 px that has the same last mark
 }
 PLAN = [
-    *(f"{name}:laptop=5" for name in ("flowers", "emoji")),
+    *(f"{name}:laptop=5" for name in ("flowers", "motorbikes", "emoji")),
+    "flowers:laptop=15,30,60,120",
     *(f"flowers-{variant}:laptop=15" for variant in ("128", "classes")),
     "flowers-256:laptop=30",
-    "motorbikes-300:laptop=10",
+    "motorbikes-300:laptop=15,30,60",
     *(
         f"{name}:{preset}={steps}steps"
         for name, steps in (("flowers", 50), ("motorbikes", 30))
