@@ -23,7 +23,7 @@ _WORSE, _BETTER = 1.1, 0.98  # factors of fd; between them lies the noise of a s
 _SCORES_TO_BE_WORSE = 2
 _MORE_DATA = f"more pictures, {setting('mirror', True)} and {setting('dataset_aug_prob', 0.5)}"
 _TRENDS = {  # while the run trains, and after it has ended
-    "unknown": ("A second one will tell whether the run is improving.", ""),
+    "unknown": ("A later score will tell whether the run is improving.", ""),
     "improving": ("The run is still improving.", "Training ended before the score levelled off."),
     "level": ("The score has stopped improving, for now.", "The score had levelled off."),
     "worse": ("The run has been getting worse.", "Later ones were worse."),
@@ -167,9 +167,12 @@ def _trend(run: RunSummary) -> str:
         return "unknown"
     if min(distances[-_SCORES_TO_BE_WORSE:]) > _WORSE * min(distances):
         return "worse"
-    last_third = max(1, len(distances) // 3)
-    is_better = min(distances[-last_third:]) < _BETTER * min(distances[:-last_third])
-    return "improving" if is_better else "level"
+    # By steps: the last save may come right after another, and would show no gain on it.
+    last = max(run.board.by_step)
+    earlier = [score.fd for step, score in run.board.by_step.items() if 3 * step <= 2 * last]
+    if not earlier:
+        return "unknown"
+    return "improving" if min(distances) < _BETTER * min(earlier) else "level"
 
 
 def status(run: RunSummary) -> Status:

@@ -15,9 +15,16 @@ _DAY_SECONDS = 86400
 
 
 def forecast(
-    settings: Settings, *, step: int, step_seconds: float, checkpoint_path: Path, grid_path: Path
+    settings: Settings,
+    *,
+    step: int,
+    step_seconds: float,
+    slowdown: float = 1.0,  # of the remaining steps, as the pictures grow
+    checkpoint_path: Path,
+    grid_path: Path,
 ) -> None:
-    step_seconds = max(step_seconds, 1e-6)
+    # A run that the clock ends may never reach its slow steps, and would then save more often.
+    step_seconds = max(step_seconds, 1e-6) * (1 if settings.max_minutes else slowdown)
     seconds_left = (settings.num_train_steps - step) * step_seconds
     if seconds_left > _DAY_SECONDS and settings.max_minutes is None:
         steps_in_an_hour = max(1, int(float(f"{3600 / step_seconds:.1g}")))

@@ -25,7 +25,7 @@ from gantrain.training.state import State
 
 Step = Callable[[list[MicroBatch]], Metrics]
 
-REPLAYING = "replaying"
+WARMING_UP, REPLAYING = "still warming up", "replaying"
 # Without determinism, a tensor's change may differ by this share, beyond what eager steps do.
 _TOLERANCE = 0.25
 _FEW_NUMBERS = 16

@@ -32,7 +32,7 @@ from gantrain.training.batches import (
     upload,
 )
 from gantrain.training.ema import update_ema
-from gantrain.training.graphs import CudaGraphs, StepRunner
+from gantrain.training.graphs import WARMING_UP, CudaGraphs, StepRunner
 from gantrain.training.method import BuildsMethod
 from gantrain.training.objectives import Objective, Objectives
 from gantrain.training.optimizer import NormalizedWeights, Optimizer
@@ -135,7 +135,7 @@ class Trainer:
             return StepRunner(self.group, None, "they are turned off")
         if not self.method.capturable:
             return StepRunner(self.group, None, "the recipe does not set `capturable`")
-        return StepRunner(self.group, CudaGraphs(self.device), "still warming up")
+        return StepRunner(self.group, CudaGraphs(self.device), WARMING_UP)
 
     def new_optimizer(self, network: str) -> Optimizer:
         # Lazy penalties add updates, so each update is made that much smaller.

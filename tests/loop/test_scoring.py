@@ -218,6 +218,16 @@ def test_the_status_follows_the_scores(distances, status, warnings, train, gantr
     assert status in outcome.out and warnings_in(outcome.err) == warnings
 
 
+@pytest.mark.parametrize(
+    ("distances", "ending"),
+    [({3: 20, 4: 19.9}, "at step 4.\n"), ({1: 40, 3: 20, 4: 19.9}, "Training ended before")],
+)
+def test_two_scores_close_together_are_no_plateau(distances, ending, train, gantrain):
+    train(4, "--save-every", 1, "--extractor", "none")
+    give_scores(distances)
+    assert ending in gantrain("report").out
+
+
 def tensorboard_steps(folder):
     steps = {}
     for path in sorted(Path(folder).glob("events.*")):

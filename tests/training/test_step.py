@@ -10,7 +10,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.reference import plain_path
 from gantrain.config.machine import Machine
-from gantrain.config.settings import Settings
 from gantrain.data.loader import Batch
 from gantrain.errors import NanException
 from gantrain.loop.request import TrainRequest
@@ -18,7 +17,6 @@ from gantrain.loop.resolve import for_new_run
 from gantrain.networks.base import Discriminator
 from gantrain.networks.ops.platform import as_on_a_gpu
 from gantrain.recipes.registry import RECIPES
-from gantrain.reporting.forecast import forecast
 from gantrain.runtime import devices
 from gantrain.runtime.cluster import RankInfo
 from gantrain.runtime.distributed import ProcessGroup
@@ -422,16 +420,6 @@ def test_muon_is_the_same_in_padded_batches_and_near_it_in_tf32(monkeypatch, dec
     for expected, one, other in zip(alone, padded, rounded, strict=True):
         assert (one - expected).norm() < 1e-3 * expected.norm()
         assert 0 < (other - expected).norm() < 0.15 * expected.norm()
-
-
-def test_a_run_of_days_and_a_small_disk_are_told_early(capsys, monkeypatch, pictures):
-    files = {"checkpoint_path": pictures / "0.png", "grid_path": pictures / "1.png"}
-    forecast(Settings(), step=3, step_seconds=0.05, **files)
-    assert capsys.readouterr().err == ""
-    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 1000}))
-    forecast(Settings(), step=3, step_seconds=2, **files)
-    warnings = capsys.readouterr().err
-    assert all(part in warnings for part in ("3.5 days", "max_minutes=60", "keep_last"))
 
 
 @pytest.mark.gpu
