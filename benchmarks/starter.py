@@ -15,7 +15,6 @@ import numpy as np
 import gantrain
 from benchmarks.starter_pictures import starter_pictures
 from gantrain.recipes import starter
-from gantrain.recipes.presets import PRESETS
 from gantrain.runs import checkpoint
 
 STEPS = 2000
@@ -62,14 +61,12 @@ def main() -> None:
     result = gantrain.train(
         pictures,
         preset="laptop",
-        backbone=PRESETS["gpu"].backbone,  # Paid for once, and every preset gets trained heads.
-        batch_size=64,
         image_size=128,
         mirror=True,
         init_from="none" if arguments.afresh else None,
         extractor="none",
         num_train_steps=arguments.steps,
-        save_every=2000,
+        save_every=500,
         models_dir=arguments.work / "checkpoints",
         results_dir=arguments.work / "samples",
     )

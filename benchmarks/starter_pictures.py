@@ -6,11 +6,10 @@ Photographs of objects alone would teach no flat colours, hard edges or textures
 import colorsys
 import math
 import random
-import string
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 SIDE = 128
 _CANVAS = 3 * SIDE  # Shapes are drawn larger and then reduced, for smooth edges.
@@ -52,11 +51,6 @@ def flat_shapes(rng: random.Random) -> Image.Image:
             pen.polygon(side, fill if is_filled else (255, 255, 255))
             if ink:
                 pen.line([*side, *side[:2]], (25, 25, 25), ink, "curve")
-        if number and rng.random() < 0.25:
-            pen.line(points[: len(points) // 2 + 1], colour(rng), rng.randint(6, 24), "curve")
-    if rng.random() < 0.15:
-        letter, size = rng.choice(string.ascii_letters + string.digits), rng.randint(150, 350)
-        pen.text((_CANVAS / 2,) * 2, letter, colour(rng), anchor="mm", font_size=size)
     return picture.reduce(_CANVAS // SIDE)
 
 
@@ -87,19 +81,11 @@ def zoomed(photograph: Image.Image, rng: random.Random) -> Image.Image:
     return photograph.resize((SIDE, SIDE), Image.Resampling.BICUBIC, box)
 
 
-def recoloured(photograph: Image.Image, rng: random.Random) -> Image.Image:
-    """With another hue, and more vivid: most photographs of objects are brown or grey."""
-    hsv = np.array(ImageEnhance.Color(photograph).enhance(rng.uniform(1, 2)).convert("HSV"))
-    hsv[..., 0] += np.uint8(rng.randrange(256))
-    return Image.frombytes("HSV", photograph.size, hsv.tobytes()).convert("RGB")
-
-
 def starter_pictures(photographs: Path) -> np.ndarray:
     """Bytes [N, SIDE, SIDE, 3]: the same ones on every call."""
     rng = random.Random(0)
     paths = sorted(p for p in photographs.rglob("*") if p.suffix in (".jpg", ".png", ".webp"))
     whole = [ImageOps.fit(Image.open(path).convert("RGB"), (SIDE, SIDE)) for path in paths]
-    shares = {flat_shapes: 0.8, sprite: 0.1, texture: 0.15}
+    shares = {flat_shapes: 0.4, sprite: 0.06, texture: 0.1}
     drawn = [draw(rng) for draw, share in shares.items() for _ in range(int(share * len(whole)))]
-    crops = [zoomed(x, rng) for picture in whole for x in (picture, recoloured(picture, rng))]
-    return np.stack([*whole, *crops, *drawn])
+    return np.stack([*whole, *(zoomed(picture, rng) for picture in whole), *drawn])
