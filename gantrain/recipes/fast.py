@@ -138,7 +138,7 @@ class Fast(Recipe):
             "loss": "hinge",
             # Frozen features barely depend on colour, so the pixel head keeps a third of the loss.
             "pixel_weight": max(maps / 2, 1),
-            "class_weight": 0.5 * has_classifier,
+            "class_weight": float(has_classifier),
             "pairing": pairing,
             "growth": self._growth(len(widths) - 1 - _FIRST_TRAINED_LEVEL, _FIRST_GROWTH_STEP),
             "weight_schedule": {
