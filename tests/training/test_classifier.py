@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 from gantrain.networks.fast.transfer import discriminator_weights
 from gantrain.networks.transfer import Change
@@ -33,6 +34,16 @@ def test_its_loss_on_fakes_trains_the_generator_alone(trainer):
     weights = [trainer.generator.embedding, classifier]
     grads = torch.autograd.grad(metrics["fake_class_loss"], weights, allow_unused=True)
     assert grads[0].any() and grads[1] is None
+
+
+def test_the_generator_bears_its_whole_cross_entropy(trainer):
+    torch.nn.init.normal_(trainer.discriminator.classifier)
+    [batch] = trainer.micro_batches(reals_for(trainer))
+    shared = []
+    trainer.objectives.discriminator(batch, shared)
+    _, metrics = trainer.objectives.generator(batch, shared, 0)
+    logits = trainer.discriminator.class_logits(shared[1].features)
+    torch.testing.assert_close(metrics["fake_class_loss"], F.cross_entropy(logits, batch.labels))
 
 
 @pytest.mark.parametrize("flags", [{}, {"conditional": True, "backbone": "none"}])
