@@ -133,8 +133,7 @@ class Fast(Recipe):
                 "halvings": halvings,
                 "detail_maps": min(stages, 3) if sees_crops else 0,
             },
-            "backbone": backbone
-            and {"sha256": backbone.sha256, "input_size": backbone.input_size, "int8": True},
+            "backbone": backbone and {"sha256": backbone.sha256, **self._new_backbone()},
             "loss": "hinge",
             # Frozen features barely depend on colour, so the pixel head keeps a third of the loss.
             "pixel_weight": max(maps / 2, 1),
@@ -218,21 +217,20 @@ class Fast(Recipe):
 
         if self.settings.backbone == "none":
             return None
-        pinned = getattr(self, "architecture", {}).get("backbone")
-        input_size = pinned["input_size"] if pinned else self._backbone_input_size()
-        int8 = pinned["int8"] if pinned else True
-        upsampling = "nearest-exact" if self.settings.pixel_art else "bilinear"
+        pinned = getattr(self, "architecture", {}).get("backbone") or self._new_backbone()
+        options = {name: value for name, value in pinned.items() if name != "sha256"}
         with seeded("unused initial weights"):
-            return Backbone(*load_pretrained(self.settings.backbone), input_size, upsampling, int8)
+            return Backbone(*load_pretrained(self.settings.backbone), **options)
 
-    def _backbone_input_size(self) -> int | str:
+    def _new_backbone(self) -> dict[str, Any]:
         """Small pictures are upsampled. That costs time, but each step then teaches more."""
         size = self.settings.size
         side, most = math.sqrt(size.area), PRESETS[self.settings.preset].backbone_side
         wanted = 64 if side <= 32 else 1.75 * side if side <= 64 else min(max(side, 112), most)
         if size.width != size.height and 64 < side < 112:
             wanted = side  # so that a wide picture costs in proportion to its area
-        return Size(*(max(32, 16 * round(length * wanted / side / 16)) for length in size)).stored
+        lengths = (max(32, 16 * round(length * wanted / side / 16)) for length in size)
+        return {"input_size": Size(*lengths).stored, "int8": True}
 
     def prepare(self) -> None:
         pinned = self.architecture["backbone"]

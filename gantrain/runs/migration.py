@@ -38,7 +38,7 @@ def migrate(header: Entries) -> Entries:
     """
     return header | {
         "settings": _settings(header),
-        "architecture": _architecture(header["architecture"], header["settings"]["recipe"]),
+        "architecture": _architecture(header["architecture"], header["settings"]),
     }
 
 
@@ -86,9 +86,9 @@ def _labels(settings: Entries, classes: list[str]) -> str:
     return "folders" if settings["conditional"] and from_folders else "auto"
 
 
-def _architecture(stored: Entries, recipe: str) -> Entries:
+def _architecture(stored: Entries, settings: Entries) -> Entries:
     """A user's recipe passes its descriptions to networks of its own, so those stay as they are."""
-    architecture, generator = dict(stored), stored["generator"]
+    architecture, generator, recipe = dict(stored), stored["generator"], settings["recipe"]
     if recipe in ("fast", "stylegan2") and generator["kind"] == recipe:
         side = 2 << len(generator["widths"])
         geometry = {"image_size": side, "first_map": [4, 4], "resize": False}
@@ -116,5 +116,7 @@ def _architecture(stored: Entries, recipe: str) -> Entries:
             "noise": pairing["noise"],
             "thumbnail": 4,
         }
-        architecture["backbone"] = backbone and {"int8": False} | backbone
+        upsampling = "nearest-exact" if settings.get("pixel_art") else "bilinear"
+        added = {"int8": False, "upsampling": upsampling}
+        architecture["backbone"] = backbone and added | backbone
     return architecture

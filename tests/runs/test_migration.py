@@ -1,10 +1,14 @@
 import dataclasses
 
 import pytest
+import torch
+import torch.nn.functional as F
 
+from gantrain.recipes.fast import Fast
 from gantrain.runs import checkpoint
 from gantrain.runs.migration import migrate
 from tests.released.cases import HERE
+from tests.training.test_step import new_settings
 
 
 def header_of(version, name):
@@ -31,6 +35,18 @@ def test_what_a_run_chose_is_kept():
     header = header_of(2, "fast-conditional-guided")
     header["settings"] |= {"labels": "/a/table.csv", "value_range": "0,4095", "patience": 3}
     assert migrate(header) == header
+
+
+def test_pixel_art_keeps_the_upsampling_that_its_heads_were_trained_on(backbone):
+    header = header_of(2, "fast")
+    header["settings"]["pixel_art"] = True
+    del header["architecture"]["backbone"]["upsampling"]
+    settings = new_settings("fast", image_size=32, pixel_art=True, backbone=str(backbone))
+    images = torch.randn(2, 3, 32, 32)
+    for stored, mode in ((migrate(header)["architecture"], "nearest"), (None, "bilinear")):
+        network = Fast(settings, stored).backbone
+        upsampled = F.interpolate(images, network.input_shape, mode=mode)
+        torch.testing.assert_close(network(images), network(upsampled))
 
 
 def test_both_formats_give_one_description_of_one_network():

@@ -36,7 +36,7 @@ class Backbone(nn.Module):
         int8: bool = False,
     ) -> None:
         super().__init__()
-        self.model, self.input_size, self.upsampling = model, input_size, upsampling
+        self.model, self.upsampling = model, upsampling
         self.input_shape = Size.of(input_size)[::-1]
         first, *transformers = Pretrained(model, dict(weights)).networks()
         stages = _created(first, self.input_shape, features_only=True)
