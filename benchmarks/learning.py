@@ -59,7 +59,8 @@ TRAINERS = {
 }
 PLAN = [
     *(f"{name}:laptop=5" for name in ("flowers", "motorbikes", "emoji")),
-    "flowers:laptop=15,30,60,120",
+    "flowers:laptop=15,30,60,120,180",
+    "emoji:laptop=30",
     *(f"flowers-{variant}:laptop=15" for variant in ("128", "classes")),
     "flowers-256:laptop=30",
     "motorbikes-300:laptop=15,30,60",
