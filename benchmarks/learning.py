@@ -58,9 +58,9 @@ TRAINERS = {
     "grown": (),  # from the run of "laptop" at 64 px that has the same last mark
 }
 PLAN = [
-    *(f"{name}:laptop=5" for name in ("flowers", "motorbikes", "emoji")),
-    "flowers:laptop=15,30,60,120,180",
-    "emoji:laptop=30",
+    "motorbikes:laptop=5",
+    "emoji:laptop=5,30",
+    "flowers:laptop=5,15,30,60,120,180",
     *(f"flowers-{variant}:laptop=15" for variant in ("128", "classes")),
     "flowers-256:laptop=30",
     "motorbikes-300:laptop=15,30,60",
